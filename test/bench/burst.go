@@ -10,6 +10,8 @@ type burstResult struct {
 	boundPerSecond                float64
 	writesPerJob, allWritesPerJob float64
 	footprint
+	// binding is the part until the last pod is bound.
+	binding footprint
 }
 
 // runBurst submits one-GPU jobs that fill the cluster, and once all run, ends them.
@@ -26,6 +28,10 @@ func (t *testbed) runBurst(ctx context.Context, count int) (result burstResult, 
 	}
 	submitting := time.Since(start)
 	lastBound, err := t.await(ctx, jobs, bound)
+	if err != nil {
+		return result, err
+	}
+	atLastBound, err := t.footprint()
 	if err != nil {
 		return result, err
 	}
@@ -55,6 +61,7 @@ func (t *testbed) runBurst(ctx context.Context, count int) (result burstResult, 
 		writesPerJob:    float64(writes.counted()) / float64(count),
 		allWritesPerJob: float64(writes.all()) / float64(count),
 		footprint:       after.since(before),
+		binding:         atLastBound.since(before),
 	}, err
 }
 
@@ -75,6 +82,11 @@ func (b *bench) burst(ctx context.Context, t *testbed, r *report) error {
 	t.record(r, name+"CPU with Kubernetes' controllers, s", nil, result.controllers.cpuSeconds)
 	t.record(r, name+"memory with Kubernetes' controllers, MiB", nil, result.controllers.peakMiB)
 	t.record(r, name+"API server and etcd CPU, s", nil, result.server.cpuSeconds)
+	name = "CPU until the last is bound, s: "
+	t.record(r, name+"API server and etcd", nil, result.binding.server.cpuSeconds)
+	t.record(r, name+"controller", nil, result.binding.own.cpuSeconds)
+	t.record(r, name+"other controllers", nil, result.binding.controllers.cpuSeconds-result.binding.own.cpuSeconds)
+	t.record(r, name+"submitters and kubelets", nil, result.binding.self.cpuSeconds)
 	return nil
 }
 

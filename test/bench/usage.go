@@ -47,7 +47,7 @@ func usageOf(pids ...int) (total usage, err error) {
 	return total, nil
 }
 
-// footprint is the usage of a cluster's programs, in three groups.
+// footprint is the usage of a cluster's programs, in groups.
 type footprint struct {
 	// own is gpujob's controller, or for a peer kube-controller-manager and kube-scheduler.
 	own usage
@@ -55,6 +55,8 @@ type footprint struct {
 	controllers usage
 	// server is kube-apiserver and etcd.
 	server usage
+	// self is the benchmark, which submits the jobs and plays the kubelets.
+	self usage
 }
 
 func (t *testbed) footprint() (f footprint, err error) {
@@ -70,10 +72,11 @@ func (t *testbed) footprint() (f footprint, err error) {
 		own = pids(t.controller.Process)
 		all = append(all, own...)
 	}
-	var errs [3]error
+	var errs [4]error
 	f.own, errs[0] = usageOf(own...)
 	f.controllers, errs[1] = usageOf(all...)
 	f.server, errs[2] = usageOf(pids(t.cluster.APIServer, t.cluster.Etcd)...)
+	f.self, errs[3] = usageOf(os.Getpid())
 	return f, errors.Join(errs[:]...)
 }
 
@@ -81,6 +84,7 @@ func (f footprint) since(before footprint) footprint {
 	f.own.cpuSeconds -= before.own.cpuSeconds
 	f.controllers.cpuSeconds -= before.controllers.cpuSeconds
 	f.server.cpuSeconds -= before.server.cpuSeconds
+	f.self.cpuSeconds -= before.self.cpuSeconds
 	return f
 }
 
