@@ -87,6 +87,8 @@ func (o *execOptions) run(ctx context.Context, s *session, name string, command 
 	}
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return containerState(pod, container(pod, o.container)).Running == nil })
 	switch {
+	case job.Status.Phase == v1alpha1.PhaseSuspended:
+		return fmt.Errorf("%s has no running worker (Suspended); start it again with 'kubectl gpujob resume %[1]s'", name)
 	case len(pods) == 0 && o.rank >= 0 && worker.Count(job) > 1:
 		return fmt.Errorf("rank %d of %s is not running (%s)", o.rank, name, summary(job))
 	case len(pods) == 0:

@@ -30,7 +30,9 @@ func (p *progress) show(job *tracked) {
 	for _, warning := range job.Status.Warnings {
 		p.s.note("%s", warning)
 	}
-	if text := summary(job.GPUJob); text != p.last && job.Status.Phase != "" && !job.over() {
+	// The end of a job that has exited well is told once, after its last line of output.
+	ended := job.over() || job.Status.Reason == v1alpha1.ReasonCompleted
+	if text := summary(job.GPUJob); text != p.last && job.Status.Phase != "" && !ended {
 		p.last = text
 		if start := expectedStart(job.GPUJob, p.s.now()); start != "" {
 			text += " (expected to start " + start + ")"

@@ -72,7 +72,7 @@ func TestExecReachesEveryRankOrOneWithItsArgumentsAsTyped(t *testing.T) {
 	u.fails("exec train nvidia-smi").shows("put -- before")
 	u.ok("suspend train")
 	u.reaches("train", v1alpha1.PhaseSuspended)
-	u.fails("exec train -- true").shows(`no running worker \(Suspended`)
+	u.fails("exec train -- true").shows(`no running worker \(Suspended.*kubectl gpujob resume train`)
 }
 
 func TestTopFallsBackOnNvidiaSMIAndPointsOutIdleGPUs(t *testing.T) {
