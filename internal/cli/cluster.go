@@ -41,11 +41,8 @@ func (n *node) enabled() bool { return n.Labels[v1alpha1.LabelEnabled] == "true"
 
 // closed says why no new job goes to the node, or is empty.
 func (n *node) closed() string {
-	ready := slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 	switch {
-	case !ready:
+	case !inventory.Ready(n.Node):
 		return "is not ready"
 	case inventory.Drained(n.Node):
 		return nodeDrained

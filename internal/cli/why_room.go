@@ -156,18 +156,18 @@ func asWaiting(job *v1alpha1.GPUJob) scheduler.Job {
 		ID: scheduler.JobID(job.UID), Namespace: job.Namespace, Name: job.Name, Priority: job.Status.Priority,
 		Created: job.CreationTimestamp.Time, Demand: worker.Demand(job),
 	}
-	if limit := timeLimit(job); limit > 0 {
-		waiting.Limit = max(limit-time.Duration(job.Status.HeldSeconds)*time.Second, time.Second)
+	if left, limited := worker.TimeLeft(job, &job.Status); limited {
+		waiting.Limit = max(left, time.Second)
 	}
 	return waiting
 }
 
 // deadline is when the time limit ends a job that holds GPUs, or zero.
 func deadline(job *v1alpha1.GPUJob) time.Time {
-	if timeLimit(job) == 0 || job.Status.AttemptStartTime == nil {
+	if job.Status.AttemptStartTime == nil {
 		return time.Time{}
 	}
-	return job.Status.AttemptStartTime.Add(timeLimit(job) - time.Duration(job.Status.HeldSeconds)*time.Second)
+	return worker.Deadline(job, job.Status.AttemptStartTime.Time)
 }
 
 // volumeNodes returns where the job's bound volumes can be reached from.

@@ -12,6 +12,13 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
+// Ready reports whether the node exists and its kubelet says that it is ready.
+func Ready(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
 // Drained reports whether an admin has asked for all jobs to leave the node.
 func Drained(node *corev1.Node) bool {
 	value := strings.TrimSpace(node.Annotations[v1alpha1.AnnotationDrain])

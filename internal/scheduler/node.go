@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
@@ -182,9 +183,7 @@ func whyClosed(in Node) string {
 		return "is being deleted"
 	case in.Object.Spec.Unschedulable:
 		return "is cordoned"
-	case !slices.ContainsFunc(in.Object.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	}):
+	case !inventory.Ready(in.Object):
 		return "is not ready"
 	case len(in.GPUs) == 0:
 		return "lists no GPUs"

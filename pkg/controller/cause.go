@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -174,7 +175,7 @@ func reconsider(o *observation, cause *v1alpha1.AttemptRecord) *v1alpha1.Attempt
 		if fault := w.hardwareFault(); fault != nil {
 			return fault
 		}
-		if live(w.pod) && w.pod.Spec.NodeName != "" && !nodeReady(w.node) {
+		if live(w.pod) && w.pod.Spec.NodeName != "" && !inventory.Ready(w.node) {
 			return w.blame(v1alpha1.ReasonNodeLost, "was cut off, because the node stopped answering")
 		}
 		if verdict := w.kubeletVerdict(); verdict != nil && verdict.Reason != v1alpha1.ReasonWorkerFailed {

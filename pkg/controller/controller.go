@@ -63,6 +63,7 @@ const (
 	nodeKind      keyKind = "node"
 	namespaceKind keyKind = "namespace"
 	occupancyKind keyKind = "occupancy"
+	backlogKind   keyKind = "backlog"
 )
 
 func jobKey(id scheduler.JobID) key { return key{jobKind, string(id)} }
@@ -78,7 +79,8 @@ type controller struct {
 
 	ledger    *ledger
 	memories  memories
-	turnstile turnstile
+	turnstile *turnstile
+	heldNews  heldNews
 	newcomers newcomers
 	// explanations spaces out the writes that only tell a waiting job why.
 	explanations *rate.Limiter
@@ -103,6 +105,7 @@ func newController(options Options, api api, indexers watched[cache.Indexer], cl
 		parallelism:  32,
 		passWanted:   make(chan struct{}, 1),
 	}
+	c.turnstile = newTurnstile(c.enqueue)
 	c.ledger = newLedger(caches, c.wantPass, func(node *corev1.Node, why string) {
 		recorder.Eventf(node, corev1.EventTypeWarning, "SecondGPUManager", "No GPUJob is placed here, because the node %s", why)
 	})
@@ -143,7 +146,8 @@ func Run(ctx context.Context, kube kubernetes.Interface, jobs versioned.Interfac
 		*indexer = (*informers.all()[i]).GetIndexer()
 	}
 
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	// Few of our events repeat, so the stock 4,096 remembered would only be megabytes that fill slowly.
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: 128}))
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: kube.CoreV1().Events("")})
 	queue := workqueue.NewTypedRateLimitingQueueWithConfig(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[key](10*time.Millisecond, 10*time.Second),
@@ -244,8 +248,13 @@ func (c *controller) processNext(ctx context.Context) bool {
 func (c *controller) reconcile(ctx context.Context, k key) (time.Time, error) {
 	switch k.kind {
 	case jobKind:
-		defer c.welcomed(scheduler.JobID(k.name))
-		return c.reconcileJob(ctx, scheduler.JobID(k.name))
+		id := scheduler.JobID(k.name)
+		c.heldNews.drop(id)
+		defer c.welcomed(id)
+		defer c.turnstile.passOn(id)
+		return c.reconcileJob(ctx, id)
+	case backlogKind:
+		return c.releaseNews(), nil
 	case nodeKind:
 		return c.reconcileNode(ctx, k.name)
 	case namespaceKind:

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/internal/worker"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -122,7 +123,7 @@ func (p *plan) decideRunning(o *observation) {
 			waiting++
 			holdUp = cmp.Or(holdUp, w.holdUp())
 		}
-		if holdUp == nil && !w.ended() && !nodeReady(w.node) {
+		if holdUp == nil && !w.ended() && !inventory.Ready(w.node) {
 			holdUp = &obstacle{reasonNodeNotReady, fmt.Sprintf(
 				"node %s of rank %d is not ready; if that lasts, the job restarts elsewhere", w.Node, w.Rank)}
 		}
@@ -197,6 +198,7 @@ func (p *plan) decideRest(o *observation) bool {
 
 // conclusion says why a job will have no further attempt, or is nil.
 func conclusion(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
+	left, limited := worker.TimeLeft(job, status)
 	switch last := lastRecord(status); {
 	case last != nil && last.Reason == v1alpha1.ReasonCompleted:
 		return last
@@ -204,7 +206,7 @@ func conclusion(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) *v1alpha1.A
 		return cancelled()
 	case last != nil && ownFailure(last.Reason) && status.Failures > job.Spec.BackoffLimit && status.AttemptStartTime == nil:
 		return last
-	case job.Spec.TimeLimitSeconds != nil && timeLeft(job, status) <= 0:
+	case limited && left <= 0:
 		return outOfTime(job)
 	}
 	return nil

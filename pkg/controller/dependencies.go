@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -43,11 +44,11 @@ func (c *controller) dependencies(job *v1alpha1.GPUJob) dependencies {
 
 	switch {
 	case len(failed) > 0:
-		d.obstacle = &obstacle{reasonDependencyFailed, fmt.Sprintf("waits for %s, which failed: submit that again, or take it out of spec.after", someOf(failed))}
+		d.obstacle = &obstacle{reasonDependencyFailed, fmt.Sprintf("waits for %s, which failed: submit that again, or take it out of spec.after", display.Some(failed, 3))}
 	case len(missing) > 0:
-		d.obstacle = &obstacle{reasonDependencyMissing, fmt.Sprintf("waits for %s: no such job is in this namespace", someOf(missing))}
+		d.obstacle = &obstacle{reasonDependencyMissing, fmt.Sprintf("waits for %s: no such job is in this namespace", display.Some(missing, 3))}
 	case len(unfinished) > 0:
-		d.obstacle = &obstacle{reasonDependency, fmt.Sprintf("waits for %s to succeed", someOf(unfinished))}
+		d.obstacle = &obstacle{reasonDependency, fmt.Sprintf("waits for %s to succeed", display.Some(unfinished, 3))}
 		if path := c.pathTo(job, job, sets.New[string]()); path != nil {
 			d.obstacle = &obstacle{reasonDependencyCycle, "spec.after forms a cycle: " + strings.Join(append(path, job.Name), " -> ")}
 		}

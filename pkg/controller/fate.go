@@ -150,7 +150,7 @@ func (w *member) hardwareFault() *v1alpha1.AttemptRecord {
 	if w.last != nil && abandoned(w.last) {
 		return w.blame(v1alpha1.ReasonNodeLost, "was given up, because the node stopped answering")
 	}
-	if device, fault := w.faultyGPU(func(fault string) bool { return !byAdmin(fault) }); fault != "" {
+	if device, fault := w.brokenGPU(); fault != "" {
 		return w.blame(v1alpha1.ReasonGPUFailed, "lost GPU %d (%s): %s", device.Index, device.UUID, fault)
 	}
 	return nil
@@ -181,11 +181,11 @@ func byAdmin(fault string) bool {
 	return strings.HasPrefix(fault, inventory.FaultCordoned) || strings.HasPrefix(fault, inventory.FaultDrained)
 }
 
-// faultyGPU looks only at cards that the slice lists: a missing one is unknown, not broken.
-func (w *member) faultyGPU(counts func(fault string) bool) (v1alpha1.Device, string) {
+// brokenGPU looks only at cards that the slice lists: a missing one is unknown, not broken.
+func (w *member) brokenGPU() (v1alpha1.Device, string) {
 	for _, device := range w.Devices {
 		for i := range w.gpus {
-			if card := &w.gpus[i]; card.UUID == device.UUID && card.Fault != "" && counts(card.Fault) {
+			if card := &w.gpus[i]; card.UUID == device.UUID && card.Fault != "" && !byAdmin(card.Fault) {
 				return device, card.Fault
 			}
 		}
@@ -199,7 +199,7 @@ func (w *member) interruption() *v1alpha1.AttemptRecord {
 	switch {
 	case w.exitedItself() || verdict != nil && ownFailure(verdict.Reason):
 		return nil
-	case w.pod != nil && deleting(w.pod) && w.pod.Spec.NodeName != "" && !nodeReady(w.node):
+	case w.pod != nil && deleting(w.pod) && w.pod.Spec.NodeName != "" && !inventory.Ready(w.node):
 		return w.blame(v1alpha1.ReasonNodeLost, "was deleted while the node was not ready")
 	case verdict != nil:
 		return verdict

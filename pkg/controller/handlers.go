@@ -91,6 +91,10 @@ func (c *controller) enqueueNeeding(need string) {
 func (c *controller) jobChanged(before, after *v1alpha1.GPUJob) {
 	job := cmp.Or(after, before)
 	c.enqueue(idOf(job))
+	if after == nil {
+		// The queue cannot cancel a key's timer, which a time limit may have set weeks ahead, but it brings one forward.
+		c.queue.AddAfter(jobKey(idOf(job)), time.Second)
+	}
 	if before == nil || after == nil || before.Generation != after.Generation ||
 		before.Status.Phase != after.Status.Phase || before.Status.Reason != after.Status.Reason {
 		c.enqueueNeeding(needJob(job.Namespace, job.Name))
@@ -129,7 +133,7 @@ func (c *controller) podChanged(before, after *corev1.Pod) {
 
 // watchIfUnready covers for what arrives on a node after it has stopped answering.
 func (c *controller) watchIfUnready(node string) {
-	if node != "" && !nodeReady(orNil(c.cache.nodes.Get(node))) {
+	if node != "" && !inventory.Ready(orNil(c.cache.nodes.Get(node))) {
 		c.queue.Add(key{nodeKind, node})
 	}
 }
@@ -159,7 +163,7 @@ func (c *controller) claimChanged(before, after *resourcev1.ResourceClaim) {
 
 func (c *controller) nodeChanged(before, after *corev1.Node) {
 	name := cmp.Or(after, before).Name
-	if before != nil && after != nil && nodeReady(before) == nodeReady(after) &&
+	if before != nil && after != nil && inventory.Ready(before) == inventory.Ready(after) &&
 		before.Spec.Unschedulable == after.Spec.Unschedulable && maps.Equal(before.Annotations, after.Annotations) {
 		c.ledger.nodeChanged(name) // nothing that a running job cares about
 		return

@@ -11,33 +11,26 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// unreadySince returns zero for a node that is ready.
+// unreadySince is for a node that is not ready.
 func unreadySince(node *corev1.Node) time.Time {
 	for _, condition := range node.Status.Conditions {
-		if condition.Type != corev1.NodeReady {
-			continue
-		}
-		if condition.Status == corev1.ConditionTrue {
-			return time.Time{}
-		}
-		if !condition.LastTransitionTime.IsZero() {
+		if condition.Type == corev1.NodeReady && !condition.LastTransitionTime.IsZero() {
 			return condition.LastTransitionTime.Time
 		}
 	}
-	return node.CreationTimestamp.Add(time.Nanosecond) // never zero
+	return node.CreationTimestamp.Time
 }
-
-func nodeReady(node *corev1.Node) bool { return node != nil && unreadySince(node).IsZero() }
 
 // lostAt is when a node counts as lost: zero if it is ready, and now if it has been deleted.
 func (c *controller) lostAt(node *corev1.Node) time.Time {
 	switch {
 	case node == nil:
 		return c.clock.Now()
-	case nodeReady(node):
+	case inventory.Ready(node):
 		return time.Time{}
 	}
 	return unreadySince(node).Add(c.options.NodeLostTimeout)

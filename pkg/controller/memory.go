@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -66,7 +67,7 @@ func (m *memory) learnSpec(job *v1alpha1.GPUJob, now time.Time) {
 	if m.spec.generation == job.Generation && !m.spec.changed.IsZero() {
 		return
 	}
-	revision, err := worker.Revision(job)
+	revision, err := revisionOf(job)
 	switch first := m.spec.changed.IsZero(); {
 	case first && job.Status.ObservedGeneration == job.Generation:
 		m.spec.changed = now.Add(-editSettle) // the last leader saw it
@@ -74,6 +75,14 @@ func (m *memory) learnSpec(job *v1alpha1.GPUJob, now time.Time) {
 		m.spec.changed = now
 	}
 	m.spec.generation, m.spec.revision, m.spec.err, m.spec.warnings = job.Generation, revision, err, worker.Warnings(job)
+}
+
+// revisionOf spares the digest where status has it, as for every job that has run to its end.
+func revisionOf(job *v1alpha1.GPUJob) (string, error) {
+	if s := &job.Status; s.ObservedGeneration == job.Generation && meta.IsStatusConditionTrue(s.Conditions, v1alpha1.ConditionUpToDate) {
+		return s.Revision, nil
+	}
+	return worker.Revision(job)
 }
 
 // freshest is the expectation on status writes: rather than wait for the cache

@@ -238,18 +238,7 @@ func wrap(err error, format string, args ...any) error {
 	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), err)
 }
 
-// deadline is when the time limit ends the attempt, or zero.
-func (o *observation) deadline() time.Time {
-	if o.job.Spec.TimeLimitSeconds == nil {
-		return time.Time{}
-	}
-	return o.attempt.started.Add(timeLeft(o.job, &o.job.Status))
-}
-
-// timeLeft is what ended attempts have left of a time limit that is set.
-func timeLeft(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) time.Duration {
-	return time.Duration(int64(*job.Spec.TimeLimitSeconds)-status.HeldSeconds) * time.Second
-}
+func (o *observation) deadline() time.Time { return worker.Deadline(o.job, o.attempt.started) }
 
 // edited reports whether the running attempt is of an earlier spec.
 func (o *observation) edited() bool { return o.attempt != nil && o.attempt.revision != o.spec.revision }

@@ -62,7 +62,7 @@ func (c *controller) due(o *observation, p *plan, m *memory) bool {
 	case after.Phase == v1alpha1.PhaseQueued:
 		return c.turnToExplain(o, m)
 	case (after.Reason == "" || after.Reason == reasonCreating || after.Reason == reasonStarting) && c.turnstile.backlog(o.now) && !waited(backlogPause):
-		o.wakeAt(o.now.Add(passingPause))
+		c.holdNews(idOf(o.job))
 		return false
 	}
 	return true

@@ -123,3 +123,13 @@ func TestSimulatedLargeJobIsTakenBackThroughScatteredErrors(t *testing.T) {
 		s.runUntil(func() bool { return job.object.Status.Phase == v1alpha1.PhaseSuspended })
 	})
 }
+
+func TestSimulatedDeletedJobLeavesNoTimerForItsTimeLimit(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		spec := s.plainSpec(1, 1, "")
+		spec.TimeLimitSeconds = ptr.To[int32](7 * 24 * 3600)
+		job := s.create("a", "week", spec, s.drawHabits(24*time.Hour))
+		s.runFor(time.Hour) // past the start timeout, whose timer is the sooner
+		s.deleteJob(job.object, "")
+	})
+}

@@ -82,7 +82,7 @@ func (c *controller) start(ctx context.Context, o *observation, m *memory) (move
 	if worker.Count(o.job) > 1 && len(c.cache.quotasIn(o.job.Namespace)) > 0 {
 		lane, places = lane+"/quota", 1 // or two jobs could each get half of their pods
 	}
-	leave, ok := c.enter(o, lane, places)
+	leave, ok := c.turnstile.enter(idOf(o.job), lane, places, o.now)
 	if !ok {
 		return false, nil
 	}
@@ -251,9 +251,10 @@ func (c *controller) allocateClaim(ctx context.Context, l *launch, rank int) err
 	if serves(claim, pod) {
 		return nil
 	}
-	claim = claim.DeepCopy()
-	claim.Status = worker.Allocation(pod, l.workers[rank].Node, l.workers[rank].Devices)
-	allocated, err := c.api.updateClaimStatus(ctx, claim)
+	update := *claim
+	update.ManagedFields = nil // the server ignores them here, so it is not made to parse them
+	update.Status = worker.Allocation(pod, l.workers[rank].Node, l.workers[rank].Devices)
+	allocated, err := c.api.updateClaimStatus(ctx, &update)
 	switch {
 	case err == nil:
 		l.claims[rank] = allocated

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/worker"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -196,9 +197,7 @@ func (o *observation) entry(m *memory, class priorityClass, volumes volumeNeeds)
 		MayPreempt: class.preempts && (m.vetting.admitted || o.promise() != nil) && (stopping == nil || !ownFailure(stopping.Reason)),
 		Demand:     m.vetting.demand,
 	}
-	if job.Spec.TimeLimitSeconds != nil {
-		entry.Limit = timeLeft(job, &job.Status)
-	}
+	entry.Limit, _ = worker.TimeLeft(job, &job.Status)
 	entry.Demand.VolumeNodes = volumes.nodes
 	if !o.wakeAt(m.avoidUntil) {
 		m.avoid = nil

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -10,70 +11,93 @@ import (
 )
 
 // turnstile bounds how many jobs do something at once without blocking a
-// worker: the others are parked, and queued again as places come free.
+// worker: the others are parked, and cost nothing until they are called up.
 type turnstile struct {
+	// callUp queues a job for which a place has come free.
+	callUp func(scheduler.JobID)
+
 	mu    sync.Mutex
 	lanes map[string]*lane
+	// calls are the lanes that have called a job up and had no answer yet.
+	calls map[scheduler.JobID][]*lane
 	// lastParked is when a job last found no place.
 	lastParked time.Time
 }
 
+// lane keeps inside + called at places or above while it has a line, so the line always moves.
 type lane struct {
-	inside int
+	name                   string
+	places, inside, called int
 	// line may hold jobs that have got in since; parked does not.
 	line   []scheduler.JobID
 	parked sets.Set[scheduler.JobID]
 }
 
-// parkedRecheck covers for a job that was called up and no longer wanted its place.
-const parkedRecheck = 5 * time.Second
+func newTurnstile(callUp func(scheduler.JobID)) *turnstile {
+	return &turnstile{callUp: callUp, lanes: map[string]*lane{}, calls: map[scheduler.JobID][]*lane{}}
+}
 
 // namespaceShare is how many workers may be creating one namespace's pods, so
 // that a webhook that hangs there leaves workers for the rest.
 func (c *controller) namespaceShare() int { return max(c.options.Workers/2, 1) }
 
-func (c *controller) enter(o *observation, name string, places int) (leave func(), ok bool) {
-	t, id := &c.turnstile, idOf(o.job)
+// enter takes any free place, called up or not, since a job that was may be far back in the work queue.
+func (t *turnstile) enter(id scheduler.JobID, name string, places int, now time.Time) (leave func(), ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.lanes == nil {
-		t.lanes = map[string]*lane{}
-	}
 	l := t.lanes[name]
 	if l == nil {
-		l = &lane{parked: sets.New[scheduler.JobID]()}
+		l = &lane{name: name, places: places, parked: sets.New[scheduler.JobID]()}
 		t.lanes[name] = l
 	}
-	if l.inside >= places {
+	if at := slices.Index(t.calls[id], l); at >= 0 {
+		l.called--
+		if t.calls[id] = slices.Delete(t.calls[id], at, at+1); len(t.calls[id]) == 0 {
+			delete(t.calls, id)
+		}
+	}
+	if l.inside >= l.places {
 		if !l.parked.Has(id) {
 			l.parked.Insert(id)
-			l.line = append(l.line, id)
-			t.lastParked = o.now
+			l.line, t.lastParked = append(l.line, id), now
 		}
-		o.wakeAt(o.now.Add(parkedRecheck))
 		return nil, false
 	}
 	l.inside++
 	l.parked.Delete(id)
-	return func() { c.leave(name, l) }, true
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		l.inside--
+		t.fill(l)
+	}, true
 }
 
-func (c *controller) leave(name string, l *lane) {
-	c.turnstile.mu.Lock()
-	defer c.turnstile.mu.Unlock()
-	l.inside--
-	// The last one out calls up everyone, since nobody is left to call the next.
-	for len(l.line) > 0 {
+// passOn ends every reconcile. A job that was called up and no longer wanted its place gives it to the next.
+func (t *turnstile) passOn(id scheduler.JobID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	unanswered := t.calls[id]
+	delete(t.calls, id)
+	for _, l := range unanswered {
+		l.called--
+		t.fill(l)
+	}
+}
+
+// fill needs the lock.
+func (t *turnstile) fill(l *lane) {
+	for len(l.line) > 0 && l.inside+l.called < l.places {
 		next := l.line[0]
 		if l.line = l.line[1:]; l.parked.Has(next) {
 			l.parked.Delete(next)
-			if c.enqueue(next); l.inside > 0 {
-				break
-			}
+			l.called++
+			t.calls[next] = append(t.calls[next], l)
+			t.callUp(next)
 		}
 	}
-	if l.inside == 0 {
-		delete(c.turnstile.lanes, name)
+	if l.inside+l.called == 0 {
+		delete(t.lanes, l.name)
 	}
 }
 

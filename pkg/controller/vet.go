@@ -82,7 +82,7 @@ func (c *controller) vet(ctx context.Context, o *observation, v *vetting) {
 		o.wakeAt(v.retryAt)
 		return
 	}
-	leave, ok := c.enter(o, namespace, c.namespaceShare())
+	leave, ok := c.turnstile.enter(idOf(o.job), namespace, c.namespaceShare(), o.now)
 	if !ok {
 		return
 	}

@@ -62,9 +62,6 @@ func lastWords(output string) string {
 	return tail(strings.Join(lines[max(len(lines)-3, 0):], " | "), 300)
 }
 
-// someOf names the first few.
-func someOf(names []string) string { return display.Some(names, 3) }
-
 func commaList(numbers []int) string {
 	words := make([]string, len(numbers))
 	for i, n := range numbers {
