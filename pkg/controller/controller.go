@@ -59,11 +59,12 @@ type key struct {
 type keyKind string
 
 const (
-	jobKind       keyKind = "job"
-	nodeKind      keyKind = "node"
-	namespaceKind keyKind = "namespace"
-	occupancyKind keyKind = "occupancy"
-	backlogKind   keyKind = "backlog"
+	jobKind          keyKind = "job"
+	nodeKind         keyKind = "node"
+	namespaceKind    keyKind = "namespace"
+	occupancyKind    keyKind = "occupancy"
+	backlogKind      keyKind = "backlog"
+	explanationsKind keyKind = "explanations"
 )
 
 func jobKey(id scheduler.JobID) key { return key{jobKind, string(id)} }
@@ -77,13 +78,12 @@ type controller struct {
 	recorder record.EventRecorder
 	metrics  *metrics
 
-	ledger    *ledger
-	memories  memories
-	turnstile *turnstile
-	heldNews  heldNews
-	newcomers newcomers
-	// explanations spaces out the writes that only tell a waiting job why.
-	explanations *rate.Limiter
+	ledger       *ledger
+	memories     memories
+	turnstile    *turnstile
+	heldNews     heldNews
+	newcomers    newcomers
+	explanations *explanations
 	// goodNews thins out the events of jobs that simply start.
 	goodNews *rate.Limiter
 	// parallelism bounds the requests in flight for one job.
@@ -100,7 +100,7 @@ func newController(options Options, api api, indexers watched[cache.Indexer], cl
 	caches, err := newCaches(indexers)
 	c := &controller{
 		options: options, api: api, cache: caches, clock: clock, queue: queue, recorder: recorder, metrics: metrics,
-		explanations: rate.NewLimiter(100, 50),
+		explanations: newExplanations(),
 		goodNews:     rate.NewLimiter(2, 50),
 		parallelism:  32,
 		passWanted:   make(chan struct{}, 1),
@@ -255,6 +255,8 @@ func (c *controller) reconcile(ctx context.Context, k key) (time.Time, error) {
 		return c.reconcileJob(ctx, id)
 	case backlogKind:
 		return c.releaseNews(), nil
+	case explanationsKind:
+		return c.explanations.serve(c.clock.Now(), c.enqueue), nil
 	case nodeKind:
 		return c.reconcileNode(ctx, k.name)
 	case namespaceKind:

@@ -26,13 +26,20 @@ type pace struct {
 	differs time.Time
 	// details counts the writes in a row that changed neither phase nor reason.
 	details int
-	// turn is the job's place among the explanations of all waiting jobs.
-	turn time.Time
+	// ticket is the job's place among the explanations, if it has asked for one.
+	ticket *ticket
 }
 
-func (p *pace) nothingToSay(now time.Time) {
-	if p.differs = (time.Time{}); !p.turn.After(now) {
-		p.turn = time.Time{}
+func (p *pace) reset() {
+	if p.ticket != nil {
+		p.ticket.void.Store(true)
+	}
+	*p = pace{}
+}
+
+func (p *pace) nothingToSay() {
+	if p.differs = (time.Time{}); p.ticket != nil && p.ticket.granted.Load() {
+		p.ticket = nil
 	}
 }
 
@@ -41,7 +48,8 @@ func (p *pace) said(before, after *v1alpha1.GPUJobStatus) {
 	if before.Phase == after.Phase && before.Reason == after.Reason {
 		details = p.details + 1
 	}
-	*p = pace{details: details}
+	p.reset()
+	p.details = details
 }
 
 // due reports whether to write the changed status now, and otherwise when to look again.
@@ -75,12 +83,4 @@ func binding(before, after *v1alpha1.GPUJobStatus) bool {
 		before.ObservedGeneration != after.ObservedGeneration && after.ObservedGeneration > 1 ||
 		!equality.Semantic.DeepEqual(before.Stopping, after.Stopping) ||
 		after.Promised != nil && !equality.Semantic.DeepEqual(before.Promised, after.Promised)
-}
-
-// turnToExplain shares a fixed rate of requests among the waiting jobs.
-func (c *controller) turnToExplain(o *observation, m *memory) bool {
-	if m.pace.turn.IsZero() {
-		m.pace.turn = o.now.Add(c.explanations.ReserveN(o.now, 1).DelayFrom(o.now))
-	}
-	return !o.wakeAt(m.pace.turn)
 }

@@ -87,6 +87,7 @@ func (c *controller) letGo(ctx context.Context, id scheduler.JobID, job *v1alpha
 			s.EndRun(id, c.clock.Now(), false)
 		}
 	})
+	m.pace.reset()
 	c.memories.forget(id)
 	if job != nil {
 		return nil // the garbage collector knows whether the pods are to be orphaned

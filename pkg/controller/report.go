@@ -20,7 +20,7 @@ import (
 func (c *controller) report(ctx context.Context, o *observation, p *plan, m *memory) error {
 	before, after := &o.job.Status, &p.status
 	if p.silent || equality.Semantic.DeepEqual(before, after) {
-		m.pace.nothingToSay(o.now)
+		m.pace.nothingToSay()
 		return nil
 	}
 	if !c.due(o, p, m) {

@@ -133,3 +133,28 @@ func TestSimulatedDeletedJobLeavesNoTimerForItsTimeLimit(t *testing.T) {
 		s.deleteJob(job.object, "")
 	})
 }
+
+func TestSimulatedSweepKeepsNoOtherJobWaitingForItsStatus(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		s.addNamespace("b", false)
+		submit := func(namespace string) *simJob {
+			return s.create(namespace, s.newName(), s.plainSpec(2, 8, ""), s.drawHabits(time.Second))
+		}
+		isToldSoon := func(job *simJob, when string) {
+			if s.runFor(time.Second); job.object.Status.Phase != v1alpha1.PhaseQueued {
+				s.fail(simRuleSaysWhy, "%s has no status after a second, %s", simKey(job.object), when)
+			}
+		}
+		var sweep []*simJob
+		for range 800 {
+			sweep = append(sweep, submit("a"))
+		}
+		s.runFor(2 * time.Second)
+		isToldSoon(submit("b"), "beside another namespace's sweep")
+		for _, job := range sweep {
+			s.deleteJob(job.object, "")
+		}
+		s.runFor(2 * time.Second)
+		isToldSoon(submit("a"), "after the sweep was deleted")
+	})
+}

@@ -283,7 +283,7 @@ func (c *controller) commit(ctx context.Context, o *observation, m *memory) erro
 		m.expectations.expect(l.claims[rank], goalActive, now)
 	}
 	m.launch, m.begun, m.spent, m.vetting.refusals = nil, a, true, 0
-	m.pace = pace{}
+	m.pace.reset()
 	if o.job.Status.StartTime == nil {
 		c.metrics.waits.Observe(now.Sub(o.job.CreationTimestamp.Time).Seconds())
 	}
