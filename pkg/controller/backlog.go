@@ -1,10 +1,10 @@
 package controller
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpujob/gpujob/internal/scheduler"
 )
@@ -12,42 +12,43 @@ import (
 // backlogCheck is how often the end of a backlog is looked for.
 const backlogCheck = 250 * time.Millisecond
 
-// heldNews are the jobs whose good news waits for the turnstile's backlog to
-// clear. One key watches for that, so that a sweep's jobs need not each do so.
+// heldNews are the jobs whose good news waits for their namespace's backlog at
+// the turnstile to clear. One key watches for that, so that they need not each do so.
 type heldNews struct {
-	mu   sync.Mutex
-	jobs sets.Set[scheduler.JobID]
+	mu         sync.Mutex
+	namespaces map[scheduler.JobID]string
 }
 
-func (c *controller) holdNews(id scheduler.JobID) {
+func (c *controller) holdNews(id scheduler.JobID, namespace string) {
 	h := &c.heldNews
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.jobs == nil {
-		h.jobs = sets.New[scheduler.JobID]()
-		c.queue.AddAfter(key{kind: backlogKind}, backlogCheck)
+	if h.namespaces == nil {
+		h.namespaces = map[scheduler.JobID]string{}
 	}
-	h.jobs.Insert(id)
+	h.namespaces[id] = namespace
+	c.queue.AddAfter(key{backlogKind, namespace}, backlogCheck)
 }
 
 // drop begins every reconcile, which holds the news again if need be.
 func (h *heldNews) drop(id scheduler.JobID) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.jobs.Delete(id)
+	delete(h.namespaces, id)
 }
 
-// releaseNews queues the jobs if the backlog has cleared, and otherwise returns when to look again.
-func (c *controller) releaseNews() time.Time {
-	if now := c.clock.Now(); c.turnstile.backlog(now) {
+// releaseNews queues the namespace's jobs if its backlog has cleared, and otherwise returns when to look again.
+func (c *controller) releaseNews(namespace string) time.Time {
+	if now := c.clock.Now(); c.turnstile.backlog(namespace, now) {
 		return now.Add(backlogCheck)
 	}
 	h := &c.heldNews
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, id := range sets.List(h.jobs) {
-		c.enqueue(id)
+	for _, id := range slices.Sorted(maps.Keys(h.namespaces)) {
+		if h.namespaces[id] == namespace {
+			c.enqueue(id)
+		}
 	}
-	h.jobs = nil
 	return time.Time{}
 }

@@ -254,7 +254,7 @@ func (c *controller) reconcile(ctx context.Context, k key) (time.Time, error) {
 		defer c.turnstile.passOn(id)
 		return c.reconcileJob(ctx, id)
 	case backlogKind:
-		return c.releaseNews(), nil
+		return c.releaseNews(k.name), nil
 	case explanationsKind:
 		return c.explanations.serve(c.clock.Now(), c.enqueue), nil
 	case nodeKind:

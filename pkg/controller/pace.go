@@ -16,7 +16,7 @@ const (
 	passingPause = time.Second
 	// longestProgressPause bounds the pause between writes that change only details, which doubles.
 	longestProgressPause = 30 * time.Second
-	// backlogPause is how long good news may wait while other jobs wait to have their pods made.
+	// backlogPause is how long good news may wait while other jobs of the namespace wait to have their pods made.
 	backlogPause = 20 * time.Second
 )
 
@@ -69,8 +69,8 @@ func (c *controller) due(o *observation, p *plan, m *memory) bool {
 		return false
 	case after.Phase == v1alpha1.PhaseQueued:
 		return c.turnToExplain(o, m)
-	case (after.Reason == "" || after.Reason == reasonCreating || after.Reason == reasonStarting) && c.turnstile.backlog(o.now) && !waited(backlogPause):
-		c.holdNews(idOf(o.job))
+	case slices.Contains([]string{"", reasonCreating, reasonStarting}, after.Reason) && c.turnstile.backlog(o.job.Namespace, o.now) && !waited(backlogPause):
+		c.holdNews(idOf(o.job), o.job.Namespace)
 		return false
 	}
 	return true

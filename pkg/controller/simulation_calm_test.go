@@ -163,7 +163,7 @@ func (s *simulation) checkForgotten() {
 	left := map[string]int{
 		"memories": len(c.memories.jobs), "claims": len(c.ledger.claims), "closers": len(c.ledger.closers),
 		"lanes": len(c.turnstile.lanes), "newcomers": len(c.newcomers.jobs), "keys": len(s.leader.queue.dirty),
-		"calls": len(c.turnstile.calls), "news": len(c.heldNews.jobs), "tickets": len(c.explanations.lines), "timers": len(s.leader.queue.due),
+		"calls": len(c.turnstile.calls), "news": len(c.heldNews.namespaces), "tickets": len(c.explanations.lines), "timers": len(s.leader.queue.due),
 	}
 	if maps.DeleteFunc(left, func(_ string, n int) bool { return n == 0 }); len(left) > 0 {
 		s.fail(simRuleLeak, "the cluster is empty, and the controller still has %v", left)

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -156,5 +157,32 @@ func TestSimulatedSweepKeepsNoOtherJobWaitingForItsStatus(t *testing.T) {
 		}
 		s.runFor(2 * time.Second)
 		isToldSoon(submit("a"), "after the sweep was deleted")
+	})
+}
+
+func TestSimulatedSweepHoldsBackOnlyItsOwnGoodNewsAndOnlyWhileItStarts(t *testing.T) {
+	simulateStaged(t, 13, func(s *simulation) {
+		s.leader.c.options.Workers = 4 // or the queue itself would be the line
+		s.addNamespace("b", false)
+		s.runFor(time.Second)
+		s.weather.apiLag = 40 * time.Millisecond
+		submit := func(namespace string) *simJob {
+			return s.create(namespace, s.newName(), s.plainSpec(1, 1, ""), s.drawHabits(5*time.Minute))
+		}
+		told := func(job *simJob) bool { return job.object.Status.Phase != "" }
+		unbound := func(job *simJob) bool { return len(job.attempts) == 0 || job.attempts[0].launchedAt.IsZero() }
+		var sweep []*simJob
+		for range 100 {
+			sweep = append(sweep, submit("a"))
+		}
+		s.runFor(time.Second)
+		other := submit("b")
+		if s.runFor(2 * time.Second); !told(other) || slices.ContainsFunc(sweep, told) || !slices.ContainsFunc(sweep, unbound) {
+			s.fail(simRuleSaysWhy, "while the sweep starts, the other namespace's job and no other should have a status")
+		}
+		s.runUntil(func() bool { return !slices.ContainsFunc(sweep, unbound) })
+		if s.runFor(3 * time.Second); !told(sweep[0]) || !told(sweep[len(sweep)-1]) {
+			s.fail(simRuleSaysWhy, "the sweep has started, and its statuses are still held back")
+		}
 	})
 }

@@ -80,7 +80,7 @@ func (l *launch) writesDone() (done int) {
 func (c *controller) start(ctx context.Context, o *observation, m *memory) (moved bool, err error) {
 	lane, places := o.job.Namespace, c.namespaceShare()
 	if worker.Count(o.job) > 1 && len(c.cache.quotasIn(o.job.Namespace)) > 0 {
-		lane, places = lane+"/quota", 1 // or two jobs could each get half of their pods
+		lane, places = quotaLane(lane), 1
 	}
 	leave, ok := c.turnstile.enter(idOf(o.job), lane, places, o.now)
 	if !ok {

@@ -20,8 +20,6 @@ type turnstile struct {
 	lanes map[string]*lane
 	// calls are the lanes that have called a job up and had no answer yet.
 	calls map[scheduler.JobID][]*lane
-	// lastParked is when a job last found no place.
-	lastParked time.Time
 }
 
 // lane keeps inside + called at places or above while it has a line, so the line always moves.
@@ -31,6 +29,8 @@ type lane struct {
 	// line may hold jobs that have got in since; parked does not.
 	line   []scheduler.JobID
 	parked sets.Set[scheduler.JobID]
+	// lastParked is when a job last found no place.
+	lastParked time.Time
 }
 
 func newTurnstile(callUp func(scheduler.JobID)) *turnstile {
@@ -40,6 +40,9 @@ func newTurnstile(callUp func(scheduler.JobID)) *turnstile {
 // namespaceShare is how many workers may be creating one namespace's pods, so
 // that a webhook that hangs there leaves workers for the rest.
 func (c *controller) namespaceShare() int { return max(c.options.Workers/2, 1) }
+
+// quotaLane takes a namespace's jobs of several workers one at a time, or two could each get half of their pods.
+func quotaLane(namespace string) string { return namespace + "/quota" }
 
 // enter takes any free place, called up or not, since a job that was may be far back in the work queue.
 func (t *turnstile) enter(id scheduler.JobID, name string, places int, now time.Time) (leave func(), ok bool) {
@@ -59,7 +62,7 @@ func (t *turnstile) enter(id scheduler.JobID, name string, places int, now time.
 	if l.inside >= l.places {
 		if !l.parked.Has(id) {
 			l.parked.Insert(id)
-			l.line, t.lastParked = append(l.line, id), now
+			l.line, l.lastParked = append(l.line, id), now
 		}
 		return nil, false
 	}
@@ -101,17 +104,11 @@ func (t *turnstile) fill(l *lane) {
 	}
 }
 
-// backlog reports whether any job is parked, or just was: in a sweep the line empties for moments.
-func (t *turnstile) backlog(now time.Time) bool {
+// backlog reports whether a job of the namespace is parked, or just was: in a sweep the line empties for moments.
+func (t *turnstile) backlog(namespace string, now time.Time) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if now.Sub(t.lastParked) < time.Second {
-		return true
-	}
-	for _, l := range t.lanes {
-		if l.parked.Len() > 0 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc([]*lane{t.lanes[namespace], t.lanes[quotaLane(namespace)]}, func(l *lane) bool {
+		return l != nil && (l.parked.Len() > 0 || now.Sub(l.lastParked) < time.Second)
+	})
 }
