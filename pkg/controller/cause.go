@@ -178,6 +178,9 @@ func reconsider(o *observation, cause *v1alpha1.AttemptRecord) *v1alpha1.Attempt
 		if live(w.pod) && w.pod.Spec.NodeName != "" && !inventory.Ready(w.node) {
 			return w.blame(v1alpha1.ReasonNodeLost, "was cut off, because the node stopped answering")
 		}
+		if w.exitedInOutage(o.attempt.started) {
+			return w.blame(v1alpha1.ReasonNodeLost, "exited while the node was not answering")
+		}
 		if verdict := w.kubeletVerdict(); verdict != nil && verdict.Reason != v1alpha1.ReasonWorkerFailed {
 			return verdict
 		}

@@ -156,6 +156,16 @@ func (w *member) hardwareFault() *v1alpha1.AttemptRecord {
 	return nil
 }
 
+// exitedInOutage reports whether the node has come back since the attempt began,
+// and the worker had exited by then. Both of those times are by the node's clock.
+func (w *member) exitedInOutage(began time.Time) bool {
+	if w.last == nil || !inventory.Ready(w.node) {
+		return false
+	}
+	exit, back := gpuContainerState(w.last).Terminated, readinessChanged(w.node)
+	return exit != nil && !exit.FinishedAt.IsZero() && back.After(began) && exit.FinishedAt.Time.Before(back)
+}
+
 // adminFault returns a record if an admin wants the worker off its node or one of its GPUs.
 func (w *member) adminFault() *v1alpha1.AttemptRecord {
 	if w.node != nil && inventory.Drained(w.node) {

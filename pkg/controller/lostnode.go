@@ -15,8 +15,8 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// unreadySince is for a node that is not ready.
-func unreadySince(node *corev1.Node) time.Time {
+// readinessChanged is since when the node has been ready, or not ready.
+func readinessChanged(node *corev1.Node) time.Time {
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady && !condition.LastTransitionTime.IsZero() {
 			return condition.LastTransitionTime.Time
@@ -33,7 +33,7 @@ func (c *controller) lostAt(node *corev1.Node) time.Time {
 	case inventory.Ready(node):
 		return time.Time{}
 	}
-	return unreadySince(node).Add(c.options.NodeLostTimeout)
+	return readinessChanged(node).Add(c.options.NodeLostTimeout)
 }
 
 // reconcileNode gives up the pods on a lost node. Nothing there will report
