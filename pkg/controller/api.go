@@ -44,7 +44,8 @@ type api interface {
 	getClaim(ctx context.Context, namespace, name string) (*resourcev1.ResourceClaim, error)
 	// updateClaimStatus is conditional on the claim's resourceVersion.
 	updateClaimStatus(ctx context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error)
-	deleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim) error
+	// deleteClaim is also conditional on the resourceVersion if ifUnchanged is set.
+	deleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim, ifUnchanged bool) error
 	dropClaimFinalizer(ctx context.Context, claim *resourcev1.ResourceClaim) error
 
 	createService(ctx context.Context, service *corev1.Service) error
@@ -216,9 +217,9 @@ func (s server) updateClaimStatus(ctx context.Context, claim *resourcev1.Resourc
 	})
 }
 
-func (s server) deleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim) error {
+func (s server) deleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim, ifUnchanged bool) error {
 	return send(ctx, func(ctx context.Context) error {
-		return s.kube.ResourceV1().ResourceClaims(claim.Namespace).Delete(ctx, claim.Name, deleteOptions(claim, false))
+		return s.kube.ResourceV1().ResourceClaims(claim.Namespace).Delete(ctx, claim.Name, deleteOptions(claim, ifUnchanged))
 	})
 }
 

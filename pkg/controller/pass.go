@@ -25,6 +25,9 @@ func (c *controller) begin() {
 	for _, obj := range c.cache.indexers.jobs.List() {
 		c.newcomers.jobs.Insert(idOf(obj.(*v1alpha1.GPUJob)))
 	}
+	for _, id := range c.cache.indexers.claims.ListIndexFuncValues(byJob) {
+		c.newcomers.jobs.Insert(scheduler.JobID(id)) // a deleted job may have left a half-made attempt
+	}
 	c.queue.Add(key{kind: occupancyKind})
 	c.wantPass()
 }

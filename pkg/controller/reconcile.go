@@ -75,7 +75,8 @@ func (c *controller) act(ctx context.Context, o *observation, p *plan, m *memory
 
 // letGo forgets a job that is gone or being deleted. Its claims keep their GPUs until its pods end.
 func (c *controller) letGo(ctx context.Context, id scheduler.JobID, job *v1alpha1.GPUJob, m *memory) error {
-	pods := c.cache.childrenOf(id).pods
+	children := c.cache.childrenOf(id)
+	pods := children.pods
 	leaving := slices.ContainsFunc(pods, live) && (job == nil || !slices.Contains(job.Finalizers, metav1.FinalizerOrphanDependents))
 	c.ledger.with(func(s *scheduler.Scheduler) {
 		c.ledger.dequeue(id)
@@ -89,6 +90,9 @@ func (c *controller) letGo(ctx context.Context, id scheduler.JobID, job *v1alpha
 	})
 	m.pace.reset()
 	c.memories.forget(id)
+	if err := c.removeUnusedClaims(ctx, children.claims); err != nil {
+		return err
+	}
 	if job != nil {
 		return nil // the garbage collector knows whether the pods are to be orphaned
 	}

@@ -96,7 +96,7 @@ func (c *controller) takeBack(ctx context.Context, m *memory, debris children, g
 // removeClaim frees a claim's GPUs and quota without waiting for kube-controller-manager.
 func (c *controller) removeClaim(ctx context.Context, claim *resourcev1.ResourceClaim) error {
 	if !deleting(claim) {
-		if err := ignoreGone(c.api.deleteClaim(ctx, claim)); err != nil {
+		if err := ignoreGone(c.api.deleteClaim(ctx, claim, false)); err != nil {
 			return fmt.Errorf("deleting claim %s: %w", claim.Name, err)
 		}
 	}
@@ -104,6 +104,26 @@ func (c *controller) removeClaim(ctx context.Context, claim *resourcev1.Resource
 		return nil
 	}
 	return wrap(ignoreGone(c.api.dropClaimFinalizer(ctx, claim)), "removing the finalizer of claim %s", claim.Name)
+}
+
+// removeUnusedClaims is for a deleted job, whose orphans nobody takes back. A
+// dead leader's last write could still allocate such a claim, with GPUs that have
+// gone to another job. One that has changed may have been allocated, and is spared.
+func (c *controller) removeUnusedClaims(ctx context.Context, claims []*resourcev1.ResourceClaim) error {
+	return c.each(len(claims), func(i int) error {
+		claim := claims[i]
+		if pod := c.cache.pod(claim.Namespace, claim.Name); claim.Status.Allocation != nil || !live(pod) || pod.Spec.NodeName != "" {
+			return nil
+		}
+		var err error
+		if !deleting(claim) {
+			err = c.api.deleteClaim(ctx, claim, true)
+		}
+		if err == nil {
+			err = c.api.dropClaimFinalizer(ctx, claim)
+		}
+		return wrap(ignoreGone(err), "deleting claim %s of a deleted job", claim.Name)
+	})
 }
 
 // removePods deletes pods with their full grace period.

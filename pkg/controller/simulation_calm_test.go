@@ -109,9 +109,14 @@ func (s *simulation) checkNothingHeld() {
 	for _, claim := range s.claims.all {
 		s.fail(simRuleLeak, "claim %s is left", claim.Name)
 	}
+	// An orphan whose claim was torn away cannot be given up with its node, and may still be using its GPUs.
+	stranded := 0
 	for _, w := range s.workersWhere((*simWorker).live) {
 		if w.pod.Spec.NodeName == "" || !s.machine(w.node).away || !deleting(w.pod) {
 			s.fail(simRuleLeak, "pod %s is left", w.pod.Name)
+		}
+		if len(w.pod.OwnerReferences) == 0 && !w.abandoned {
+			stranded += len(w.gpus)
 		}
 	}
 	for _, service := range s.services.all {
@@ -121,7 +126,7 @@ func (s *simulation) checkNothingHeld() {
 	}
 	c := s.leader.c
 	c.ledger.with(func(books *scheduler.Scheduler) {
-		if _, held, _ := books.Counts(); held > 0 {
+		if _, held, _ := books.Counts(); held > stranded {
 			s.fail(simRuleLeak, "the controller takes these GPUs for held: %v", books.Occupancy())
 		}
 	})

@@ -230,9 +230,9 @@ func (c simClient) updateClaimStatus(_ context.Context, claim *resourcev1.Resour
 	})
 }
 
-func (c simClient) deleteClaim(_ context.Context, claim *resourcev1.ResourceClaim) error {
+func (c simClient) deleteClaim(_ context.Context, claim *resourcev1.ResourceClaim, ifUnchanged bool) error {
 	return c.write("delete claim", claim, func() error {
-		current, err := simPrecondition(&c.s.claims, claim, false)
+		current, err := simPrecondition(&c.s.claims, claim, ifUnchanged)
 		if err == nil {
 			c.s.checkClaimRemoval(current)
 			c.s.deleteClaim(current)

@@ -38,6 +38,11 @@ func (s *simulation) notePromise(job *simJob) {
 	if job.promise != nil && slices.Equal(job.promise.gpus, gpus) {
 		return
 	}
+	if a := job.attempt(nextNumber(&job.object.Status)); a != nil && job.object.Status.AttemptStartTime == nil &&
+		slices.ContainsFunc(a.workers, func(w *simWorker) bool { return slices.Contains(w.gpus, gpus[0]) }) {
+		job.promise = nil
+		return // a write that lands late, after the job has taken the room up
+	}
 	s.count("promise")
 	job.promise = &simPromise{gpus: gpus}
 	if s.leader != nil {

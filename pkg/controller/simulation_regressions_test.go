@@ -186,3 +186,33 @@ func TestSimulatedSweepHoldsBackOnlyItsOwnGoodNewsAndOnlyWhileItStarts(t *testin
 		}
 	})
 }
+
+func TestSimulatedCrashOnANodeThatWasCutOffAndCameBackSpendsNoRetry(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		job := s.create("a", "blip", s.plainSpec(1, 1, ""), s.drawHabits(time.Minute))
+		s.runFor(10 * time.Second)
+		comeBack := s.silence(s.machines[0], false)
+		s.crashWorker(job.attempts[0].workers[0])
+		s.runFor(simHeartbeatGrace + simNodeLostTimeout/2)
+		comeBack()
+		s.runUntil(func() bool { return job.object.Status.Phase == v1alpha1.PhaseSucceeded })
+	})
+}
+
+func TestSimulatedDeadLeadersLateAllocationMissesAnOrphansClaim(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		first := s.create("a", "first", s.plainSpec(1, 8, ""), s.drawHabits(time.Minute))
+		s.stepUntil(func() bool { return len(s.claims.all) > 0 })
+		s.killLeader()
+		late := s.claims.all[0]
+		s.deleteJob(first.object, metav1.FinalizerOrphanDependents)
+		s.runUntil(func() bool { return first.gone })
+
+		second := s.create("a", "second", s.plainSpec(1, 8, ""), s.drawHabits(time.Minute))
+		s.startLeader()
+		s.runUntil(func() bool { return len(second.attempts) > 0 })
+		if _, err := simPrecondition(&s.claims, late, true); err == nil {
+			s.fail(simRuleOneClaim, "the dead leader's allocation of %s could still land", late.Name)
+		}
+	})
+}

@@ -82,7 +82,7 @@ func (s *simulation) checkOutcome(job *simJob, last v1alpha1.AttemptRecord) {
 
 // outOfTime takes the longest that the job can be said to have held GPUs.
 func (s *simulation) outOfTime(job *simJob) bool {
-	var held time.Duration
+	held := job.unrecorded
 	for _, a := range job.attempts {
 		end := a.closedAt
 		if end.IsZero() {
@@ -102,6 +102,7 @@ func (s *simulation) checkCause(job *simJob, cause v1alpha1.AttemptRecord) {
 		return // a dead leader's late write, about the pod of that name that it had made
 	}
 	if len(named) > 1 && cause.Reason == v1alpha1.ReasonPodRejected && slices.Contains(named[len(named)-1].mishaps, cause.Reason) {
+		job.unrecorded += s.now.Sub(named[len(named)-1].pod.CreationTimestamp.Time)
 		return // the number was used again, after a try that came and went unrecorded
 	}
 	a := job.attempt(cause.Attempt)

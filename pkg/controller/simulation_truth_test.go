@@ -45,6 +45,9 @@ func newSimTruth() simTruth {
 }
 
 type simJob struct {
+	// unrecorded is the time for which it held GPUs outside of attempts.
+	unrecorded time.Duration
+
 	// object is the last version that was stored.
 	object *v1alpha1.GPUJob
 	gone   bool
