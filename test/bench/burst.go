@@ -85,7 +85,9 @@ func (b *bench) burst(ctx context.Context, t *testbed, r *report) error {
 	name = "CPU until the last is bound, s: "
 	t.record(r, name+"API server and etcd", nil, result.binding.server.cpuSeconds)
 	t.record(r, name+"controller", nil, result.binding.own.cpuSeconds)
-	t.record(r, name+"other controllers", nil, result.binding.controllers.cpuSeconds-result.binding.own.cpuSeconds)
+	if t.system == gpujob {
+		t.record(r, name+"Kubernetes' controllers beside it", nil, result.binding.controllers.cpuSeconds-result.binding.own.cpuSeconds)
+	}
 	t.record(r, name+"submitters and kubelets", nil, result.binding.self.cpuSeconds)
 	return nil
 }
