@@ -70,6 +70,9 @@ func (s *Scheduler) Enqueue(in Job) {
 	if j.waiter == nil {
 		j.waiter = &waiter{spec: in, shape: sh, arrival: s.nextSerial()}
 		j.namespace = in.Namespace
+		if in.HadTurn {
+			j.turn = s.nextSerial()
+		}
 		s.arrived = append(s.arrived, j)
 		s.requeue(j)
 		return

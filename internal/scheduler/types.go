@@ -67,6 +67,8 @@ type Job struct {
 	// MayPreempt lets the job evict jobs of lower priority.
 	MayPreempt bool
 	Created    time.Time
+	// HadTurn is for a job whose start an earlier scheduler began. It counts when the job is first enqueued.
+	HadTurn bool
 	// Limit is what is left of the declared time limit, or 0 if there is none.
 	Limit  time.Duration
 	Demand Demand

@@ -216,3 +216,22 @@ func TestSimulatedDeadLeadersLateAllocationMissesAnOrphansClaim(t *testing.T) {
 		}
 	})
 }
+
+func TestSimulatedStartThatADeadLeaderLeftHalfMadeKeepsItsTurn(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		spec := s.plainSpec(1, 8, "")
+		spec.After = []string{"prepare"}
+		older := s.create("a", "older", spec, s.drawHabits(time.Minute))
+		s.runFor(2 * time.Second)
+		begun := s.create("a", "begun", s.plainSpec(1, 8, ""), s.drawHabits(time.Minute))
+		s.stepUntil(func() bool { return len(s.claims.all) > 0 && s.claims.all[0].Status.Allocation != nil })
+		s.killLeader()
+		unblocked := older.object.DeepCopy()
+		unblocked.Spec.After, unblocked.Generation = nil, 2
+		s.jobs.put(unblocked)
+		s.startLeader()
+		if s.runUntil(func() bool { return len(begun.attempts)+len(older.attempts) > 0 }); len(older.attempts) > 0 {
+			s.fail(simRuleProgress, "a job lost the GPUs that it had been given to one that it was ahead of")
+		}
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -196,6 +197,8 @@ func (o *observation) entry(m *memory, class priorityClass, volumes volumeNeeds)
 		Priority:   class.value,
 		MayPreempt: class.preempts && (m.vetting.admitted || o.promise() != nil) && (stopping == nil || !ownFailure(stopping.Reason)),
 		Demand:     m.vetting.demand,
+		// Users cannot allocate a claim, so they cannot forge this.
+		HadTurn: slices.ContainsFunc(o.debris.claims, func(claim *resourcev1.ResourceClaim) bool { return nodeOfClaim(claim) != "" }),
 	}
 	entry.Limit, _ = worker.TimeLeft(job, &job.Status)
 	entry.Demand.VolumeNodes = volumes.nodes
