@@ -4,11 +4,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"slices"
 	"strings"
@@ -112,6 +114,11 @@ func parse(args []string) (*bench, error) {
 	if b.sizes.gang > fullSizes.gang {
 		return nil, fmt.Errorf("-gang-workers must be at most %d, as a job's workers must", fullSizes.gang)
 	}
+	if b.controller != "" {
+		if _, err := exec.LookPath(b.controller); err != nil {
+			return nil, fmt.Errorf("-controller: %w", err)
+		}
+	}
 	b.controllerFlags = strings.Fields(*controllerFlags)
 
 	groups := map[string][]string{"table": tableWorkloads, "scale": scaleWorkloads}
@@ -147,6 +154,7 @@ func (b *bench) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("CPU and memory are read from Linux's /proc: %w", err)
 	}
+	measured := cmp.Or(b.controller, "gpujob-controller")
 	if b.controller == "" && b.needsController() {
 		dir, err := os.MkdirTemp("", "gpujob-bench-")
 		if err != nil {
@@ -175,7 +183,8 @@ func (b *bench) run(ctx context.Context) error {
 	table.print(os.Stdout, "Beside batch/v1 Job")
 	scale.print(os.Stdout, "At scale")
 	fmt.Printf("\nHardware:  %s, shared by all programs.\n", hardware)
-	fmt.Printf("Real:      etcd (without fsync), kube-apiserver, kube-controller-manager and kube-scheduler %s, gpujob-controller.\n", b.version)
+	fmt.Printf("Real:      etcd (without fsync), kube-apiserver, kube-controller-manager and kube-scheduler %s.\n", b.version)
+	fmt.Printf("Measured:  %s, in gpujob's column.\n", measured)
 	fmt.Println("Simulated: every kubelet and GPU. No container runs.")
 	if b.sizes != fullSizes || len(b.controllerFlags) > 0 {
 		fmt.Println("The targets are set for the default sizes and controller flags, and this run had others.")

@@ -9,6 +9,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 	for arg, want := range map[string]string{
 		"-workloads=table,storm": `-workloads: no "storm"`,
 		"-systems=slurm":         `-systems: no "slurm"`,
+		"-controller=/no/such":   "-controller: ",
 		"-burst-jobs=0":          "-burst-jobs must be at least 1",
 		"-pods=10":               "-pods must be at least",
 		"-gang-workers=513":      "-gang-workers must be at most 512",
