@@ -25,10 +25,11 @@ lint: ## Run go vet, golangci-lint, shellcheck, actionlint and promtool
 	hack/lint.sh
 
 # Several packages start a control plane, so they run one at a time; go list first compiles them on all cores.
+# Some build the programs that they test, unknown to the test cache, which would replay an old pass.
 test: ## Run unit and integration tests with the race detector
 	hack/binaries.sh >/dev/null
 	go list -race -export -test ./... >/dev/null
-	go test -race -p 1 -timeout 30m $(ARGS) ./...
+	go test -race -count=1 -p 1 -timeout 30m $(ARGS) ./...
 
 demo: ## Play and check a job's story on a real local control plane
 	go run ./test/demo $(ARGS)
