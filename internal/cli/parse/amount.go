@@ -1,6 +1,7 @@
 package parse
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -8,6 +9,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/gpujob/gpujob/internal/quantity"
 )
 
 const (
@@ -84,7 +87,10 @@ func Size(text string) (resource.Quantity, error) {
 
 // Quantity reads a Kubernetes quantity that is more than zero.
 func Quantity(text string) (resource.Quantity, error) {
-	q, err := resource.ParseQuantity(strings.TrimSpace(text))
+	q, err := quantity.Parse(text)
+	if errors.Is(err, quantity.ErrLimit) {
+		return resource.Quantity{}, err
+	}
 	if err != nil || q.Sign() <= 0 {
 		return resource.Quantity{}, fmt.Errorf("%q is not an amount above zero, such as 8 or 0.5", text)
 	}

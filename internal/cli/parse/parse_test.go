@@ -62,6 +62,19 @@ func TestCoresRefuseUnitsOfMemory(t *testing.T) {
 		})
 }
 
+func TestEveryAmountKeepsToTheLimitsOfAQuantity(t *testing.T) {
+	digits := strings.Repeat("9", 100_000)
+	check(t, map[string]string{
+		"4": "4", "1e3": "1e3", "four": "!above zero",
+		"1e-999999999": "!limit of 2 digits", "1e999999999": "!limit of 2 digits", digits: "!limit of 64",
+	}, func(s string) (any, error) {
+		amount, err := Quantity(s)
+		return amount.String(), err
+	})
+	check(t, map[string]string{digits + "G": "!limit of 64"}, func(s string) (any, error) { return Size(s) })
+	check(t, map[string]string{"0." + digits: "!limit of 64"}, func(s string) (any, error) { return Cores(s) })
+}
+
 func TestIndicesFollowSlurm(t *testing.T) {
 	check(t, map[string]string{
 		"0-3": "[0 1 2 3]", "7": "[7]", "5, 1,3-5": "[1 3 4 5]", "0-15:4": "[0 4 8 12]",
