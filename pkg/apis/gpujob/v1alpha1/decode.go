@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/gpujob/gpujob/internal/quantity"
 )
 
 // UnmarshalJSON never fails on a spec that the schema let through. The schema
@@ -12,9 +14,8 @@ import (
 // one such job would otherwise fail every list and watch of all the others.
 // The fields that can be read are; DecodeError tells of the rest.
 func (s *GPUJobSpec) UnmarshalJSON(data []byte) error {
-	type plain GPUJobSpec
 	*s = GPUJobSpec{}
-	cause := json.Unmarshal(data, (*plain)(s))
+	cause := (*plainSpec)(s).decode(data)
 	if cause == nil {
 		return nil
 	}
@@ -29,23 +30,37 @@ func (s *GPUJobSpec) UnmarshalJSON(data []byte) error {
 		if err != nil {
 			return err
 		}
-		var trial plain
-		if json.Unmarshal(field, &trial) != nil {
+		var trial plainSpec
+		if trial.decode(field) != nil {
 			continue
 		}
-		if err := json.Unmarshal(field, (*plain)(s)); err != nil {
+		if err := json.Unmarshal(field, (*plainSpec)(s)); err != nil {
 			return err
 		}
 	}
-	s.unreadable = cause.Error()
+	s.DecodeFailure = cause.Error()
 	return nil
+}
+
+// plainSpec is a GPUJobSpec without its UnmarshalJSON.
+type plainSpec GPUJobSpec
+
+// decode refuses a quantity that would take minutes to parse or add. The schema
+// refuses it too, but does not check again what is already stored.
+func (s *plainSpec) decode(data []byte) error {
+	if quantity.MayExceedLimits(data) {
+		if err := quantity.CheckJSON(data, s); err != nil {
+			return err
+		}
+	}
+	return json.Unmarshal(data, s)
 }
 
 // DecodeError says why part of the stored spec could not be read, or is nil.
 // A job with such an error must be patched, not updated: the part is missing.
 func (s *GPUJobSpec) DecodeError() error {
-	if s.unreadable == "" {
+	if s.DecodeFailure == "" {
 		return nil
 	}
-	return errors.New(s.unreadable)
+	return errors.New(s.DecodeFailure)
 }

@@ -127,8 +127,9 @@ type GPUJobSpec struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished,omitempty"`
 
-	// unreadable is why the stored spec could not be decoded; see UnmarshalJSON.
-	unreadable string `json:"-"`
+	// DecodeFailure is the text of DecodeError, and is never stored or sent. It is
+	// exported because equality.Semantic.DeepEqual panics on an unexported field.
+	DecodeFailure string `json:"-"`
 }
 
 // GPUSelector narrows the GPUs that a job accepts. All of its fields must hold.
@@ -141,6 +142,8 @@ type GPUSelector struct {
 	// +kubebuilder:validation:items:MaxLength=64
 	// +kubebuilder:validation:items:Pattern=`[A-Za-z0-9]`
 	Models []string `json:"models,omitempty"`
+
+	// hack/crd keeps a value past the limits of internal/quantity from reaching the rule below.
 
 	// The least memory of each GPU, as sold: 80Gi matches an "80 GB" card,
 	// which reports a little less.
