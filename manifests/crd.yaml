@@ -112,8 +112,9 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size with a unit, such as 80Gi
-                      rule: 'type(self) == int ? self >= 1048576 : quantity(self).compareTo(quantity(''1Mi''))
-                        >= 0'
+                      rule: 'type(self) == string && (size(self) > 64 || self.matches(''[eE][+-]?[0-9]{3}''))
+                        ? false : (type(self) == int ? self >= 1048576 : quantity(self).compareTo(quantity(''1Mi''))
+                        >= 0)'
                   models:
                     description: |-
                       Any of these models. A name matches whole words of the model, in any

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/gpujob/gpujob/internal/quantity"
 )
 
 type object = map[string]any
@@ -71,9 +73,17 @@ func lighten(schema object) {
 
 // boundQuantity refuses exponents such as 1e-999999999, which take minutes to parse.
 func boundQuantity(schema object) {
-	if pattern, _ := schema["pattern"].(string); strings.Contains(pattern, "[KMGTPE]i") {
-		schema["pattern"] = `^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$`
-		schema["maxLength"] = 64
+	if pattern, _ := schema["pattern"].(string); !strings.Contains(pattern, "[KMGTPE]i") {
+		return
+	}
+	schema["pattern"], schema["maxLength"] = quantity.Pattern, quantity.MaxLength
+	// The API server evaluates CEL rules even on a value that failed the pattern,
+	// and on an unchanged stored one. So a rule must fail before it calls quantity().
+	validations, _ := schema["x-kubernetes-validations"].([]any)
+	for _, item := range validations {
+		validation := item.(object)
+		validation["rule"] = fmt.Sprintf("type(self) == string && (size(self) > %d || self.matches('%s')) ? false : (%s)",
+			quantity.MaxLength, quantity.LongExponent, validation["rule"])
 	}
 }
 

@@ -57,6 +57,82 @@ func TestABadSpecIsRefusedWithTheFieldsName(t *testing.T) {
 	w.expectText(fmt.Sprint(err), "spec.gpus", "32")
 }
 
+// quantitySpecs has a spec with a quantity in each kind of place, by the field's path.
+var quantitySpecs = map[string]string{
+	"gpuSelector.minMemory":                       "gpuSelector: {minMemory: %q}, " + oneContainer,
+	"template.spec.overhead.cpu":                  podWith("", "overhead: {cpu: %q}"),
+	"template.spec.resources.limits.cpu":          podWith("", "resources: {limits: {cpu: %q}}"),
+	"containers[0].resources.requests.cpu":        podWith("resources: {requests: {cpu: %q}}", ""),
+	"env[0].valueFrom.resourceFieldRef.divisor":   podWith("env: [{name: a, valueFrom: {resourceFieldRef: {resource: limits.cpu, divisor: %q}}}]", ""),
+	"volumes[0].emptyDir.sizeLimit":               podWith("", "volumes: [{name: a, emptyDir: {sizeLimit: %q}}]"),
+	"volumeClaimTemplate.spec.resources.requests": podWith("", "volumes: [{name: a, ephemeral: {volumeClaimTemplate: {spec: {resources: {requests: {storage: %q}}}}}}]"),
+}
+
+func podWith(container, pod string) string {
+	return fmt.Sprintf("template: {spec: {containers: [{name: main, image: train, %s}], %s}}", container, pod)
+}
+
+func TestAQuantityPastTheLimitsIsRefused(t *testing.T) {
+	w := parallel(t)
+	for field, spec := range quantitySpecs {
+		for _, value := range []string{"1e999999999", "1e-999999999", "1E+100", strings.Repeat("7", 65), strings.Repeat("7", 1<<20)} {
+			err := w.post(jobYAML("bad", "gpus: 1, "+fmt.Sprintf(spec, value)))
+			w.expect(apierrors.IsInvalid(err) && strings.Contains(err.Error(), field), "%s: %.20s gave %.300v", field, value, err)
+		}
+		for _, value := range []string{"80Gi", "1.5G", "129e6", "1e99", strings.Repeat("7", 64)} {
+			w.must(w.post(jobYAML("good", "gpus: 1, suspend: true, "+fmt.Sprintf(spec, value))))
+			job, err := w.jobs().Get(w.ctx, "good", metav1.GetOptions{})
+			w.must(err, job.Spec.DecodeError())
+			w.kubectl("", "delete", "gj", "good")
+		}
+	}
+	w.must(w.post(jobYAML("number", "gpus: 1, gpuSelector: {minMemory: 85899345920}, "+oneContainer)))
+}
+
+func TestAStoredQuantityPastTheLimitsAffectsOnlyItsJob(t *testing.T) {
+	w := alone(t) // because it changes the CRD
+	w.node("a", "dgx-h100")
+	spec := func(field, value string) string { return "gpus: 1, " + fmt.Sprintf(quantitySpecs[field], value) }
+	jobs := map[string]string{
+		"small":  spec("template.spec.overhead.cpu", "1e-999999999"),
+		"long":   spec("template.spec.overhead.cpu", strings.Repeat("7", 100_000)),
+		"memory": spec("gpuSelector.minMemory", "1e999999999"),
+	}
+	w.withoutQuantityLimits(func() {
+		for name, spec := range jobs {
+			w.must(retry(patience, func() error { return w.post(jobYAML(name, spec)) }))
+		}
+	})
+
+	w.run("good", 1)
+	for name := range jobs {
+		bad := w.follow(name)
+		bad.awaitQueued("a quantity's limit")
+		w.kubectl("", "patch", "gj", name, "--type=merge", "--patch", `{"spec":{"cancel":true}}`)
+		bad.awaitFailure(v1alpha1.ReasonCancelled)
+	}
+}
+
+// withoutQuantityLimits lets store use a CRD that takes any overhead and minMemory.
+func (w *world) withoutQuantityLimits(store func()) {
+	const crd = "crd/gpujobs.gpujob.dev"
+	replace := func(path, value string) {
+		w.kubectl("", "patch", crd, "--type=json", "--patch", fmt.Sprintf(`[{"op":"replace","path":%q,"value":%s}]`, path, value))
+	}
+	schema := w.kubectl("", "get", crd, "-o", "jsonpath={.spec.versions[0].schema.openAPIV3Schema.properties.spec}")
+	const spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec"
+	defer func() {
+		replace(spec, schema)
+		w.eventually("the API server applies the limits again", func() bool {
+			return apierrors.IsInvalid(w.post(jobYAML("probe", "gpus: 1, "+podWith("", `overhead: {cpu: "1e100"}`))))
+		})
+	}()
+	for _, field := range []string{"gpuSelector/properties/minMemory", "template/properties/spec/properties/overhead/additionalProperties"} {
+		replace(spec+"/properties/"+field, `{"x-kubernetes-int-or-string":true}`)
+	}
+	store()
+}
+
 func TestTheLargestSpecsAreAccepted(t *testing.T) {
 	w := parallel(t)
 	for _, size := range []change{all(gpus(32), workers(128)), all(gpus(8), workers(512))} {
