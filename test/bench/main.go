@@ -39,13 +39,17 @@ type bench struct {
 
 type sizes struct {
 	burst, latency, churn, large, pods, gang, soak, soakNodes int
+	sweep, sweepNodes, dependencyStages, dependencyJobs       int
 }
 
-var fullSizes = sizes{burst: 1000, latency: 15, churn: 400, large: 10_000, pods: 50_000, gang: 512, soak: 20_000, soakNodes: 8}
+var fullSizes = sizes{
+	burst: 1000, latency: 15, churn: 400, large: 10_000, pods: 50_000, gang: 512, soak: 20_000, soakNodes: 8,
+	sweep: 480, dependencyStages: 8, dependencyJobs: 250,
+}
 
 var (
 	tableWorkloads = []string{"burst", "latency", "churn"}
-	scaleWorkloads = []string{"large", "pods", "gang", "soak"}
+	scaleWorkloads = []string{"large", "pods", "gang", "soak", "sweep", "dependencies"}
 )
 
 func main() {
@@ -77,6 +81,7 @@ func parse(args []string) (*bench, error) {
 	flags.StringVar(&b.profiles, "profiles", "", "save the controller's CPU and heap profiles under this `folder`")
 	flags.StringVar(&b.logs, "logs", "", "keep each cluster's logs, the audit log included, under this `folder`")
 	flags.DurationVar(&b.timeout, "timeout", 30*time.Minute, "give up on one measurement after this long")
+	flags.IntVar(&b.sizes.sweepNodes, "sweep-nodes", 0, "nodes in sweep (default: enough for all of its jobs)")
 	counts := []struct {
 		name    string
 		value   *int
@@ -93,6 +98,9 @@ func parse(args []string) (*bench, error) {
 		{"gang-workers", &b.sizes.gang, fullSizes.gang, "workers in gang, with a node each"},
 		{"soak-jobs", &b.sizes.soak, fullSizes.soak, "jobs in soak"},
 		{"soak-nodes", &b.sizes.soakNodes, fullSizes.soakNodes, "nodes in soak; with 63, every job runs before it is deleted"},
+		{"sweep-jobs", &b.sizes.sweep, fullSizes.sweep, "jobs in sweep"},
+		{"dependencies-stages", &b.sizes.dependencyStages, fullSizes.dependencyStages, "stages in dependencies"},
+		{"dependencies-jobs", &b.sizes.dependencyJobs, fullSizes.dependencyJobs, "jobs in each stage of dependencies"},
 	}
 	for _, count := range counts {
 		flags.IntVar(count.value, count.name, count.initial, count.usage)
@@ -113,6 +121,15 @@ func parse(args []string) (*bench, error) {
 	}
 	if b.sizes.gang > fullSizes.gang {
 		return nil, fmt.Errorf("-gang-workers must be at most %d, as a job's workers must", fullSizes.gang)
+	}
+	if b.sizes.sweepNodes < 0 {
+		return nil, errors.New("-sweep-nodes must not be negative")
+	}
+	if b.sizes.dependencyStages < 2 {
+		return nil, errors.New("-dependencies-stages must be at least 2, so that one waits for another")
+	}
+	if b.sizes.dependencyJobs > maxAfter {
+		return nil, fmt.Errorf("-dependencies-jobs must be at most %d, the most that spec.after may name", maxAfter)
 	}
 	if b.controller != "" {
 		if _, err := exec.LookPath(b.controller); err != nil {
@@ -153,6 +170,9 @@ func (b *bench) run(ctx context.Context) error {
 	hardware, err := describeHardware()
 	if err != nil {
 		return fmt.Errorf("CPU and memory are read from Linux's /proc: %w", err)
+	}
+	if err := fetchControlPlane(ctx); err != nil {
+		return err
 	}
 	measured := cmp.Or(b.controller, "gpujob-controller")
 	if b.controller == "" && b.needsController() {
@@ -226,7 +246,10 @@ func (b *bench) measureScale(ctx context.Context, run int, r *report) error {
 	for _, w := range []struct {
 		name    string
 		measure func(context.Context, int, *report) error
-	}{{"gang", b.gang}, {"pods", b.unrelatedPods}, {"soak", b.soak}, {"large", b.large}} {
+	}{
+		{"sweep", b.sweep}, {"dependencies", b.dependencies}, {"gang", b.gang},
+		{"pods", b.unrelatedPods}, {"soak", b.soak}, {"large", b.large},
+	} {
 		if b.wants(w.name) {
 			errs = append(errs, w.measure(ctx, run, r))
 		}

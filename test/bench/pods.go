@@ -85,7 +85,7 @@ func (b *bench) unrelatedPods(ctx context.Context, run int, r *report) error {
 // passesFromPodChanges counts scheduling passes while a job waits and pods change.
 // The pods numbered below onGPUNodes are on GPU nodes.
 func (t *testbed) passesFromPodChanges(ctx context.Context, onGPUNodes, count int) (float64, error) {
-	if err := t.track(ctx); err != nil {
+	if err := t.track(ctx, namespace); err != nil {
 		return 0, err
 	}
 	// It lacks the CPU of one unrelated pod, on every node.

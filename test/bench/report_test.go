@@ -36,6 +36,21 @@ func TestTargetIsMetOnlyIfEveryRunMeetsIt(t *testing.T) {
 	}
 }
 
+func TestPercentileIsTheNearestRank(t *testing.T) {
+	for _, c := range []struct {
+		count, percent int
+		want           float64
+	}{{1, 99, 1}, {10, 99, 10}, {100, 99, 99}, {480, 99, 476}, {480, 100, 480}} {
+		var descending []float64
+		for n := c.count; n > 0; n-- {
+			descending = append(descending, float64(n))
+		}
+		if got := percentile(descending, c.percent); got != c.want {
+			t.Errorf("percentile %d of 1 to %d is %v, want %v", c.percent, c.count, got, c.want)
+		}
+	}
+}
+
 func TestWritesCountForEveryoneButTheSubmitterAndTheKubelet(t *testing.T) {
 	const controller = "system:serviceaccount:gpujob-system:gpujob-controller"
 	for _, c := range []struct {

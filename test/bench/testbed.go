@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -36,6 +38,24 @@ type testbed struct {
 	cluster *localcluster.Cluster
 	// controller is nil for the peers.
 	controller *localcluster.Controller
+	// expectExit keeps the controller's exit from failing the measurement.
+	expectExit func()
+}
+
+// fetchControlPlane shows the progress of a first download or build, which can take minutes.
+func fetchControlPlane(ctx context.Context) error {
+	root, err := localcluster.Root()
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, filepath.Join(root, "hack", "binaries.sh"))
+	cmd.Stderr = os.Stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 5 * time.Second
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("hack/binaries.sh: %w", err)
+	}
+	return nil
 }
 
 // onCluster measures on a cluster that has its nodes and has run one job, so
@@ -55,7 +75,7 @@ func (b *bench) onCluster(ctx context.Context, s setup, measure func(context.Con
 		if err != nil {
 			return err
 		}
-		if err := t.track(ctx); err != nil {
+		if err := t.track(ctx, namespace); err != nil {
 			return err
 		}
 		warmUp := []job{{name: "warm-up", gpus: 1, runFor: time.Millisecond}}
@@ -87,11 +107,11 @@ func (b *bench) onBareCluster(ctx context.Context, s setup, options localcluster
 	}()
 
 	options.NoInstall = s.system != gpujob
-	if b.version != "" { // Only the first start may have binaries to fetch.
-		options.Progress = io.Discard
-	}
+	// The cluster would name its log folder, which is deleted unless -logs is given.
+	options.Progress = io.Discard
 	if b.logs != "" {
 		options.Dir = filepath.Join(b.logs, s.String())
+		progress("%s: logs are in %s", s, options.Dir)
 		if err := os.RemoveAll(filepath.Join(options.Dir, "audit.log")); err != nil {
 			return err
 		}
@@ -118,19 +138,29 @@ func (b *bench) onBareCluster(ctx context.Context, s setup, options localcluster
 	return err
 }
 
-func (t *testbed) startController(ctx context.Context) (err error) {
-	t.controller, err = t.cluster.StartController(ctx, localcluster.ControllerOptions{
+func (t *testbed) startController(ctx context.Context) error {
+	controller, err := t.cluster.StartController(ctx, localcluster.ControllerOptions{
 		Binary: t.bench.controller,
 		Flags:  append([]string{"--pprof"}, t.bench.controllerFlags...),
 	})
 	if err != nil {
 		return err
 	}
+	watching, cancel := context.WithCancel(ctx)
+	t.controller, t.expectExit = controller, cancel
 	go func() {
-		<-t.controller.Done()
-		t.fail(fmt.Errorf("the controller exited:\n%s", t.controller.LogTail(20)))
+		<-controller.Done()
+		if watching.Err() == nil {
+			t.fail(fmt.Errorf("the controller exited:\n%s", controller.LogTail(20)))
+		}
 	}()
 	return nil
+}
+
+// stopController sends SIGTERM, so the lease is released and the next controller need not wait for it.
+func (t *testbed) stopController() error {
+	t.expectExit()
+	return t.controller.Stop()
 }
 
 // inParallel calls do for 0 to count-1, in that order, with the submitters' limit.

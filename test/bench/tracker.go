@@ -24,15 +24,24 @@ const (
 	submitted stage = iota
 	// answered is a GPUJob with any status.
 	answered
+	// dequeued is a GPUJob that has a status and does not say Queued.
+	dequeued
 	bound
+	// podStarted is a pod that runs or has ended. A short pod may never be seen Running.
+	podStarted
+	podEnded
 	// running is what the job says, not its pod.
 	running
+	// runningOrLater also holds for a GPUJob whose status skipped Running.
+	runningOrLater
 	finished
 	stages
 )
 
 func (s stage) String() string {
-	return [...]string{"submitted", "answered", "bound", "running", "finished"}[s]
+	return [stages]string{
+		"submitted", "answered", "dequeued", "bound", "with a started pod", "with an ended pod", "running", "running or later", "finished",
+	}[s]
 }
 
 // tracker notes when each job is first seen at each stage, as a user's watch would see it.
@@ -49,8 +58,8 @@ func newTracker(fail context.CancelCauseFunc) *tracker {
 	return &tracker{fail: fail, times: map[string]*[stages]time.Time{}, pods: map[string]string{}}
 }
 
-// track follows the jobs and their pods until ctx ends.
-func (t *testbed) track(ctx context.Context) error {
+// track follows a namespace's jobs and their pods until ctx ends.
+func (t *testbed) track(ctx context.Context, namespace string) error {
 	follow := func(client cache.Getter, resource string, example runtime.Object, selector fields.Selector) error {
 		i := informer.New(cache.NewListWatchFromClient(client, resource, namespace, selector), example, informer.Options{Resource: resource})
 		if _, err := i.AddEventHandler(cache.ResourceEventHandlerFuncs{
@@ -81,15 +90,21 @@ func (t *tracker) observe(obj any) {
 		t.pods[obj.Labels[labelJob]] = obj.Name
 		t.mu.Unlock()
 		t.mark(obj.Labels[labelJob], bound, true)
+		ended := obj.Status.Phase == corev1.PodSucceeded || obj.Status.Phase == corev1.PodFailed
+		t.mark(obj.Labels[labelJob], podStarted, ended || obj.Status.Phase == corev1.PodRunning)
+		t.mark(obj.Labels[labelJob], podEnded, ended)
 		// This is how the kubelet refuses more nvidia.com/gpu than its node has.
 		if obj.Status.Phase == corev1.PodFailed && obj.DeletionTimestamp == nil {
 			t.fail(fmt.Errorf("pod %s failed: %s %s", obj.Name, obj.Status.Reason, obj.Status.Message))
 		}
 	case *v1alpha1.GPUJob:
-		t.mark(obj.Name, answered, obj.Status.Phase != "")
-		t.mark(obj.Name, running, obj.Status.Phase == v1alpha1.PhaseRunning)
-		t.mark(obj.Name, finished, obj.Status.Phase == v1alpha1.PhaseSucceeded)
-		if obj.Status.Phase == v1alpha1.PhaseFailed {
+		phase := obj.Status.Phase
+		t.mark(obj.Name, answered, phase != "")
+		t.mark(obj.Name, dequeued, phase != "" && phase != v1alpha1.PhaseQueued)
+		t.mark(obj.Name, running, phase == v1alpha1.PhaseRunning)
+		t.mark(obj.Name, runningOrLater, phase == v1alpha1.PhaseRunning || phase == v1alpha1.PhaseStopping || phase.Finished())
+		t.mark(obj.Name, finished, phase == v1alpha1.PhaseSucceeded)
+		if phase == v1alpha1.PhaseFailed {
 			t.fail(fmt.Errorf("job %s failed: %s", obj.Name, obj.Status.Message))
 		}
 		if obj.Status.Attempt > 1 {

@@ -88,6 +88,28 @@ func (f footprint) since(before footprint) footprint {
 	return f
 }
 
+// idleCores is the CPU use below which a controller is idle. Renewing its lease takes far less.
+const idleCores = 0.03
+
+// awaitControllerIdle waits for a quietPeriod with no writes and almost no CPU
+// used. It returns what the controller has used since its process started.
+func (t *testbed) awaitControllerIdle(ctx context.Context) (usage, error) {
+	for {
+		before, err := usageOf(t.controller.PID())
+		if err != nil {
+			return usage{}, err
+		}
+		if err := awaitQuiet(ctx, t.cluster.AuditPath()); err != nil {
+			return usage{}, err
+		}
+		after, err := usageOf(t.controller.PID())
+		// The bound does not grow with the wait, or a long wait would hide work at its end.
+		if err != nil || after.cpuSeconds-before.cpuSeconds < idleCores*quietPeriod.Seconds() {
+			return after, err
+		}
+	}
+}
+
 // liveHeapMiB is the controller's heap after garbage collection.
 func (t *testbed) liveHeapMiB(ctx context.Context) (float64, error) {
 	var profile []byte
