@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -90,18 +89,20 @@ func (s *session) convert(files []string, options convert.Options, output format
 	return nil
 }
 
-func (s *session) readObjects(file string) (objects []convert.Object, err error) {
-	var data []byte
+func (s *session) readObjects(file string) ([]convert.Object, error) {
+	in := s.In
 	if file == "-" {
 		file = "standard input"
-		data, err = io.ReadAll(s.In)
 	} else {
-		data, err = os.ReadFile(file)
+		opened, err := os.Open(file)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = opened.Close() }()
+		in = opened
 	}
+	objects, err := convert.Read(in)
 	if err != nil {
-		return nil, err
-	}
-	if objects, err = convert.Read(data); err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 	return objects, nil

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	strictjson "sigs.k8s.io/json"
 
+	"github.com/gpujob/gpujob/internal/quantity"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -87,6 +88,9 @@ func (c *conversion) decode(object Object, into any) error {
 	delete(object, "status")
 	data, err := json.Marshal(object)
 	if err != nil {
+		return err
+	}
+	if err := quantity.CheckJSON(data, into); err != nil {
 		return err
 	}
 	unknown, err := strictjson.UnmarshalStrict(data, into)

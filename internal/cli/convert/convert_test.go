@@ -23,7 +23,7 @@ func sample(t *testing.T, name string, edits ...string) string {
 
 // last converts the last object of a file.
 func last(text string, options Options) (Result, error) {
-	objects, err := Read([]byte(text))
+	objects, err := Read(strings.NewReader(text))
 	if err != nil {
 		return Result{}, err
 	}
@@ -57,7 +57,7 @@ spec:
 			[]string{"spec.runPolicy.cleanPodPolicy", "kueue.x-k8s.io/queue-name"}},
 	} {
 		result, err := last(sample(t, file), Options{})
-		expected, unreadable := Read([]byte("apiVersion: gpujob.dev/v1alpha1\nkind: GPUJob" + want.job))
+		expected, unreadable := Read(strings.NewReader("apiVersion: gpujob.dev/v1alpha1\nkind: GPUJob" + want.job))
 		if err != nil || unreadable != nil {
 			t.Fatal(file, err, unreadable)
 		}
@@ -72,7 +72,7 @@ spec:
 
 func TestFilesReadTheSameHoweverTheyWereSaved(t *testing.T) {
 	text := sample(t, "pytorchjob.yaml")
-	want, err := Read([]byte(text + "---\n" + text))
+	want, err := Read(strings.NewReader(text + "---\n" + text))
 	if err != nil || len(want) != 2 {
 		t.Fatal(len(want), err)
 	}
@@ -86,7 +86,7 @@ func TestFilesReadTheSameHoweverTheyWereSaved(t *testing.T) {
 		"JSON objects":       "\ufeff" + one + "\r\n" + one, "a JSON array": "[" + one + "," + one + "]",
 		"a List": `{"apiVersion":"v1","kind":"List","items":[` + one + "," + one + "]}",
 	} {
-		if got, err := Read([]byte(variant)); err != nil || !cmp.Equal(want, got) {
+		if got, err := Read(strings.NewReader(variant)); err != nil || !cmp.Equal(want, got) {
 			t.Errorf("%s: %v\n%s", form, err, cmp.Diff(want, got))
 		}
 	}
@@ -119,6 +119,27 @@ func TestWhatWouldChangeTheWorkIsRefusedWithItsCause(t *testing.T) {
 		if _, err := last(text, Options{}); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want an error with %q", err, cause)
 		}
+	}
+}
+
+func TestABadQuantityIsRefusedWithItsField(t *testing.T) {
+	for value, cause := range map[string]string{
+		"16GB": `"16GB" is not a quantity: write 16G or 16Gi`, "1e-999999999": "limit of 2 digits", "1e999999999": "limit of 2 digits",
+		strings.Repeat("9", 100_000): "limit of 64",
+	} {
+		for field, text := range map[string]string{
+			"spec.template.spec.containers[1].resources.limits.memory": sample(t, "job.yaml", "limits: {", `limits: {memory: "`+value+`", `),
+			"spec.volumes[0].emptyDir.sizeLimit":                       sample(t, "pod.json", `"projected": {"sources": []}`, `"emptyDir": {"sizeLimit": "`+value+`"}`),
+			"Master.template.spec.containers[0].resources.limits":      sample(t, "pytorchjob.yaml", "512Gi", `"`+value+`"`),
+		} {
+			if _, err := last(text, Options{}); err == nil || !strings.Contains(err.Error(), field) || !strings.Contains(err.Error(), cause) {
+				t.Errorf("got %v, want an error with %q and %q", err, field, cause)
+			}
+		}
+	}
+	result, err := last(sample(t, "pytorchjob.yaml", "$(RANK)", "1e-999999999"), Options{})
+	if err != nil || !strings.Contains(fmt.Sprint(result.Object), "1e-999999999") {
+		t.Errorf("an argument that looks like a quantity: got %v, %v", result.Object, err)
 	}
 }
 

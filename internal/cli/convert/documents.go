@@ -1,111 +1,66 @@
 package convert
 
 import (
-	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	strictjson "sigs.k8s.io/json"
-	"sigs.k8s.io/yaml"
 )
 
 // Object is a Kubernetes object as JSON holds it.
 type Object = map[string]any
 
+// lineBreaks are made plain, because the decoder finds --- only after \n.
+// Files that were joined with cat have a BOM at the start of each.
+var lineBreaks = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n")
+
 // Read returns the objects of a YAML or JSON file, with lists unpacked. It
 // takes UTF-8 and, as PowerShell's > writes it, UTF-16, with any line ending.
-func Read(data []byte) ([]Object, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+// The decoder is kubectl's, so a value means here what it means to kubectl apply.
+func Read(in io.Reader) ([]Object, error) {
+	limited := &io.LimitedReader{R: in, N: maxFileBytes + 1}
+	data, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, err
 	}
-	// Files that were joined with cat have a BOM at the start of each.
-	text := strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data))
-	if err := checkText(text); err != nil {
-		return nil, err
+	if limited.N == 0 {
+		return nil, fmt.Errorf("the file is larger than the limit of %d MiB", maxFileBytes>>20)
 	}
-	documents, err := split(text)
+	text := lineBreaks.Replace(string(data))
+	expected, err := validate(text)
 	if err != nil {
 		return nil, err
 	}
-	var objects []Object
-	for _, document := range documents {
-		var value any
-		faults, err := strictjson.UnmarshalStrict(document, &value, strictjson.DisallowDuplicateFields)
-		if err = errors.Join(append(faults, err)...); err != nil {
+
+	var documents []any
+	for decoder := utilyaml.NewYAMLOrJSONDecoder(strings.NewReader(text), len(text)); ; {
+		var raw json.RawMessage
+		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
 			return nil, err
 		}
-		if objects, err = unpack(objects, value); err != nil {
+		if len(raw) == 0 {
+			continue
+		}
+		// Decoding straight into any would round large integers.
+		var document any
+		if err := utiljson.Unmarshal(raw, &document); err != nil {
 			return nil, err
-		}
-	}
-	return objects, nil
-}
-
-// noBreakSpace finds one where YAML needs a real space: in the indent, or after a key.
-var noBreakSpace = regexp.MustCompile(`^[ -]*([\w./-]+:)?\x{a0}`)
-
-func checkText(text string) error {
-	for i, line := range strings.Split(text, "\n") {
-		switch {
-		case !utf8.ValidString(line) || strings.ContainsAny(line, "\x00\ufffd"):
-			return fmt.Errorf("line %d is not UTF-8: save the file as UTF-8", i+1)
-		case noBreakSpace.MatchString(line):
-			return fmt.Errorf("line %d has no-break spaces, as text copied from a web page may: use plain spaces", i+1)
-		case strings.HasPrefix(line, "```"):
-			return fmt.Errorf("line %d is a Markdown fence: remove the lines with ```", i+1)
-		}
-	}
-	return nil
-}
-
-// split returns each document as JSON.
-func split(text string) ([][]byte, error) {
-	if documents, ok := splitJSON(text); ok {
-		return documents, nil
-	}
-	var documents [][]byte
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
-	for offset := 0; ; {
-		document, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return documents, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		// Blank lines in front make the parser's line numbers those of the file.
-		offset += max(strings.Index(text[offset:], strings.TrimSuffix(string(document), "\n")), 0)
-		padded := append(bytes.Repeat([]byte("\n"), strings.Count(text[:offset], "\n")), document...)
-		offset = min(offset+len(document), len(text))
-		converted, err := yaml.YAMLToJSONStrict(padded)
-		if err != nil {
-			if strings.Contains(string(padded), "\n\t") {
-				err = fmt.Errorf("%w (YAML is indented with spaces, not tabs)", err)
-			}
-			return nil, err
-		}
-		documents = append(documents, converted)
-	}
-}
-
-func splitJSON(text string) (documents [][]byte, ok bool) {
-	for decoder := json.NewDecoder(strings.NewReader(text)); ; {
-		var document json.RawMessage
-		if err := decoder.Decode(&document); err != nil {
-			return documents, errors.Is(err, io.EOF)
 		}
 		documents = append(documents, document)
 	}
+	// In YAML the decoder drops whatever follows a document without a --- line.
+	if len(documents) < expected {
+		return nil, fmt.Errorf("only %d of %d documents can be read: put a line with --- between them", len(documents), expected)
+	}
+	return unpack(nil, documents)
 }
 
 func unpack(objects []Object, value any) (_ []Object, err error) {
