@@ -5,6 +5,7 @@ resources:
   - crd.yaml
   - controller-rbac.yaml
   - controller.yaml
+  - worker-policy.yaml
   - agent-rbac.yaml
   - agent-policy.yaml
   - agent.yaml

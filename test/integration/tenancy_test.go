@@ -3,6 +3,7 @@ package integration
 import (
 	"maps"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
+	"github.com/gpujob/gpujob/test/localcluster"
 )
 
 // annotationForged keeps a test's imitations out of the ledger's list of a job's pods.
@@ -117,20 +119,23 @@ func TestATemplateCannotPassAPodOffAsAnotherJobs(t *testing.T) {
 	w.stayUndisturbed(j)
 }
 
+// What the policies refuse is done again by the admin, because the controller has a defence of its own.
 func TestAUserCannotFreeTheGPUOfAPodThatStillRuns(t *testing.T) {
 	t.Parallel()
 	for name, tamper := range map[string]func(*world, kubernetes.Interface, string){
 		"by stripping its labels and owner": func(w *world, kube kubernetes.Interface, name string) {
 			const patch = `{"metadata":{"labels":null,"ownerReferences":null}}`
-			w.ok(kube.ResourceV1().ResourceClaims(w.ns).Patch(w.ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}))
-			w.ok(kube.CoreV1().Pods(w.ns).Patch(w.ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}))
+			w.expectDenied(w.patchClaim(kube, name, patch), claimPolicy)
+			w.expectDenied(w.patchPod(kube, name, patch), podPolicy)
+			w.must(w.patchClaim(cluster.Kube, name, patch), w.patchPod(cluster.Kube, name, patch))
 		},
 		"by deleting its claim": func(w *world, kube kubernetes.Interface, name string) {
 			w.must(kube.ResourceV1().ResourceClaims(w.ns).Delete(w.ctx, name, metav1.DeleteOptions{}))
 		},
 		"by deleting its claim and the finalizer": func(w *world, kube kubernetes.Interface, name string) {
 			w.must(kube.ResourceV1().ResourceClaims(w.ns).Delete(w.ctx, name, metav1.DeleteOptions{}))
-			w.ok(kube.ResourceV1().ResourceClaims(w.ns).Patch(w.ctx, name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{}))
+			w.expectDenied(w.patchClaim(kube, name, noFinalizers), claimPolicy)
+			w.must(w.patchClaim(cluster.Kube, name, noFinalizers))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -150,5 +155,75 @@ func TestAUserCannotFreeTheGPUOfAPodThatStillRuns(t *testing.T) {
 			w.must(cluster.Kubelet.Exit(tenant.ns, pod.Name, exit{}))
 			waits.awaitCurrent()
 		})
+	}
+}
+
+func TestAUserCannotFreeAnOrphansGPUsOrQuotaAcrossARestart(t *testing.T) {
+	w := withoutController(t)
+	first := w.startController(localcluster.ControllerOptions{})
+	w.node("a", "dgx-h100:2")
+	tenant := w.neighbour()
+	tenant.quota(inventory.QuotaKey, "1")
+	kube, jobs := tenant.editor()
+	orphan := tenant.run("orphan", 1)
+	name := orphan.pod(0).Name
+
+	w.must(jobs.GPUJobV1alpha1().GPUJobs(tenant.ns).Delete(w.ctx, orphan.name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
+	w.eventually("the pod has no owner", func() bool { return len(orphan.pod(0).OwnerReferences) == 0 })
+	w.must(kube.ResourceV1().ResourceClaims(tenant.ns).Delete(w.ctx, name, metav1.DeleteOptions{}))
+	w.expectDenied(tenant.patchClaim(kube, name, noFinalizers), claimPolicy)
+	first.Kill()
+	w.startController(localcluster.ControllerOptions{})
+
+	overQuota := tenant.submit("over-quota", 1)
+	overQuota.awaitQueued("quota")
+	whole := w.submit("whole-node", 2)
+	whole.staysQueued()
+	overQuota.edit(suspended(true))
+	overQuota.awaitPhase(v1alpha1.PhaseSuspended)
+	orphan.exit(0, exit{})
+	whole.awaitCurrent()
+	tenant.awaitNothingHeld()
+}
+
+func TestAPlainPodThatNamesAWorkersClaimDoesNotKeepItsGPUs(t *testing.T) {
+	w := parallel(t)
+	node := w.node("a", "dgx-h100:1")
+	tenant := w.neighbour()
+	kube, _ := tenant.editor()
+	own := tenant.run("own", 1)
+	claim, start := own.pod(0).Name, time.Now()
+
+	// kube-scheduler reserves a claim for an unbound pod, and kube-controller-manager for a bound one.
+	pods := map[string]string{"unbound": "", "bound": node.Name}
+	for name, nodeName := range pods {
+		pod := tenant.plainPod(name)
+		pod.Spec.NodeName, pod.Spec.NodeSelector = nodeName, map[string]string{labelWorld: w.pool}
+		pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpus", ResourceClaimName: &claim}}
+		w.ok(kube.CoreV1().Pods(tenant.ns).Create(w.ctx, pod, metav1.CreateOptions{}))
+	}
+	w.eventually("both have tried to reserve the claim", func() bool {
+		time.Sleep(quiet) // the audit log is long
+		writes, err := cluster.Writes(start)
+		w.must(err)
+		tried := map[string]bool{}
+		for _, write := range writes {
+			if ref := write.ObjectRef; ref.Resource == "resourceclaims" && ref.Subresource == "status" && ref.Name == claim {
+				tried[write.User.Username] = true
+			}
+		}
+		return tried["system:kube-scheduler"] && tried["system:kube-controller-manager"]
+	})
+	stored, err := kube.ResourceV1().ResourceClaims(tenant.ns).Get(w.ctx, claim, metav1.GetOptions{})
+	w.must(err)
+	w.expect(len(stored.Status.ReservedFor) == 1, "the claim is reserved for %v", stored.Status.ReservedFor)
+	tenant.awaitEvent("Pod", "unbound", "needs a GPUJob of its own")
+	w.stayUndisturbed(own)
+
+	own.edit(timeLimit(1))
+	own.awaitFailure(v1alpha1.ReasonTimeLimit)
+	w.run("next", 1)
+	for name := range pods {
+		w.expect(len(cluster.Kubelet.Devices(tenant.ns, name)) == 0, "the pod %s was given a GPU", name)
 	}
 }
