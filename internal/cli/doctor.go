@@ -47,15 +47,16 @@ func newDoctor(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the installation, and say how to fix it",
-		Long: `Check Kubernetes, the CRD, the controller, the agents, the GPUs, other GPU
-managers, quotas and your own rights. The exit status is 1 if there is a problem.
-What you may not read is reported as unknown.`,
+		Long: `Check Kubernetes, the CRD, the admission policies, the controller, the agents, the
+GPUs, other GPU managers, quotas and your own rights. The exit status is 1 if there
+is a problem. What you may not read is reported as unknown.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: s.connected(func(cmd *cobra.Command, _ []string) error {
 			ctx, d := cmd.Context(), &doctor{s: s}
 			if d.checkKubernetes() {
 				d.checkCRD()
+				d.checkPolicies(ctx)
 				d.checkController(ctx)
 				d.checkNodes(ctx)
 				d.checkQuotas(ctx)

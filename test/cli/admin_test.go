@@ -18,8 +18,8 @@ import (
 func TestDoctorFindsEachFaultAndGivesItsFix(t *testing.T) {
 	u := newUser(t)
 	admin := u.admin()
-	admin.fails("doctor").shows("^ok Kubernetes", "^ok CRD", "Controller .* leads", "^problem Nodes no node is enabled", "Fix: kubectl label node")
-	u.ok("doctor").shows("^unknown Controller", "^unknown Nodes", "^ok Your rights")
+	admin.fails("doctor").shows("^ok Kubernetes", "^ok CRD", "^ok Policies", "Controller .* leads", "^problem Nodes no node is enabled", "Fix: kubectl label node")
+	u.ok("doctor").shows("^unknown Policies", "^unknown Controller", "^unknown Nodes", "^ok Your rights")
 	u.ok("doctor -n default -o yaml").shows("you may not submit jobs")
 
 	node := newUser(t, "dgx-h100").nodes[0]
@@ -27,6 +27,17 @@ func TestDoctorFindsEachFaultAndGivesItsFix(t *testing.T) {
 	admin.kubectl("", "run", "agent", "-n", "gpujob-system", "--image=gpujob-agent:dev", "--labels=app.kubernetes.io/name=gpujob-agent",
 		fmt.Sprintf(`--overrides={"spec":{"nodeName":%q,"serviceAccountName":"gpujob-agent"}}`, node.Name))
 	admin.soon("doctor", "^ok Agents ready on 1 node", "^ok GPUs 8 of 8", "^ok GPU managers").exits(0)
+
+	// Each policy that is shipped must be one that doctor knows.
+	for _, name := range strings.Fields(admin.kubectl("", "get", "validatingadmissionpolicies", "-o=jsonpath={..metadata.name}")) {
+		admin.kubectl("", "patch", "validatingadmissionpolicybinding", name, "--type=merge", `--patch={"spec":{"validationActions":["Warn"]}}`)
+		admin.fails("doctor").shows("^problem Policies .*"+name, "Fix: install gpujob")
+	}
+	must(t, cluster.Install(t.Context()))
+	admin.kubectl("", "delete", "validatingadmissionpolicy/gpujob-worker-pods", "validatingadmissionpolicybinding/gpujob-worker-claims")
+	admin.fails("doctor").shows("^problem Policies .*: gpujob-worker-pods, gpujob-worker-claims$")
+	must(t, cluster.Install(t.Context()))
+	admin.ok("doctor").shows("^ok Policies")
 
 	must(t, node.SetFault(t.Context(), 3, "XID 79"))
 	admin.kubectl("", "create", "quota", "old", "--hard=requests.nvidia.com/gpu=4")
