@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Fetches or builds the programs of the local control plane into the cache, and prints their folder.
 #
-#   hack/binaries.sh        etcd, kube-apiserver, kube-controller-manager, kube-scheduler and kubectl
-#   hack/binaries.sh etcd   etcd alone, statically linked
+#   hack/binaries.sh           etcd, kube-apiserver, kube-controller-manager, kube-scheduler and kubectl
+#   hack/binaries.sh etcd      etcd alone, statically linked
+#   hack/binaries.sh release   gpujob-controller and manifests/ of the last release, from git history
 #
 # KUBERNETES_VERSION is 1.34 (from conda-forge; the default where micromamba exists) or 1.37 (built
 # from hack/kubernetes). Progress goes to stderr. Any number of callers may run at once.
@@ -11,6 +12,8 @@ set -euo pipefail
 hack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${GPUJOB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gpujob}
 conda_version=1.34.3
+# The upgrade test starts from this commit.
+release=96fdd52aac59f0c60befb8cc89065d3224378f23
 programs=(kube-apiserver kube-controller-manager kube-scheduler kubectl)
 
 say() { echo "binaries: $*" >&2; }
@@ -89,9 +92,30 @@ install_kubernetes() {
 	done
 }
 
-[[ $# -eq 0 || $* == etcd ]] || die "usage: $0 [etcd]"
+build_release() {
+	local dir=$1
+	git -C "$hack/.." cat-file -e "$release^{commit}" ||
+		die "the release, commit $release, is not in this checkout: use a full clone, or run git fetch --unshallow"
+	rm -rf "$dir/source" "$dir/manifests"
+	mkdir "$dir/source"
+	git -C "$hack/.." archive "$release" | tar -x -C "$dir/source"
+	ticking "building the controller of the release ${release:0:7}, once" \
+		env GOWORK=off go build -C "$dir/source" -buildvcs=false -ldflags=-w -o "$dir/gpujob-controller" ./cmd/gpujob-controller
+	mv "$dir/source/manifests" "$dir"
+	rm -rf "$dir/source"
+}
+
+[[ $# -eq 0 || $* == etcd || $* == release ]] || die "usage: $0 [etcd|release]"
 mkdir -p "$cache"
 cache=$(cd "$cache" && pwd)
+
+if [[ $* == release ]]; then
+	dir=$cache/release-$release
+	once "$dir" build_release "$dir"
+	echo "$dir"
+	exit
+fi
+
 etcd_version=$(pinned etcd go.etcd.io/etcd/server/v3)
 etcd_dir=$cache/etcd-$etcd_version
 

@@ -27,6 +27,8 @@ jobs:
           - test-e2e GPUJOB_KIND=stock
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade test builds the last release from history
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod

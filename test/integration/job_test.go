@@ -259,6 +259,17 @@ func (j *job) exit(rank int, how exit) {
 	j.w.must(cluster.Kubelet.Exit(j.w.ns, j.pod(rank).Name, how))
 }
 
+// succeedsIn ends the ranks that still run, and checks that the job succeeds in that attempt.
+func (j *job) succeedsIn(attempt int32, ranks ...int) {
+	j.w.Helper()
+	j.awaitCurrent()
+	for _, rank := range ranks {
+		j.exit(rank, exit{})
+	}
+	s := j.awaitPhase(v1alpha1.PhaseSucceeded)
+	j.w.expect(s.Attempt == attempt && len(s.History) == int(attempt), "%s should have succeeded in attempt %d: %s", j.name, attempt, j.w.asJSON(s))
+}
+
 func (j *job) node(rank int) *localcluster.Node {
 	return cluster.Kubelet.Node(j.pod(rank).Spec.NodeName)
 }

@@ -29,10 +29,10 @@ func Root() (string, error) {
 	return "", errors.New("cannot find hack/binaries.sh: run this inside the gpujob checkout")
 }
 
-// fetchBinaries returns the folder with etcd, kubectl and the control plane.
-func fetchBinaries(ctx context.Context, root string, progress io.Writer) (string, error) {
+// fetchBinaries runs hack/binaries.sh, and returns the folder that it has filled.
+func fetchBinaries(ctx context.Context, root string, progress io.Writer, args ...string) (string, error) {
 	var said bytes.Buffer
-	cmd := exec.CommandContext(ctx, filepath.Join(root, "hack", "binaries.sh"))
+	cmd := exec.CommandContext(ctx, filepath.Join(root, "hack", "binaries.sh"), args...)
 	cmd.Stderr = io.MultiWriter(progress, &said)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 5 * time.Second
@@ -41,6 +41,15 @@ func fetchBinaries(ctx context.Context, root string, progress io.Writer) (string
 		return "", fmt.Errorf("hack/binaries.sh: %w\n%s", err, said.String())
 	}
 	return strings.TrimSpace(string(dir)), nil
+}
+
+// Release returns the paths of the last release's controller and manifests, which it builds from git history.
+func (c *Cluster) Release(ctx context.Context) (controller, manifests string, err error) {
+	dir, err := fetchBinaries(ctx, c.Root, c.options.Progress, "release")
+	if err != nil {
+		return "", "", err
+	}
+	return filepath.Join(dir, "gpujob-controller"), filepath.Join(dir, "manifests"), nil
 }
 
 // Build compiles cmd/NAME of the checkout into dir, and returns the binary's path.
