@@ -4199,6 +4199,11 @@ spec:
               message:
                 description: The same in a sentence for people.
                 type: string
+              nextPriority:
+                description: The priority at which a running job waits for its next
+                  attempt, if that differs.
+                format: int32
+                type: integer
               nodes:
                 description: The workers' nodes, shortened for display.
                 type: string
@@ -4254,6 +4259,11 @@ spec:
                             type: object
                           type: array
                           x-kubernetes-list-type: atomic
+                        endTime:
+                          description: When its pod ended, and so stopped holding
+                            those GPUs.
+                          format: date-time
+                          type: string
                         node:
                           description: The node that it was given.
                           type: string
@@ -4281,6 +4291,12 @@ spec:
               reason:
                 description: Why the job is not running, in one word for programs.
                 type: string
+              reservedNodes:
+                description: The nodes that are reserved for this job while it waits.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               retryTime:
                 description: The next attempt does not start before this time.
                 format: date-time
@@ -4346,6 +4362,11 @@ spec:
                 - attempt
                 - reason
                 type: object
+              turnTime:
+                description: When this waiting job was fixed ahead of the others of
+                  its priority, whatever fair share says later.
+                format: date-time
+                type: string
               warnings:
                 description: Parts of the spec that do not have the effect that their
                   author may expect.
@@ -4378,6 +4399,11 @@ spec:
                         type: object
                       type: array
                       x-kubernetes-list-type: atomic
+                    endTime:
+                      description: When its pod ended, and so stopped holding those
+                        GPUs.
+                      format: date-time
+                      type: string
                     node:
                       description: The node that it was given.
                       type: string

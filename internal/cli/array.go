@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/gpujob/gpujob/internal/worker"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -20,17 +20,17 @@ const (
 	envIndex   = "GPUJOB_INDEX"
 )
 
-func arraySelector(name string) string { return labelArray + "=" + worker.LabelValue(name) }
+func arraySelector(name string) string { return labelArray + "=" + podset.LabelValue(name) }
 
 func arrayOf(model *v1alpha1.GPUJob, indices []int) []*v1alpha1.GPUJob {
 	var jobs []*v1alpha1.GPUJob
 	for _, i := range indices {
 		job, index := model.DeepCopy(), strconv.Itoa(i)
 		if job.Name += "-" + index; len(job.Name) > validation.DNS1123SubdomainMaxLength {
-			job.Name = strings.ReplaceAll(worker.LabelValue(model.Name), ".", "-") + "-" + index
+			job.Name = strings.ReplaceAll(podset.LabelValue(model.Name), ".", "-") + "-" + index
 		}
 		for _, meta := range []*metav1.ObjectMeta{&job.ObjectMeta, &job.Spec.Template.ObjectMeta} {
-			metav1.SetMetaDataLabel(meta, labelArray, worker.LabelValue(model.Name))
+			metav1.SetMetaDataLabel(meta, labelArray, podset.LabelValue(model.Name))
 			metav1.SetMetaDataLabel(meta, labelIndex, index)
 		}
 		main := &job.Spec.Template.Spec.Containers[0]

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -50,9 +51,9 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 			ended++
 			continue
 		case finished && c.endedIsFine:
-			outcome = fmt.Sprintf("had already ended (%s)", state(job).Text)
+			outcome = fmt.Sprintf("had already ended (%s)", view.State(job))
 		case finished:
-			err = fmt.Errorf("it has ended (%s) and never runs again", state(job).Text)
+			err = fmt.Errorf("it has ended (%s) and never runs again", view.State(job))
 		case len(spec) > 0:
 			if c.check != nil {
 				err = c.check(job)

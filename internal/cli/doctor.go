@@ -3,17 +3,20 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/version"
@@ -210,25 +213,27 @@ func (d *doctor) checkQuotas(ctx context.Context) {
 	if d.unread(check, "quotas", err) {
 		return
 	}
-	limited := map[string]bool{}
-	for _, quota := range quotas.Items {
-		if _, ok := quota.Spec.Hard[inventory.QuotaKey]; ok {
-			limited[quota.Namespace] = true
-		}
+	byNamespace := map[string][]*corev1.ResourceQuota{}
+	for _, quota := range pointers(quotas.Items) {
+		byNamespace[quota.Namespace] = append(byNamespace[quota.Namespace], quota)
 	}
-	var idle []string
-	for _, quota := range quotas.Items {
-		if _, ok := quota.Spec.Hard["requests."+inventory.RivalResource]; ok && !limited[quota.Namespace] {
-			idle = append(idle, quota.Namespace+"/"+quota.Name)
+	var ineffective []string
+	limited := 0
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
+		if _, ok := cluster.GPUQuota(byNamespace[namespace]); ok {
+			limited++
+		}
+		if quota := cluster.IneffectiveQuota(byNamespace[namespace]); quota != nil {
+			ineffective = append(ineffective, namespace+"/"+quota.Name)
 		}
 	}
 	switch {
-	case len(idle) > 0:
-		d.found(check, resultWarning, "add the key "+inventory.QuotaKey, "requests.%s does not count GPUJobs, in %s", inventory.RivalResource, display.Some(idle, 5))
-	case len(limited) == 0:
+	case len(ineffective) > 0:
+		d.found(check, resultWarning, "add the key "+inventory.QuotaKey, "requests.%s does not count GPUJobs, in %s", inventory.NVIDIAResource, display.Some(ineffective, 5))
+	case limited == 0:
 		d.found(check, resultOK, "", "no GPU quota in %s", where)
 	default:
-		d.found(check, resultOK, "", "GPUs are limited in %s", display.Count(len(limited), "namespace"))
+		d.found(check, resultOK, "", "GPUs are limited in %s", display.Count(limited, "namespace"))
 	}
 }
 

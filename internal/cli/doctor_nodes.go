@@ -12,16 +12,20 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 func (d *doctor) checkNodes(ctx context.Context) {
-	nodes, others, err := d.s.readNodes(ctx)
+	cache, err := d.s.readNodes(ctx)
 	if d.unread("Nodes", "nodes and their GPUs, which the ClusterRole "+inventoryRole+" allows", err) {
 		return
 	}
+	podsErr := d.s.readPods(ctx, cache, metav1.NamespaceAll, "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
+	nodes, others := view.Nodes(cache)
 	if len(nodes) == 0 {
 		name, hint := "NODE", ""
 		if len(others) > 0 {
@@ -32,10 +36,10 @@ func (d *doctor) checkNodes(ctx context.Context) {
 	}
 	d.checkAgents(ctx, nodes)
 	d.checkGPUs(nodes)
-	d.checkRivals(ctx, nodes)
+	d.checkGPUManagers(ctx, cache, nodes, podsErr)
 }
 
-// byCause gathers the nodes that have the same trouble, so that a thousand make one finding.
+// byCause gathers the nodes that have the same problem, so that a thousand make one finding.
 type byCause map[string][]string
 
 func (b byCause) each(report func(cause, first, all string)) {
@@ -44,7 +48,7 @@ func (b byCause) each(report func(cause, first, all string)) {
 	}
 }
 
-func (d *doctor) checkAgents(ctx context.Context, nodes []*node) {
+func (d *doctor) checkAgents(ctx context.Context, nodes []view.Node) {
 	const check = "Agents"
 	agents, err := d.s.kube.CoreV1().Pods(systemNamespace).List(ctx, metav1.ListOptions{LabelSelector: agentSelector})
 	if d.unread(check, "the pods of "+systemNamespace, err) {
@@ -56,18 +60,18 @@ func (d *doctor) checkAgents(ctx context.Context, nodes []*node) {
 	}
 	onNode, images := map[string]*corev1.Pod{}, map[string]bool{}
 	for _, agent := range pointers(agents.Items) {
-		if onNode[agent.Spec.NodeName] == nil || agentTrouble(agent) == "" {
+		if onNode[agent.Spec.NodeName] == nil || agentProblem(agent) == "" {
 			onNode[agent.Spec.NodeName] = agent
 		}
 		images[agent.Spec.Containers[0].Image] = true
 	}
-	troubles := byCause{}
+	problems := byCause{}
 	for _, n := range nodes {
-		if trouble := agentTrouble(onNode[n.Name]); trouble != "" {
-			troubles[trouble] = append(troubles[trouble], n.Name)
+		if problem := agentProblem(onNode[n.Name]); problem != "" {
+			problems[problem] = append(problems[problem], n.Name)
 		}
 	}
-	troubles.each(func(cause, first, all string) {
+	problems.each(func(cause, first, all string) {
 		fix := "check the node's label " + v1alpha1.LabelEnabled + " and its taints: kubectl -n " + systemNamespace + " describe daemonset " + agentName
 		if agent := onNode[first]; agent != nil {
 			fix = fmt.Sprintf("see why with: kubectl -n %s logs %s; kubectl describe node %s", systemNamespace, agent.Name, first)
@@ -77,12 +81,12 @@ func (d *doctor) checkAgents(ctx context.Context, nodes []*node) {
 	switch versions := strings.Join(slices.Sorted(maps.Keys(images)), ", "); {
 	case len(images) > 1:
 		d.found(check, resultWarning, "let the upgrade finish: kubectl -n "+systemNamespace+" rollout status daemonset/"+agentName, "they run different images: %s", versions)
-	case len(troubles) == 0:
+	case len(problems) == 0:
 		d.found(check, resultOK, "", "ready on %s (%s)", display.Count(len(nodes), "node"), versions)
 	}
 }
 
-func agentTrouble(agent *corev1.Pod) string {
+func agentProblem(agent *corev1.Pod) string {
 	if agent == nil {
 		return "has no pod"
 	}
@@ -99,20 +103,20 @@ func agentTrouble(agent *corev1.Pod) string {
 	return "is not ready, as when the NVIDIA driver will not load,"
 }
 
-func (d *doctor) checkGPUs(nodes []*node) {
+func (d *doctor) checkGPUs(nodes []view.Node) {
 	const check = "GPUs"
 	var empty, broken []string
 	var repair string
 	closed, usable, total := byCause{}, 0, 0
 	for _, n := range nodes {
-		if why := n.closed(); why != "" && why != n.rival {
+		if why := n.Closed; why != "" && why != n.OtherManager {
 			closed[why] = append(closed[why], n.Name)
-		} else if len(n.devices) == 0 {
+		} else if len(n.GPUs) == 0 {
 			empty = append(empty, n.Name)
 		}
-		for _, card := range n.devices {
+		for _, card := range n.GPUs {
 			switch total++; {
-			case card.Fault == "" && n.closed() == "":
+			case card.Fault == "" && n.Closed == "":
 				usable++
 			case card.Fault != "" && !strings.HasPrefix(card.Fault, inventory.FaultDrained):
 				broken = append(broken, fmt.Sprintf("%s GPU %d (%s)", n.Name, card.Index, card.Fault))
@@ -138,42 +142,41 @@ func (d *doctor) checkGPUs(nodes []*node) {
 	}
 	closed.each(func(cause, first, all string) {
 		fix := map[string]string{
-			nodeDrained:  "when the work there is done: kubectl annotate node " + first + " " + v1alpha1.AnnotationDrain + "-",
-			nodeCordoned: "when the work there is done: kubectl uncordon " + first,
+			cluster.ClosedDrained:  "when the work there is done: kubectl annotate node " + first + " " + v1alpha1.AnnotationDrain + "-",
+			cluster.ClosedCordoned: "when the work there is done: kubectl uncordon " + first,
 		}[cause]
 		d.found(check, resultWarning, cmp.Or(fix, "kubectl describe node "+first), "no job goes to a node that %s: %s", cause, all)
 	})
 }
 
-func (d *doctor) checkRivals(ctx context.Context, nodes []*node) {
+// checkGPUManagers takes the error of reading the pods into the cache.
+func (d *doctor) checkGPUManagers(ctx context.Context, cache *cluster.Cache, nodes []view.Node, podsErr error) {
 	const check = "GPU managers"
 	before := len(d.findings)
-	rivals, ours := byCause{}, map[string]bool{}
+	managers := byCause{}
+	var users []string
 	for _, n := range nodes {
-		if ours[n.Name] = true; n.rival != "" {
-			rivals[n.rival] = append(rivals[n.rival], n.Name)
+		// A pod has a finding of its own, which names it.
+		if n.OtherManager != "" && n.OtherManager != cluster.ClosedByDevicePluginPod {
+			managers[n.OtherManager] = append(managers[n.OtherManager], n.Name)
+		}
+		for _, pod := range cache.DevicePluginPodsOn(n.Node) {
+			users = append(users, fmt.Sprintf("%s/%s on %s", pod.Namespace, pod.Name, n.Name))
 		}
 	}
-	rivals.each(func(cause, first, all string) {
+	managers.each(func(cause, first, all string) {
 		fix := "stop NVIDIA's device plugin there; under the GPU Operator: kubectl label node " + first + " nvidia.com/gpu.deploy.device-plugin=false --overwrite"
-		if strings.Contains(cause, inventory.RivalDriver) {
+		if strings.Contains(cause, inventory.NVIDIADriver) {
 			fix = "keep the kubelet plugin of NVIDIA's DRA driver off the node with a node affinity, and its slices go"
 		}
 		d.found(check, resultProblem, fix, "no job goes to a node that %s: %s", cause, all)
 	})
 
-	pods, err := d.s.livePods(ctx)
-	if !apierrors.IsForbidden(err) && d.unread(check, "pods", err) {
+	if !apierrors.IsForbidden(podsErr) && d.unread(check, "pods", podsErr) {
 		return
 	}
-	var users []string
-	for _, pod := range pods {
-		if ours[pod.Spec.NodeName] && usesRivalGPU(pod) {
-			users = append(users, fmt.Sprintf("%s/%s on %s", pod.Namespace, pod.Name, pod.Spec.NodeName))
-		}
-	}
 	if len(users) > 0 {
-		d.found(check, resultProblem, "let those pods end, or delete them", "no job goes to a node where a pod still holds %s: %s", inventory.RivalResource, display.Some(users, 5))
+		d.found(check, resultProblem, "let those pods end, or delete them", "no job goes to a node where a pod still holds %s: %s", inventory.NVIDIAResource, display.Some(users, 5))
 	}
 	if _, err := d.s.kube.ResourceV1().DeviceClasses().Get(ctx, inventory.Driver, metav1.GetOptions{}); err == nil {
 		d.found(check, resultProblem, "kubectl delete deviceclass "+inventory.Driver, "the DeviceClass %s lets kube-scheduler hand out gpujob's GPUs too", inventory.Driver)

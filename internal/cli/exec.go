@@ -13,7 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	utilexec "k8s.io/client-go/util/exec"
 
-	"github.com/gpujob/gpujob/internal/worker"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -85,14 +86,16 @@ func (o *execOptions) run(ctx context.Context, s *session, name string, command 
 			return err
 		}
 	}
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return containerState(pod, container(pod, o.container)).Running == nil })
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return view.ContainerState(pod, view.ContainerName(pod, o.container)).Running == nil
+	})
 	switch {
 	case job.Status.Phase == v1alpha1.PhaseSuspended:
 		return fmt.Errorf("%s has no running worker (Suspended); start it again with 'kubectl gpujob resume %[1]s'", name)
-	case len(pods) == 0 && o.rank >= 0 && worker.Count(job) > 1:
-		return fmt.Errorf("rank %d of %s is not running (%s)", o.rank, name, summary(job))
+	case len(pods) == 0 && o.rank >= 0 && podset.Count(job) > 1:
+		return fmt.Errorf("rank %d of %s is not running (%s)", o.rank, name, view.Summary(job))
 	case len(pods) == 0:
-		return fmt.Errorf("%s has no running worker (%s)", name, summary(job))
+		return fmt.Errorf("%s has no running worker (%s)", name, view.Summary(job))
 	case len(pods) < all:
 		s.note("only %d of %d workers are running", len(pods), all)
 	case all == 1:
@@ -110,7 +113,7 @@ func (o *execOptions) in(ctx context.Context, s *session, pod *corev1.Pod, comma
 		streams.errOut = errOut
 	}
 	return s.remote(ctx, pod, "exec", &corev1.PodExecOptions{
-		Container: container(pod, o.container), Command: command, Stdin: o.stdin, Stdout: true, Stderr: !o.tty, TTY: o.tty,
+		Container: view.ContainerName(pod, o.container), Command: command, Stdin: o.stdin, Stdout: true, Stderr: !o.tty, TTY: o.tty,
 	}, streams)
 }
 
@@ -120,7 +123,7 @@ func (o *execOptions) inAll(ctx context.Context, s *session, pods []*corev1.Pod,
 	results := make([]error, len(pods))
 	for i, pod := range pods {
 		group.Go(func() error {
-			prefix := fmt.Sprintf("rank %d", podRank(pod))
+			prefix := fmt.Sprintf("rank %d", view.PodRank(pod))
 			out, errOut := &prefixWriter{s: s, to: s.Out, label: prefix}, &prefixWriter{s: s, to: s.ErrOut, label: prefix}
 			results[i] = o.in(ctx, s, pod, command, out, errOut)
 			out.flush()
@@ -136,7 +139,7 @@ func (o *execOptions) inAll(ctx context.Context, s *session, pods []*corev1.Pod,
 		if err == nil {
 			continue
 		}
-		s.tell("error: rank %d: %v", podRank(pods[i]), err)
+		s.tell("error: rank %d: %v", view.PodRank(pods[i]), err)
 		if status := exitFailed; result == nil {
 			errors.As(exitOf(err), &status)
 			result = status

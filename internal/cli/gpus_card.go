@@ -20,6 +20,7 @@ import (
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -92,10 +93,11 @@ func clearCard(entries []string, card gpu.Device, now time.Time) ([]string, stri
 // editCards writes on the condition that the node is as it was read, so that
 // two admins' edits of the one annotation both last.
 func (s *session) editCards(ctx context.Context, args []string, annotation string, edit cardEdit) error {
-	nodes, _, err := s.readNodes(ctx)
+	cache, err := s.readNodes(ctx)
 	if err != nil {
 		return err
 	}
+	nodes, _ := view.Nodes(cache)
 	n, cards, err := findCards(nodes, args)
 	if err != nil {
 		return err
@@ -143,26 +145,26 @@ func annotationEntries(n *corev1.Node, annotation string) []string {
 }
 
 // findCard also finds a card that is cordoned and no longer published, as after its replacement.
-func (n *node) findCard(uuid string) (gpu.Device, bool) {
-	if i := slices.IndexFunc(n.devices, func(d gpu.Device) bool { return strings.EqualFold(d.UUID, uuid) }); i >= 0 {
-		return n.devices[i], true
+func findCard(n view.Node, uuid string) (gpu.Device, bool) {
+	if i := slices.IndexFunc(n.GPUs, func(d gpu.Device) bool { return strings.EqualFold(d.UUID, uuid) }); i >= 0 {
+		return n.GPUs[i], true
 	}
 	return gpu.Device{UUID: uuid, Index: -1}, slices.Contains(inventory.Cordoned(n.Node), inventory.DeviceName(uuid))
 }
 
-func findCards(nodes []*node, args []string) (*node, []gpu.Device, error) {
-	i := slices.IndexFunc(nodes, func(n *node) bool { return n.Name == args[0] })
+func findCards(nodes []view.Node, args []string) (*corev1.Node, []gpu.Device, error) {
+	i := slices.IndexFunc(nodes, func(n view.Node) bool { return n.Name == args[0] })
 	if i < 0 {
 		for _, n := range nodes {
-			if card, ok := n.findCard(args[0]); ok && len(args) == 1 {
-				return n, []gpu.Device{card}, nil
+			if card, ok := findCard(n, args[0]); ok && len(args) == 1 {
+				return n.Node, []gpu.Device{card}, nil
 			}
 		}
 		return nil, nil, fmt.Errorf("%q is neither a node with gpujob's GPUs nor, on its own, a card's UUID; see 'kubectl gpujob gpus -o wide'", args[0])
 	}
 	n := nodes[i]
 	var present []int
-	for _, d := range n.devices {
+	for _, d := range n.GPUs {
 		present = append(present, d.Index)
 	}
 	has := "it has published none"
@@ -175,7 +177,7 @@ func findCards(nodes []*node, args []string) (*node, []gpu.Device, error) {
 
 	var cards []gpu.Device
 	for _, word := range args[1:] {
-		if card, ok := n.findCard(word); ok {
+		if card, ok := findCard(n, word); ok {
 			cards = append(cards, card)
 			continue
 		}
@@ -188,8 +190,8 @@ func findCards(nodes []*node, args []string) (*node, []gpu.Device, error) {
 			if at < 0 {
 				return nil, nil, fmt.Errorf("%s has no card %d: %s", n.Name, index, has)
 			}
-			cards = append(cards, n.devices[at])
+			cards = append(cards, n.GPUs[at])
 		}
 	}
-	return n, cards, nil
+	return n.Node, cards, nil
 }

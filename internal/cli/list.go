@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -29,7 +29,9 @@ func newList(s *session) *cobra.Command {
 		Use:     "list [NAME...]",
 		Aliases: []string{"ls", "get", "queue"},
 		Short:   "Show the queue in order",
-		Long: `Show the jobs that hold GPUs, then those that wait, next first, then the rest.
+		Long: `Show the jobs that hold GPUs, then those that wait for room, next first, then
+those that wait for something else, then the rest. A running job whose edit
+waits for room is among the waiting.
 
 GPUS is held/wanted. TIME is time holding GPUs/limit. START is when a waiting
 job should start, where the time limits of the jobs before it tell.`,
@@ -57,7 +59,7 @@ func (o *listOptions) run(ctx context.Context, s *session, args []string) error 
 			return err
 		}
 	}
-	sortQueue(jobs, everyone)
+	view.SortQueue(jobs, everyone)
 	if o.active {
 		jobs = slices.DeleteFunc(jobs, func(job *v1alpha1.GPUJob) bool { return job.Status.Phase.Finished() })
 	}
@@ -146,41 +148,6 @@ func (o *listOptions) follow(ctx context.Context, s *session, jobs []*v1alpha1.G
 	return err
 }
 
-// sortQueue puts waiting jobs in the scheduler's order: higher priority, then
-// the namespace that holds fewer GPUs among everyone, then age.
-func sortQueue(jobs, everyone []*v1alpha1.GPUJob) {
-	held := map[string]int32{}
-	for _, job := range everyone {
-		held[job.Namespace] += heldGPUs(job)
-	}
-	const holding, waiting, suspended, ended = 0, 1, 2, 3
-	group := func(job *v1alpha1.GPUJob) int {
-		switch p := phase(job); {
-		case p.Finished():
-			return ended
-		case p == v1alpha1.PhaseSuspended:
-			return suspended
-		case p == v1alpha1.PhaseQueued:
-			return waiting
-		}
-		return holding
-	}
-	slices.SortFunc(jobs, func(a, b *v1alpha1.GPUJob) int {
-		order := cmp.Compare(group(a), group(b))
-		if order == 0 && group(a) == waiting {
-			order = cmp.Or(cmp.Compare(b.Status.Priority, a.Status.Priority), cmp.Compare(held[a.Namespace], held[b.Namespace]))
-		}
-		return cmp.Or(order, a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
-			cmp.Compare(a.Namespace, b.Namespace), compareNames(a.Name, b.Name))
-	})
-}
-
-// compareNames puts sweep-2 before sweep-10.
-func compareNames(a, b string) int {
-	const digits = "0123456789"
-	return cmp.Or(cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)), cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
-}
-
 func (o *listOptions) header() []display.Cell {
 	names := []string{"NAME", "STATE", "GPUS", "TIME", "START", "RESTARTS", "NODES/REASON"}
 	if o.allNamespaces {
@@ -193,41 +160,21 @@ func (o *listOptions) header() []display.Cell {
 }
 
 func (o *listOptions) row(job *v1alpha1.GPUJob, deleted bool, now time.Time) []display.Cell {
-	status := &job.Status
-	used := display.Duration(heldTime(job, now))
-	if limit := timeLimit(job); limit > 0 {
-		used += "/" + display.Duration(limit)
+	r := view.RowOf(job, now)
+	used := display.Duration(r.HeldTime)
+	if r.TimeLimit > 0 {
+		used += "/" + display.Duration(r.TimeLimit)
 	}
-	where, message := status.Reason, status.Message
-	if edit := pendingEdit(job); edit != nil && phase(job) == v1alpha1.PhaseRunning {
-		where, message = fmt.Sprintf("%s (edit waits: %s)", status.Nodes, edit.Reason), edit.Message
-	} else if status.Nodes != "" && (phase(job) == v1alpha1.PhaseRunning || where == "") {
-		where = status.Nodes
-	}
-
-	row := display.Cells(job.Name, "", fmt.Sprintf("%d/%d", heldGPUs(job), wantedGPUs(job)), used,
-		cmp.Or(expectedStart(job, now), "-"), strconv.Itoa(int(max(status.Attempt-1, 0))), cmp.Or(where, "-"))
-	if row[1] = state(job); deleted {
+	row := display.Cells(r.Name, "", fmt.Sprintf("%d/%d", r.HeldGPUs, r.WantedGPUs), used,
+		cmp.Or(r.Start, "-"), strconv.Itoa(int(r.Restarts)), cmp.Or(r.NodesOrReason, "-"))
+	if row[1] = stateCell(r.State); deleted {
 		row[1] = display.Cell{Text: "Deleted", Colour: display.Faint}
 	}
 	if o.allNamespaces {
-		row = slices.Insert(row, 0, display.Cell{Text: job.Namespace})
+		row = slices.Insert(row, 0, display.Cell{Text: r.Namespace})
 	}
 	if o.output.wide() {
-		row = append(row, display.Cells(cmp.Or(status.Devices, "-"), strconv.Itoa(int(status.Priority)),
-			display.Duration(now.Sub(job.CreationTimestamp.Time)), message)...)
+		row = append(row, display.Cells(cmp.Or(r.Devices, "-"), strconv.Itoa(int(r.Priority)), display.Duration(r.Age), r.Message)...)
 	}
 	return row
-}
-
-// expectedStart is "in 2h", "soon" once that time has passed, or empty.
-func expectedStart(job *v1alpha1.GPUJob, now time.Time) string {
-	start := cmp.Or(job.Status.EstimatedStartTime, job.Status.RetryTime)
-	switch {
-	case start == nil || phase(job) != v1alpha1.PhaseQueued:
-		return ""
-	case start.Sub(now) < time.Second:
-		return "soon"
-	}
-	return "in " + display.Duration(start.Sub(now))
 }

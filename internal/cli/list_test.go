@@ -29,28 +29,6 @@ func secondAttempt(title string) *v1alpha1.GPUJob {
 	})
 }
 
-func TestTheQueueIsByPriorityThenHoldingsThenAge(t *testing.T) {
-	queued := v1alpha1.GPUJobStatus{Phase: v1alpha1.PhaseQueued}
-	jobs := []*v1alpha1.GPUJob{
-		jobWith("poor/done", 99*time.Hour, v1alpha1.GPUJobStatus{Phase: v1alpha1.PhaseFailed}),
-		jobWith("poor/paused", 99*time.Hour, v1alpha1.GPUJobStatus{Phase: v1alpha1.PhaseSuspended}),
-		jobWith("rich/oldest", 5*time.Hour, queued),
-		jobWith("poor/sweep-10", time.Minute, queued),
-		jobWith("poor/sweep-9", time.Minute, v1alpha1.GPUJobStatus{}),
-		jobWith("poor/older", time.Hour, queued),
-		jobWith("rich/urgent", time.Second, v1alpha1.GPUJobStatus{Phase: v1alpha1.PhaseQueued, Priority: 10}),
-		secondAttempt("rich/running"),
-	}
-	sortQueue(jobs, jobs)
-	var got []string
-	for _, job := range jobs {
-		got = append(got, job.Name)
-	}
-	if want := "running urgent older sweep-9 sweep-10 oldest paused done"; strings.Join(got, " ") != want {
-		t.Errorf("got %v, want %s", got, want)
-	}
-}
-
 func TestARowCountsTheRunningAttemptAndTellsTheStart(t *testing.T) {
 	running := secondAttempt("a/train")
 	running.Spec.TimeLimitSeconds = ptr.To[int32](4 * 3600)
@@ -65,13 +43,5 @@ func TestARowCountsTheRunningAttemptAndTellsTheStart(t *testing.T) {
 		if strings.Join(got, "|") != want {
 			t.Errorf("got %q, want %s", got, want)
 		}
-	}
-}
-
-func TestUsageAddsTheRunningAttemptToThoseThatEnded(t *testing.T) {
-	ended := jobWith("b/ended", 0, v1alpha1.GPUJobStatus{Phase: v1alpha1.PhaseSucceeded, GPUSeconds: 1800})
-	report := sumUsage([]*v1alpha1.GPUJob{ended, secondAttempt("a/x"), secondAttempt("a/y")}, noon)
-	if want := (namespaceUsage{Namespace: "a", Jobs: 2, GPUsHeld: 16, GPUHours: 24}); report.GPUHours != 24.5 || report.Namespaces[0] != want {
-		t.Errorf("got %+v", report)
 	}
 }

@@ -14,7 +14,8 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
-	"github.com/gpujob/gpujob/internal/worker"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -84,7 +85,7 @@ func checkRank(cmd *cobra.Command, rank *int32) error {
 }
 
 func checkHasRank(job *v1alpha1.GPUJob, rank int32) error {
-	if count := max(worker.Count(job), int32(len(job.Status.Workers))); rank >= count {
+	if count := max(podset.Count(job), int32(len(job.Status.Workers))); rank >= count {
 		return fmt.Errorf("%s has %s, counted from 0, so no rank %d", job.Name, display.Count(count, "worker"), rank)
 	}
 	return nil
@@ -141,18 +142,18 @@ func (o logOptions) print(ctx context.Context, s *session, job *v1alpha1.GPUJob,
 		if err := checkContainer(pod, o.container); err != nil {
 			return err
 		}
-		if !started(pod, o.container) {
+		if !view.ContainerStarted(pod, o.container) {
 			continue
 		}
 		shown++
 		if err := s.streamLog(ctx, pod, o, o.label(job, pod, several), nil); err != nil {
-			failures = append(failures, fmt.Errorf("%s rank %d: %w", job.Name, podRank(pod), err))
+			failures = append(failures, fmt.Errorf("%s rank %d: %w", job.Name, view.PodRank(pod), err))
 		}
 	}
 
-	switch ended := record(job, attempt); {
+	switch ended := view.AttemptRecord(job, attempt); {
 	case shown > 0:
-		if ended != nil && o.rank < 0 && int32(shown) < worker.Count(job) {
+		if ended != nil && o.rank < 0 && int32(shown) < podset.Count(job) {
 			s.note("attempt %d of %s ended (%s), and only %s is kept", attempt, job.Name, ended.Reason, display.Count(shown, "worker")+"'s log")
 		}
 		return errors.Join(failures...)
@@ -165,14 +166,14 @@ func (o logOptions) print(ctx context.Context, s *session, job *v1alpha1.GPUJob,
 	case attempt < job.Status.Attempt:
 		return fmt.Errorf("attempt %d of %s is too old: the last five are remembered", attempt, job.Name)
 	case job.Status.Phase.Finished():
-		return fmt.Errorf("%s never started (%s)", job.Name, summary(job))
+		return fmt.Errorf("%s never started (%s)", job.Name, view.Summary(job))
 	}
-	return fmt.Errorf("%s has not started (%s); -f waits for it", job.Name, summary(job))
+	return fmt.Errorf("%s has not started (%s); -f waits for it", job.Name, view.Summary(job))
 }
 
 // printKeptOutput falls back on the end of the output that status keeps.
 func (o logOptions) printKeptOutput(s *session, job *v1alpha1.GPUJob, attempt int32, several bool) bool {
-	ended := record(job, attempt)
+	ended := view.AttemptRecord(job, attempt)
 	if ended == nil || ended.Output == "" || o.container != "" || (o.rank >= 0 && ended.Rank != nil && *ended.Rank != o.rank) {
 		return false
 	}
@@ -193,15 +194,10 @@ func (o logOptions) label(job *v1alpha1.GPUJob, pod *corev1.Pod, severalJobs boo
 	if severalJobs {
 		words = append(words, job.Name)
 	}
-	if o.rank < 0 && (worker.Count(job) > 1 || len(job.Status.Workers) > 1 || podRank(pod) > 0) {
-		words = append(words, fmt.Sprintf("rank %d", podRank(pod)))
+	if o.rank < 0 && (podset.Count(job) > 1 || len(job.Status.Workers) > 1 || view.PodRank(pod) > 0) {
+		words = append(words, fmt.Sprintf("rank %d", view.PodRank(pod)))
 	}
 	return strings.Join(words, " ")
-}
-
-func started(pod *corev1.Pod, chosen string) bool {
-	state := containerState(pod, container(pod, chosen))
-	return state.Running != nil || state.Terminated != nil
 }
 
 // attemptPods returns an attempt's pods by rank: all of them for a rank of -1.
@@ -215,6 +211,9 @@ func (s *session) attemptPods(ctx context.Context, job *v1alpha1.GPUJob, attempt
 		return nil, err
 	}
 	pods := slices.DeleteFunc(pointers(list.Items), func(pod *corev1.Pod) bool { return !metav1.IsControlledBy(pod, job) })
-	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(podRank(a), podRank(b)) })
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(view.PodRank(a), view.PodRank(b)) })
 	return pods, nil
 }
+
+// podsOf selects the pods of one job, and none of an earlier job of its name.
+func podsOf(job *v1alpha1.GPUJob) string { return v1alpha1.LabelJobUID + "=" + string(job.UID) }

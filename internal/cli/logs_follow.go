@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -32,9 +33,9 @@ func (p *progress) show(job *tracked) {
 	}
 	// The end of a job that has exited well is told once, after its last line of output.
 	ended := job.over() || job.Status.Reason == v1alpha1.ReasonCompleted
-	if text := summary(job.GPUJob); text != p.last && job.Status.Phase != "" && !ended {
+	if text := view.Summary(job.GPUJob); text != p.last && job.Status.Phase != "" && !ended {
 		p.last = text
-		if start := expectedStart(job.GPUJob, p.s.now()); start != "" {
+		if start := view.ExpectedStart(job.GPUJob, p.s.now()); start != "" {
 			text += " (expected to start " + start + ")"
 		}
 		p.s.tell("%s: %s", job.Name, text)
@@ -126,15 +127,15 @@ func (f *follower) consider(ctx context.Context, pod *corev1.Pod) error {
 	if owner == nil {
 		return nil
 	}
-	job, attempt := f.jobs[owner.UID], podAttempt(pod)
-	if job == nil || job.done || attempt < job.first || (f.attempt > 0 && attempt != f.attempt) || (f.rank >= 0 && podRank(pod) != f.rank) {
+	job, attempt := f.jobs[owner.UID], view.PodAttempt(pod)
+	if job == nil || job.done || attempt < job.first || (f.attempt > 0 && attempt != f.attempt) || (f.rank >= 0 && view.PodRank(pod) != f.rank) {
 		return nil
 	}
 	if known := job.streams[pod.UID]; known != nil {
 		known.pod = pod
 		return nil
 	}
-	if err := checkContainer(pod, f.container); err != nil || !started(pod, f.container) {
+	if err := checkContainer(pod, f.container); err != nil || !view.ContainerStarted(pod, f.container) {
 		return err
 	}
 
@@ -166,7 +167,7 @@ func (f *follower) streamClosed(ctx context.Context, stream *logStream) error {
 		return cmp.Or(stream.err, f.s.writeError())
 	}
 	if stream.err != nil {
-		f.s.note("some output of %s rank %d could not be read: %v", stream.job.Name, podRank(stream.pod), stream.err)
+		f.s.note("some output of %s rank %d could not be read: %v", stream.job.Name, view.PodRank(stream.pod), stream.err)
 	}
 	return f.advance(ctx, stream.job)
 }
@@ -174,7 +175,7 @@ func (f *follower) streamClosed(ctx context.Context, stream *logStream) error {
 // advance acts on the job's latest state.
 func (f *follower) advance(ctx context.Context, job *followed) error {
 	attemptOver := func(attempt int32) bool {
-		return job.over() || attempt < job.Status.Attempt || record(job.GPUJob, attempt) != nil
+		return job.over() || attempt < job.Status.Attempt || view.AttemptRecord(job.GPUJob, attempt) != nil
 	}
 	over := job.over() || (f.attempt > 0 && attemptOver(f.attempt))
 	if !over {
@@ -196,12 +197,12 @@ func (f *follower) advance(ctx context.Context, job *followed) error {
 
 	var printed []int32
 	for _, stream := range job.streams {
-		printed = append(printed, podAttempt(stream.pod))
-		if !stream.finished && attemptOver(podAttempt(stream.pod)) && !stream.givenUp.Swap(true) {
+		printed = append(printed, view.PodAttempt(stream.pod))
+		if !stream.finished && attemptOver(view.PodAttempt(stream.pod)) && !stream.givenUp.Swap(true) {
 			pod := stream.pod
 			time.AfterFunc(lingerTime, func() {
 				if live, err := f.s.kube.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{}); err != nil ||
-					containerState(live, container(live, f.container)).Terminated == nil {
+					view.ContainerState(live, view.ContainerName(live, f.container)).Terminated == nil {
 					stream.stop()
 				}
 			})

@@ -15,12 +15,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/view"
 )
 
 // streamLog prints one container's log. When following, it takes a broken
 // stream up where it broke, until the container has ended or hopeless says so.
 func (s *session) streamLog(ctx context.Context, pod *corev1.Pod, o logOptions, label string, hopeless func() bool) error {
-	request := corev1.PodLogOptions{Container: container(pod, o.container), Follow: o.follow, Timestamps: true}
+	request := corev1.PodLogOptions{Container: view.ContainerName(pod, o.container), Follow: o.follow, Timestamps: true}
 	if o.tail >= 0 {
 		request.TailLines = &o.tail
 	}
@@ -28,7 +29,7 @@ func (s *session) streamLog(ctx context.Context, pod *corev1.Pod, o logOptions, 
 		request.SinceSeconds = ptr.To(int64(o.since))
 	}
 	var place logPlace
-	ended := containerState(pod, request.Container).Terminated != nil
+	ended := view.ContainerState(pod, request.Container).Terminated != nil
 	for failures := 0; ; {
 		stream, err := s.kube.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &request).Stream(ctx)
 		if err == nil {
@@ -71,7 +72,7 @@ func (s *session) ended(ctx context.Context, pod *corev1.Pod, name string) bool 
 	if err != nil {
 		return apierrors.IsNotFound(err)
 	}
-	return containerState(live, name).Terminated != nil || live.Status.Phase == corev1.PodSucceeded || live.Status.Phase == corev1.PodFailed
+	return view.ContainerState(live, name).Terminated != nil || live.Status.Phase == corev1.PodSucceeded || live.Status.Phase == corev1.PodFailed
 }
 
 // logPlace is how far a log has been printed. The server resumes by whole

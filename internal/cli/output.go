@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -101,4 +102,20 @@ func asList(jobs []*v1alpha1.GPUJob) (runtime.Object, error) {
 		list.Items = append(list.Items, unstructured.Unstructured{Object: fields})
 	}
 	return list, nil
+}
+
+// stateCell colours a view.State.
+func stateCell(state string) display.Cell {
+	colour := display.Yellow
+	switch state {
+	case view.StateCancelled:
+		colour = display.Faint
+	case string(v1alpha1.PhaseFailed):
+		colour = display.Red
+	case string(v1alpha1.PhaseRunning):
+		colour = display.Green
+	case string(v1alpha1.PhaseSucceeded):
+		colour = display.Cyan
+	}
+	return display.Cell{Text: state, Colour: colour}
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
-	"github.com/gpujob/gpujob/internal/worker"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/usage"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -55,7 +57,7 @@ size, and is then restarted. A new time limit restarts nothing.`,
 	cmd.Flags().StringVar(&limit, "time", "", "Time limit, counting what is already used")
 	c := &change{plan: o.plan, check: func(job *v1alpha1.GPUJob) error {
 		// "--time 2h" is easily meant as two hours more.
-		if used := heldTime(job, s.now()); o.seconds != 0 && used >= seconds(o.seconds) {
+		if used := usage.HeldTime(&job.Status, s.now()); o.seconds != 0 && used >= seconds(o.seconds) {
 			return fmt.Errorf("it has already used %s, so a limit of %s would end it now: --time is the total", display.Duration(used), limit)
 		}
 		return nil
@@ -69,7 +71,7 @@ func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 	if o.gpus != 0 && o.gpus != next.GPUs {
 		patch["gpus"], next.GPUs = o.gpus, o.gpus
 	}
-	if o.workers != 0 && o.workers != worker.Count(job) {
+	if o.workers != 0 && o.workers != podset.Count(job) {
 		patch["workers"], next.Workers = o.workers, o.workers
 	}
 	if next.GPUSelector == nil {
@@ -79,9 +81,9 @@ func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 		patch["gpuSelector"], next.GPUSelector.Models = map[string]any{"models": o.models}, o.models
 	}
 
-	outcome := "now asks for " + size(next)
+	outcome := "now asks for " + view.Size(next)
 	if len(patch) == 0 {
-		outcome = "already asks for " + size(next)
+		outcome = "already asks for " + view.Size(next)
 	} else if job.Status.GPUs > 0 {
 		outcome += ", and restarts as soon as they are free"
 	}

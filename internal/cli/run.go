@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -204,7 +205,7 @@ func (o *runOptions) report(s *session, name string, jobs []*v1alpha1.GPUJob) er
 		return s.printObject(printer, object)
 	}
 
-	say, each := s.say, size(&jobs[0].Spec)
+	say, each := s.say, view.Size(&jobs[0].Spec)
 	if o.dryRun == "none" && (o.follow || o.stdin) {
 		say = s.tell // standard output is the job's own
 	}
@@ -242,7 +243,7 @@ func exitAs(job *v1alpha1.GPUJob) error {
 	if job.Status.Phase == v1alpha1.PhaseSucceeded {
 		return nil
 	}
-	last := record(job, job.Status.Attempt)
+	last := view.AttemptRecord(job, job.Status.Attempt)
 	crashed := last != nil && (last.Reason == v1alpha1.ReasonWorkerFailed || last.Reason == v1alpha1.ReasonOOMKilled)
 	if crashed && job.Status.Phase == v1alpha1.PhaseFailed && !job.Spec.Cancel && last.ExitCode != nil && *last.ExitCode&0xff != 0 {
 		return exitStatus(*last.ExitCode & 0xff)

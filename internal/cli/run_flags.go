@@ -247,7 +247,7 @@ func (f *jobFlags) setResources(main *corev1.Container) error {
 		switch {
 		case !ok || len(validation.IsQualifiedName(key)) > 0:
 			return fmt.Errorf("--resource: %q is not NAME=AMOUNT, such as vpc.amazonaws.com/efa=4", pair)
-		case key == inventory.RivalResource:
+		case key == inventory.NVIDIAResource:
 			return errors.New("--resource: ask for GPUs with --gpus")
 		case twice:
 			return fmt.Errorf("%s is given twice", key)

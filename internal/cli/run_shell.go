@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -54,7 +55,7 @@ func (s *session) attachOnceRunning(ctx context.Context, t *tracker, tty bool) e
 		return err
 	}
 	pod := pods[0]
-	options := &corev1.PodAttachOptions{Container: container(pod, ""), Stdin: true, Stdout: true, Stderr: !tty, TTY: tty}
+	options := &corev1.PodAttachOptions{Container: view.ContainerName(pod, ""), Stdin: true, Stdout: true, Stderr: !tty, TTY: tty}
 	log := func() error {
 		return s.streamLog(ctx, pod, logOptions{follow: true, tail: -1}, "", func() bool { return false })
 	}
@@ -83,7 +84,7 @@ func (s *session) attachOnceRunning(ctx context.Context, t *tracker, tty bool) e
 	ctx, stop := context.WithTimeout(ctx, settleTime)
 	defer stop()
 	return t.until(ctx, job, func() bool {
-		restarting := job.Status.Attempt != attempt || record(job.GPUJob, attempt) != nil
+		restarting := job.Status.Attempt != attempt || view.AttemptRecord(job.GPUJob, attempt) != nil
 		if restarting && !job.over() {
 			progress.show(job)
 		}

@@ -14,6 +14,8 @@ import (
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/usage"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -109,8 +111,8 @@ func (o *topOptions) read(ctx context.Context, s *session, args []string) ([]top
 	if err != nil {
 		return nil, err
 	}
-	jobs = slices.DeleteFunc(jobs, func(job *v1alpha1.GPUJob) bool { return len(holders(job)) == 0 })
-	sortQueue(jobs, nil)
+	jobs = slices.DeleteFunc(jobs, func(job *v1alpha1.GPUJob) bool { return len(usage.ActiveWorkers(&job.Status)) == 0 })
+	view.SortByAge(jobs)
 	readings := o.sample(ctx, jobs)
 	return o.rows(jobs, readings, time.Now()), ctx.Err()
 }
@@ -118,11 +120,11 @@ func (o *topOptions) read(ctx context.Context, s *session, args []string) ([]top
 func (o *topOptions) rows(jobs []*v1alpha1.GPUJob, readings map[string]reading, now time.Time) []topRow {
 	rows, idleSince := []topRow{}, map[string]time.Time{}
 	for _, job := range jobs {
-		for _, w := range holders(job) {
+		for _, w := range usage.ActiveWorkers(&job.Status) {
 			for _, d := range w.Devices {
 				row := topRow{Namespace: job.Namespace, Job: job.Name, Rank: w.Rank, Node: w.Node, Index: d.Index, UUID: d.UUID,
 					reading: readings[inventory.DeviceName(d.UUID)]}
-				if key := string(job.UID) + d.UUID; row.Use != nil && *row.Use < idleUse && phase(job) == v1alpha1.PhaseRunning {
+				if key := string(job.UID) + d.UUID; row.Use != nil && *row.Use < idleUse && view.Phase(job) == v1alpha1.PhaseRunning {
 					if idleSince[key], row.Idle = o.idleSince[key]; !row.Idle {
 						idleSince[key] = now
 					}

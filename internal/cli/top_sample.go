@@ -20,6 +20,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/usage"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -94,7 +96,7 @@ func (m *sampler) agentReads(ctx context.Context, jobs []*v1alpha1.GPUJob) (read
 	}
 	wanted := map[string]bool{}
 	for _, job := range jobs {
-		for _, w := range holders(job) {
+		for _, w := range usage.ActiveWorkers(&job.Status) {
 			wanted[w.Node] = true
 		}
 	}
@@ -129,7 +131,7 @@ func httpPort(agent *corev1.Pod) string {
 func (m *sampler) podReads(ctx context.Context, jobs []*v1alpha1.GPUJob) (reads []gpuRead) {
 	for _, job := range jobs {
 		unread := map[int32][]v1alpha1.Device{}
-		for _, w := range holders(job) {
+		for _, w := range usage.ActiveWorkers(&job.Status) {
 			for _, d := range w.Devices {
 				if _, ok := m.readings[inventory.DeviceName(d.UUID)]; !ok {
 					unread[w.Rank] = append(unread[w.Rank], d)
@@ -142,7 +144,7 @@ func (m *sampler) podReads(ctx context.Context, jobs []*v1alpha1.GPUJob) (reads 
 		pods, err := m.s.attemptPods(ctx, job, job.Status.Attempt, -1)
 		m.explain(ctx, job, err)
 		for _, pod := range pods {
-			if len(unread[podRank(pod)]) == 0 || containerState(pod, container(pod, "")).Running == nil {
+			if len(unread[view.PodRank(pod)]) == 0 || view.ContainerState(pod, view.ContainerName(pod, "")).Running == nil {
 				continue
 			}
 			reads = append(reads, func(limited context.Context) map[string]reading {
@@ -156,7 +158,7 @@ func (m *sampler) podReads(ctx context.Context, jobs []*v1alpha1.GPUJob) (reads 
 				}
 				// A container answers for its own cards only, whatever it prints.
 				all, own := parseSMI(out.String()), map[string]reading{}
-				for _, d := range unread[podRank(pod)] {
+				for _, d := range unread[view.PodRank(pod)] {
 					own[inventory.DeviceName(d.UUID)] = all[inventory.DeviceName(d.UUID)]
 				}
 				return own

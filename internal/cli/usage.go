@@ -1,40 +1,16 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpujob/gpujob/internal/display"
-	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+	"github.com/gpujob/gpujob/internal/view"
 )
-
-type usageReport struct {
-	Jobs       []jobUsage       `json:"jobs"`
-	Namespaces []namespaceUsage `json:"namespaces"`
-	GPUHours   float64          `json:"gpuHours"`
-}
-
-type jobUsage struct {
-	Namespace   string  `json:"namespace"`
-	Name        string  `json:"name"`
-	State       string  `json:"state"`
-	GPUs        int32   `json:"gpus"`
-	HeldSeconds int64   `json:"heldSeconds"`
-	GPUHours    float64 `json:"gpuHours"`
-}
-
-type namespaceUsage struct {
-	Namespace string  `json:"namespace"`
-	Jobs      int     `json:"jobs"`
-	GPUsHeld  int32   `json:"gpusHeld"`
-	GPUHours  float64 `json:"gpuHours"`
-}
 
 func newUsage(s *session) *cobra.Command {
 	var (
@@ -54,11 +30,11 @@ gpujob_gpu_seconds_total is the lasting record.`,
 			case err != nil:
 				return err
 			case output.forPrograms():
-				return s.printReport(output, sumUsage(jobs, s.now()))
+				return s.printReport(output, view.Usage(jobs, s.now()))
 			case len(jobs) == 0:
 				s.tell("There are %s.", sel.none(s))
 			default:
-				s.printUsage(sumUsage(jobs, s.now()))
+				s.printUsage(view.Usage(jobs, s.now()))
 			}
 			return nil
 		}),
@@ -68,31 +44,7 @@ gpujob_gpu_seconds_total is the lasting record.`,
 	return cmd
 }
 
-func sumUsage(jobs []*v1alpha1.GPUJob, now time.Time) usageReport {
-	report := usageReport{Jobs: []jobUsage{}, Namespaces: []namespaceUsage{}}
-	place := map[string]int{}
-	for _, job := range jobs {
-		hours := gpuHours(job, now)
-		report.GPUHours += hours
-		report.Jobs = append(report.Jobs, jobUsage{
-			Namespace: job.Namespace, Name: job.Name, State: state(job).Text, GPUs: wantedGPUs(job),
-			HeldSeconds: int64(heldTime(job, now) / time.Second), GPUHours: hours,
-		})
-		if _, ok := place[job.Namespace]; !ok {
-			place[job.Namespace] = len(report.Namespaces)
-			report.Namespaces = append(report.Namespaces, namespaceUsage{Namespace: job.Namespace})
-		}
-		sum := &report.Namespaces[place[job.Namespace]]
-		sum.Jobs++
-		sum.GPUsHeld += heldGPUs(job)
-		sum.GPUHours += hours
-	}
-	slices.SortStableFunc(report.Jobs, func(a, b jobUsage) int { return cmp.Compare(b.GPUHours, a.GPUHours) })
-	slices.SortStableFunc(report.Namespaces, func(a, b namespaceUsage) int { return cmp.Compare(b.GPUHours, a.GPUHours) })
-	return report
-}
-
-func (s *session) printUsage(report usageReport) {
+func (s *session) printUsage(report view.UsageReport) {
 	hours := func(h float64) string {
 		if h > 0 && math.Round(h*100) == 0 {
 			return "<0.01"

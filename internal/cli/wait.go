@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -90,5 +91,5 @@ func ending(job *tracked) string {
 	if job.deleted && !job.Status.Phase.Finished() {
 		return "Deleted before it ended"
 	}
-	return summary(job.GPUJob)
+	return view.Summary(job.GPUJob)
 }

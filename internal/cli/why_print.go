@@ -9,15 +9,16 @@ import (
 	"time"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // mostRows keeps the advice on the screen in a large cluster; -o wide lifts it.
 const mostRows = 10
 
-func (s *session) printWhy(job *v1alpha1.GPUJob, r *whyReport, wide bool) {
+func (s *session) printWhy(job *v1alpha1.GPUJob, r *view.WhyReport, wide bool) {
 	now, colour := s.now(), coloured(s.Out)
-	s.write(s.Out, display.Line(job.Name)+": "+state(job).Render(colour)+display.Line(strings.TrimPrefix(summary(job), r.State))+"\n")
+	s.write(s.Out, display.Line(job.Name)+": "+stateCell(r.State).Render(colour)+display.Line(strings.TrimPrefix(view.Summary(job), r.State))+"\n")
 
 	section := func(title string, rows [][]string) {
 		if len(rows) == 0 {
@@ -36,11 +37,11 @@ func (s *session) printWhy(job *v1alpha1.GPUJob, r *whyReport, wide bool) {
 		}
 		s.write(s.Out, "\n"+title+table.Flush())
 	}
-	section("", factRows(job, r, now))
-	section("Starts after", rowsOf(r.After, func(j jobState) []string { return []string{j.Name, j.State} }))
-	section("Not started", rowsOf(r.Workers, func(w workerTrouble) []string { return []string{fmt.Sprint("rank ", w.Rank), w.Node, w.Trouble} }))
+	section("", factRows(job, r, now, wide))
+	section("Starts after", rowsOf(r.After, func(j view.Dependency) []string { return []string{j.Name, j.State} }))
+	section("Not started", rowsOf(r.Workers, func(w view.WorkerProblem) []string { return []string{fmt.Sprint("rank ", w.Rank), w.Node, w.Problem} }))
 	section("Nodes", nodeRows(r.Nodes, wide))
-	section("In the way", obstacleRows(r.InTheWay, now))
+	section("In the way", blockingRows(r.InTheWay, now))
 
 	history := slices.DeleteFunc(slices.Clone(r.History), func(a v1alpha1.AttemptRecord) bool { return a.Reason == v1alpha1.ReasonCompleted })
 	if len(history) > 1 || (len(history) == 1 && history[0].Message != r.Message) { // or the first line has said it
@@ -65,7 +66,7 @@ func rowsOf[T any](items []T, row func(T) []string) (rows [][]string) {
 	return rows
 }
 
-func factRows(job *v1alpha1.GPUJob, r *whyReport, now time.Time) (rows [][]string) {
+func factRows(job *v1alpha1.GPUJob, r *view.WhyReport, now time.Time, wide bool) (rows [][]string) {
 	add := func(name, value string) {
 		if value != "" {
 			rows = append(rows, []string{name, value})
@@ -73,16 +74,15 @@ func factRows(job *v1alpha1.GPUJob, r *whyReport, now time.Time) (rows [][]strin
 	}
 	add("Reason", r.Reason)
 	add("Asks for", r.Wants)
-	if r.EditWaits != "" {
-		add("Runs with", size(&v1alpha1.GPUJobSpec{GPUs: job.Status.GPUs, Workers: job.Status.ActiveWorkers}))
-	}
+	add("Runs with", r.RunsWith)
 	if !strings.Contains(r.Message, r.EditWaits) {
 		add("Edit waits", r.EditWaits)
 	}
-	add("Submitted", display.Duration(now.Sub(job.CreationTimestamp.Time))+" ago")
-	used := display.Duration(heldTime(job, now))
-	if limit := timeLimit(job); limit > 0 {
-		add("Time used", used+" of "+display.Duration(limit))
+	row := view.RowOf(job, now)
+	add("Submitted", display.Duration(row.Age)+" ago")
+	used := display.Duration(row.HeldTime)
+	if row.TimeLimit > 0 {
+		add("Time used", used+" of "+display.Duration(row.TimeLimit))
 	} else if job.Status.Attempt > 0 {
 		add("Time used", used)
 	}
@@ -95,28 +95,33 @@ func factRows(job *v1alpha1.GPUJob, r *whyReport, now time.Time) (rows [][]strin
 	if r.Ahead != nil {
 		add("Place in queue", strconv.Itoa(*r.Ahead+1))
 	}
-	add("Should start", expectedStart(job, now))
+	if wide {
+		add("Reserved nodes", strings.Join(r.ReservedNodes, ", "))
+	} else {
+		add("Reserved nodes", display.Some(r.ReservedNodes, mostRows))
+	}
+	add("Should start", row.Start)
 	return rows
 }
 
 // nodeRows puts nodes with the same lack on one row, those nearest to fitting first.
-func nodeRows(nodes []nodeLack, apart bool) [][]string {
+func nodeRows(nodes []view.NodeFit, apart bool) [][]string {
 	if len(nodes) == 0 {
 		return nil
 	}
 	type group struct {
-		nodeLack
+		view.NodeFit
 		names []string
 	}
 	var groups []*group
-	byLack := map[nodeLack]*group{}
+	byLack := map[view.NodeFit]*group{}
 	for _, n := range nodes {
-		key := nodeLack{Workers: n.Workers, Lacks: n.Lacks}
+		key := view.NodeFit{Workers: n.Workers, Lacks: n.Lacks}
 		if apart {
 			key.Name = n.Name
 		}
 		if byLack[key] == nil {
-			byLack[key] = &group{nodeLack: key}
+			byLack[key] = &group{NodeFit: key}
 			groups = append(groups, byLack[key])
 		}
 		g := byLack[key]
@@ -137,11 +142,11 @@ func nodeRows(nodes []nodeLack, apart bool) [][]string {
 	})...)
 }
 
-func obstacleRows(obstacles []obstacle, now time.Time) [][]string {
-	if len(obstacles) == 0 {
+func blockingRows(jobs []view.BlockingJob, now time.Time) [][]string {
+	if len(jobs) == 0 {
 		return nil
 	}
-	return append([][]string{{"JOB", "STATE", "GPUS", "NODES", "PRIORITY", "ENDS"}}, rowsOf(obstacles, func(o obstacle) []string {
+	return append([][]string{{"JOB", "STATE", "GPUS", "NODES", "PRIORITY", "ENDS"}}, rowsOf(jobs, func(o view.BlockingJob) []string {
 		priority, ends := "-", "-"
 		if o.Priority != nil {
 			priority = fmt.Sprint(*o.Priority)

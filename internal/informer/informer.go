@@ -2,8 +2,8 @@
 // handlers of every change to it. It is a cache.SharedIndexInformer, wired by
 // hand from three parts of client-go:
 //
-//	API server -> Reflector -> DeltaFIFO -> Indexer -> handlers
-//	              source.go    informer.go             handler.go
+//	API server -> Reflector    -> DeltaFIFO     -> Indexer    -> handlers
+//	              reflector.go    delta_fifo.go    indexer.go    handler.go
 //
 // The Indexer always holds a change before any handler hears of it, so a key
 // that a handler queues is never read back older than the event.
@@ -15,18 +15,14 @@ package informer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 )
 
 // Options configures one informer.
@@ -49,13 +45,6 @@ type Observer struct {
 	// OnWatch is called for each watch that is opened.
 	OnWatch func(resource string)
 }
-
-// backoff paces the retries while the server is unreachable. Its cap is low
-// because GPUs stand idle for as long as the cache is behind.
-var backoff = wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 10, Cap: 8 * time.Second}
-
-// backoffReset is how long the backoff takes to forget a failure.
-const backoffReset = 2 * time.Minute
 
 type informer struct {
 	lw      cache.ListerWatcher
@@ -139,107 +128,6 @@ func (i *informer) start(logger klog.Logger) (*cache.DeltaFIFO, error) {
 		i.running.Go(h.run)
 	}
 	return fifo, nil
-}
-
-// fill feeds the DeltaFIFO. One ListAndWatch lists once and then watches,
-// resuming from the last event or bookmark whenever the watch is dropped. It
-// returns when it cannot resume, as after a 410 Gone, and the next lists again.
-func (i *informer) fill(ctx context.Context) {
-	// Until fails only when ctx ends.
-	_ = backoff.DelayWithReset(clock.RealClock{}, backoffReset).Until(ctx, true, true, func(ctx context.Context) (bool, error) {
-		if err := i.reflector.ListAndWatchWithContext(ctx); err != nil && ctx.Err() == nil {
-			i.onWatchError(ctx, i.reflector, err)
-		}
-		return false, nil
-	})
-}
-
-// drain applies the DeltaFIFO's changes, one object's at a time, until it is closed.
-func (i *informer) drain(logger klog.Logger, fifo *cache.DeltaFIFO) {
-	process := func(popped any, initial bool) error {
-		i.mu.Lock()
-		defer i.mu.Unlock()
-		// Pop never puts an item back, so one bad delta must not cost the rest.
-		var errs []error
-		for _, delta := range popped.(cache.Deltas) {
-			if err := i.apply(delta, initial); err != nil {
-				errs = append(errs, err)
-			}
-		}
-		return errors.Join(errs...)
-	}
-	for {
-		_, err := fifo.Pop(process)
-		if errors.Is(err, cache.ErrFIFOClosed) {
-			return
-		}
-		if err != nil {
-			utilruntime.HandleErrorWithLogger(logger, err, "Change not cached", "resource", i.options.Resource)
-		}
-	}
-}
-
-// apply makes one change to the indexer, and then tells the handlers.
-func (i *informer) apply(delta cache.Delta, initial bool) error {
-	obj := delta.Object
-	if delta.Type == cache.Deleted {
-		if err := i.indexer.Delete(obj); err != nil {
-			return err
-		}
-		i.publish(event{kind: deleted, obj: obj})
-		return nil
-	}
-
-	key, err := cache.MetaNamespaceKeyFunc(obj)
-	if err != nil {
-		return err
-	}
-	old, existed, err := i.indexer.GetByKey(key)
-	if err != nil {
-		return err
-	}
-	if err := i.indexer.Update(obj); err != nil {
-		return err
-	}
-	i.mutations.AddObject(obj)
-	if !existed {
-		i.publish(event{kind: added, obj: obj, initial: initial})
-		return nil
-	}
-
-	// Both have metadata, or they would have no key.
-	before, _ := meta.Accessor(old)
-	after, _ := meta.Accessor(obj)
-	switch {
-	case before.GetUID() != after.GetUID():
-		// Deleted and made again while no watch was open. Passed on as an update,
-		// the end of the first object would go unnoticed.
-		i.publish(event{kind: deleted, obj: cache.DeletedFinalStateUnknown{Key: key, Obj: old}})
-		i.publish(event{kind: added, obj: obj, initial: initial})
-	case delta.Type == cache.Replaced && after.GetResourceVersion() != "" && after.GetResourceVersion() == before.GetResourceVersion():
-		// Listed again, and unchanged.
-	default:
-		i.publish(event{kind: updated, old: old, obj: obj})
-	}
-	return nil
-}
-
-// announceSync marks the end of the first list, to the indexer's readers and
-// in each handler's queue. It cannot be done in drain: an empty list pops nothing.
-func (i *informer) announceSync(ctx context.Context, fifo *cache.DeltaFIFO) {
-	select {
-	case <-ctx.Done():
-		return
-	case <-fifo.Done():
-	}
-	// Done closes as the last item is popped, before it is applied. Pop holds the
-	// DeltaFIFO's lock until it is, and this call waits for that lock.
-	fifo.HasSynced()
-
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.synced.set()
-	i.publish(event{kind: endOfInitial})
 }
 
 func (i *informer) publish(e event) {

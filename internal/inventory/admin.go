@@ -6,7 +6,6 @@ import (
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
@@ -41,26 +40,4 @@ func WithCordons(node *corev1.Node, gpus []gpu.Device) []gpu.Device {
 		}
 	}
 	return gpus
-}
-
-// Rival says how a second GPU manager offers the node's GPUs, given the slices
-// that name the node. It is worded to follow the node's name, and empty if none does.
-func Rival(node *corev1.Node, published []*resourcev1.ResourceSlice) string {
-	if offered := node.Status.Allocatable[RivalResource]; offered.Sign() > 0 {
-		return "also offers " + RivalResource
-	}
-	if slices.ContainsFunc(published, func(s *resourcev1.ResourceSlice) bool { return s.Spec.Driver == RivalDriver }) {
-		return "also offers GPUs through the DRA driver " + RivalDriver
-	}
-	return ""
-}
-
-// Quota returns the tightest GPU limit among a namespace's quotas.
-func Quota(quotas []*corev1.ResourceQuota) (gpus int, limited bool) {
-	for _, quota := range quotas {
-		if hard, ok := quota.Spec.Hard[QuotaKey]; ok && (!limited || hard.Value() < int64(gpus)) {
-			gpus, limited = int(hard.Value()), true
-		}
-	}
-	return gpus, limited
 }

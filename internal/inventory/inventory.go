@@ -21,9 +21,9 @@ const (
 	// QuotaKey limits a namespace's GPUs in a ResourceQuota.
 	QuotaKey = Driver + ".deviceclass.resource.k8s.io/devices"
 
-	// RivalDriver and RivalResource are how NVIDIA's own plugins offer GPUs.
-	RivalDriver   = "gpu.nvidia.com"
-	RivalResource = "nvidia.com/gpu"
+	// NVIDIADriver and NVIDIAResource are how NVIDIA's own plugins offer GPUs.
+	NVIDIADriver   = "gpu.nvidia.com"
+	NVIDIAResource = "nvidia.com/gpu"
 
 	// FaultCordoned and FaultDrained begin the fault of a card that an admin
 	// took out of service, as opposed to one that broke.

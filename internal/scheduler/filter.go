@@ -1,7 +1,7 @@
 package scheduler
 
 import (
-	"encoding/json"
+	"iter"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,65 +12,30 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// constraints are the parts of a Demand that say which nodes and cards will do.
-type constraints struct {
-	Selector     gpu.Selector           `json:"g,omitzero"`
-	NodeSelector map[string]string      `json:"s,omitempty"`
-	Affinity     *corev1.NodeAffinity   `json:"a,omitempty"`
-	Tolerations  []corev1.Toleration    `json:"t,omitempty"`
-	VolumeNodes  []*corev1.NodeSelector `json:"v,omitempty"`
-	Avoid        []string               `json:"x,omitempty"`
-}
-
-// filter judges nodes by constraints. Jobs that have the same share it, and its cache.
-type filter struct {
-	constraints
-	key    string
-	shapes int
-
+// nodeFilter is a pod set's node affinities, parsed.
+type nodeFilter struct {
 	required  *nodeaffinity.LazyErrorNodeSelector
 	preferred *nodeaffinity.PreferredSchedulingTerms
 	volumes   []*nodeaffinity.LazyErrorNodeSelector
-	// topScore is the score of a node that leaves nothing to wish for.
-	topScore int32
-	verdicts []verdict
-	cards    map[card]bool
+	// maxScore is the score of a node that meets every preference.
+	maxScore int64
 }
 
-type card struct {
-	model  string
-	memory int64
-}
-
-// verdict is a filter's view of one version of a node.
-type verdict struct {
-	version uint64
-	score   int32
-	refusal refusal
-}
-
-// refusal is the first test that a node fails. The later, the closer it came.
-type refusal uint8
+// filterResult is the first filter that a node fails. A later one means a nearer miss.
+type filterResult uint8
 
 const (
-	byNodeSelector refusal = iota
-	byAffinity
-	byVolume
-	byCards
-	byTaint
-	byAvoid
-	accepted
+	failsNodeSelector filterResult = iota
+	failsAffinity
+	failsVolume
+	failsGPUSelector
+	failsTaint
+	failsAvoid
+	passesFilters
 )
 
-func (s *Scheduler) filterFor(d Demand) *filter {
-	c := constraints{d.Selector, d.NodeSelector, d.Affinity, d.Tolerations, d.VolumeNodes, slices.Sorted(slices.Values(d.Avoid))}
-	// These types have nothing that JSON cannot hold.
-	key, _ := json.Marshal(c)
-	if f := s.filters[string(key)]; f != nil {
-		return f
-	}
-	f := &filter{constraints: c, key: string(key), cards: map[card]bool{}}
-	if a := d.Affinity; a != nil {
+func newNodeFilter(set PodSet) (f nodeFilter) {
+	if a := set.Affinity; a != nil {
 		if a.RequiredDuringSchedulingIgnoredDuringExecution != nil {
 			f.required = nodeaffinity.NewLazyErrorNodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
 		}
@@ -78,107 +43,94 @@ func (s *Scheduler) filterFor(d Demand) *filter {
 		if terms, err := nodeaffinity.NewPreferredSchedulingTerms(a.PreferredDuringSchedulingIgnoredDuringExecution); err == nil {
 			f.preferred = terms
 			for _, term := range a.PreferredDuringSchedulingIgnoredDuringExecution {
-				f.topScore += 2 * max(term.Weight, 0)
+				f.maxScore += 2 * int64(max(term.Weight, 0))
 			}
 		}
 	}
-	for _, selector := range d.VolumeNodes {
+	for _, selector := range set.VolumeNodes {
 		if selector != nil {
 			f.volumes = append(f.volumes, nodeaffinity.NewLazyErrorNodeSelector(selector))
 		}
 	}
-	s.filters[f.key] = f
 	return f
 }
 
-// admits reports whether the job may go to the node, room aside.
-func (f *filter) admits(n *node) bool { return n.open() && f.judge(n).refusal == accepted }
+// mayUse reports whether the job may go to the node, room aside.
+func (c *requestClass) mayUse(n *node) bool { return n.open() && c.filter(n) == passesFilters }
 
-func (f *filter) judge(n *node) verdict {
-	if n.id >= len(f.verdicts) {
-		f.verdicts = append(f.verdicts, make([]verdict, n.id+1-len(f.verdicts))...)
-	}
-	v := &f.verdicts[n.id]
-	if v.version != n.version {
-		*v = verdict{version: n.version, refusal: f.refuse(n)}
-		if f.preferred != nil {
-			v.score = 2 * int32(f.preferred.Score(n.object))
-		}
-		if _, found := f.untolerated(n, corev1.TaintEffectPreferNoSchedule); found {
-			v.score--
-		}
-	}
-	return *v
-}
-
-func (f *filter) refuse(n *node) refusal {
+func (c *requestClass) filter(n *node) filterResult {
 	misses := func(selector *nodeaffinity.LazyErrorNodeSelector) bool {
-		// A term that cannot be parsed matches nothing.
-		ok, _ := selector.Match(n.object)
+		ok, _ := selector.Match(n.object) // A term that cannot be parsed matches nothing.
 		return !ok
 	}
-	for key, want := range f.NodeSelector {
+	for key, want := range c.NodeSelector {
 		if value, ok := n.object.Labels[key]; !ok || value != want {
-			return byNodeSelector
+			return failsNodeSelector
 		}
 	}
-	_, tainted := f.barringTaint(n)
 	switch {
-	case f.required != nil && misses(f.required):
-		return byAffinity
-	case slices.ContainsFunc(f.volumes, misses):
-		return byVolume
-	case len(n.kinds) > 0 && !slices.ContainsFunc(n.kinds, f.takes):
-		return byCards
-	case tainted:
-		return byTaint
-	case slices.Contains(f.Avoid, n.name):
-		return byAvoid
+	case c.required != nil && misses(c.required):
+		return failsAffinity
+	case slices.ContainsFunc(c.volumes, misses):
+		return failsVolume
+	case len(n.groups) > 0 && !slices.ContainsFunc(n.groups, c.selects):
+		return failsGPUSelector
+	case c.blockingTaint(n) != nil:
+		return failsTaint
+	case slices.Contains(c.Avoid, n.name):
+		return failsAvoid
 	}
-	return accepted
+	return passesFilters
 }
 
-func (f *filter) barringTaint(n *node) (corev1.Taint, bool) {
-	return f.untolerated(n, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
-}
-
-func (f *filter) untolerated(n *node, effects ...corev1.TaintEffect) (corev1.Taint, bool) {
-	// The API server admits the operators Lt and Gt only where they are switched on.
-	return schedulinghelpers.FindMatchingUntoleratedTaint(klog.Logger{}, n.object.Spec.Taints, f.Tolerations,
-		func(t *corev1.Taint) bool { return slices.Contains(effects, t.Effect) }, true)
-}
-
-func (f *filter) takes(k kind) bool {
-	if len(f.Selector.Models) == 0 {
-		return f.Selector.Matches(k.sample)
+// score doubles the affinity's weights, so that a PreferNoSchedule taint only breaks ties.
+func (c *requestClass) score(n *node) (score int64) {
+	if c.preferred != nil {
+		score = 2 * c.preferred.Score(n.object)
 	}
-	c := card{k.sample.Model, k.sample.Memory}
-	ok, known := f.cards[c]
-	if !known {
-		ok = f.Selector.Matches(k.sample)
-		f.cards[c] = ok
+	if c.untolerated(n, corev1.TaintEffectPreferNoSchedule) != nil {
+		score--
 	}
-	return ok
+	return score
 }
 
-// models yields each model on the node that the selector takes, with its cards.
-func (f *filter) models(n *node, yield func(model string, cards gpu.Set)) {
-	for i, k := range n.kinds {
-		model := k.sample.Model
-		if slices.ContainsFunc(n.kinds[:i], func(k kind) bool { return k.sample.Model == model }) {
-			continue
-		}
-		if cards := f.cardsOf(n, model); cards != 0 {
-			yield(model, cards)
+func (c *requestClass) blockingTaint(n *node) *corev1.Taint {
+	return c.untolerated(n, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
+}
+
+func (c *requestClass) untolerated(n *node, effects ...corev1.TaintEffect) *corev1.Taint {
+	for i := range n.object.Spec.Taints {
+		// The API server admits the operators Lt and Gt only where they are switched on.
+		taint := &n.object.Spec.Taints[i]
+		if slices.Contains(effects, taint.Effect) && !schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, c.Tolerations, taint, true) {
+			return taint
 		}
 	}
+	return nil
 }
 
-func (f *filter) cardsOf(n *node, model string) (cards gpu.Set) {
-	for _, k := range n.kinds {
-		if k.sample.Model == model && f.takes(k) {
-			cards |= k.gpus
+func (c *requestClass) selects(g deviceGroup) bool { return c.Selector.Matches(g.sample) }
+
+// models yields each model on the node that the selector accepts, with its GPUs.
+func (c *requestClass) models(n *node) iter.Seq2[string, gpu.Set] {
+	return func(yield func(string, gpu.Set) bool) {
+		for i, g := range n.groups {
+			model := g.sample.Model
+			if slices.ContainsFunc(n.groups[:i], func(g deviceGroup) bool { return g.sample.Model == model }) {
+				continue
+			}
+			if gpus := c.gpusOfModel(n, model); gpus != 0 && !yield(model, gpus) {
+				return
+			}
 		}
 	}
-	return cards
+}
+
+func (c *requestClass) gpusOfModel(n *node, model string) (gpus gpu.Set) {
+	for _, g := range n.groups {
+		if g.sample.Model == model && c.selects(g) {
+			gpus |= g.gpus
+		}
+	}
+	return gpus
 }

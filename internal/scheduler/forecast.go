@@ -7,17 +7,17 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// forecast looks for the earliest time at which a job will have room.
+// forecast is one look for the earliest time at which a job will have room.
 type forecast struct {
 	job   *job
 	basis basis
-	// kept are nodes on which guesses count, whatever the basis.
+	// kept are nodes on which estimates count, whatever the basis.
 	kept []*node
-	// booked is the room that jobs ahead of this one are expected to take.
-	booked map[*node][]booking
+	// planned is the room that jobs ahead of this one are expected to take.
+	planned map[*node][]plannedUse
 }
 
-type booking struct {
+type plannedUse struct {
 	room  room
 	until instant
 }
@@ -34,137 +34,139 @@ func (a opening) Compare(b opening) int {
 	return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.node.name, b.node.name), cmp.Compare(a.model, b.model))
 }
 
-// plan is where and when a job is expected to start.
-type plan struct {
+// plannedStart is where and when a job is expected to start.
+type plannedStart struct {
 	at    instant
 	model string
 	// parts has each node once.
 	parts []opening
 }
 
-// earliest returns the plan that uses the nodes that will free soonest, or false if none is in sight.
-func (s *Scheduler) earliest(f forecast) (plan, bool) {
-	sh := f.job.shape
-	h := s.horizon(sh.gpus, f.basis)
+// earliestStart plays the running jobs' ends in order until the job fits. It reports false if it never does.
+func (s *Scheduler) earliestStart(f forecast) (plannedStart, bool) {
+	s.reviewReleases()
+	class := f.job.class
 	var coming minHeap[opening]
 	seen := map[*node]bool{}
-	look := func(n *node, b basis) {
-		if sh.admits(n) && !seen[n] {
-			seen[n] = true
+	visit := func(n *node, b basis) {
+		if !seen[n] && class.mayUse(n) {
 			f.openings(n, b, coming.push)
 		}
-	}
-	for _, n := range f.kept {
-		look(n, withGuesses)
-	}
-	for _, t := range f.job.tenants {
-		look(t.node, f.basis)
+		seen[n] = true
 	}
 	var opened []opening
 	workers := map[string]int{}
-	enoughBy := func(at instant) bool {
-		for len(coming) > 0 && coming[0].at <= at {
+	fitsBefore := func(t instant) bool {
+		for len(coming) > 0 && coming[0].at < t {
 			o := coming.pop()
-			o.workers = min(o.workers, sh.workers-workers[o.model])
+			o.workers = min(o.workers, class.Workers-workers[o.model])
 			opened = append(opened, o)
-			if workers[o.model] += o.workers; workers[o.model] == sh.workers {
+			if workers[o.model] += o.workers; workers[o.model] == class.Workers {
 				return true
 			}
 		}
 		return false
 	}
-	// The horizon counts only GPUs, so no node opens before its rank.
-	enough := false
-	for e := range each(h.nodes) {
-		if enough = enoughBy(instant(e.rank)); enough {
-			break
+
+	for _, n := range f.kept {
+		visit(n, withEstimates)
+	}
+	for _, on := range f.job.nodes {
+		visit(on.node, f.basis)
+	}
+	s.byFree.AscendGreaterOrEqual(freeGPUs{count: class.GPUs}, func(e freeGPUs) bool {
+		visit(e.node, f.basis)
+		return true
+	})
+	// No other node has an opening before enough of its GPUs have been released.
+	released := map[*node]gpu.Set{}
+	for other := range s.releases.soonest[f.basis].Ascend {
+		if fitsBefore(other.release.at) {
+			return startFrom(opened), true
 		}
-		look(e.node, f.basis)
+		for _, on := range other.nodes {
+			gpus := released[on.node] | on.held.gpus | on.granted.gpus
+			if released[on.node] = gpus; on.node.open() && (gpus|on.node.free.gpus).Len() >= class.GPUs {
+				visit(on.node, f.basis)
+			}
+		}
 	}
-	if !enough && !enoughBy(never) {
-		return plan{}, false
+	if !fitsBefore(never) {
+		return plannedStart{}, false
 	}
-	return planOf(opened), true
+	return startFrom(opened), true
 }
 
-// planOf keeps the model of the last opening, which completed the job.
-func planOf(opened []opening) plan {
+// startFrom keeps the model of the last opening, which completed the job.
+func startFrom(opened []opening) plannedStart {
 	last := opened[len(opened)-1]
-	p := plan{at: last.at, model: last.model}
-	place := map[*node]int{}
+	start := plannedStart{at: last.at, model: last.model}
+	index := map[*node]int{}
 	for _, o := range opened {
-		if o.model != p.model {
+		if o.model != start.model {
 			continue
 		}
-		if i, again := place[o.node]; again {
-			p.parts[i].workers += o.workers
+		if i, again := index[o.node]; again {
+			start.parts[i].workers += o.workers
 		} else {
-			place[o.node], p.parts = len(p.parts), append(p.parts, o)
+			index[o.node], start.parts = len(start.parts), append(start.parts, o)
 		}
 	}
-	return p
+	return start
 }
 
 func (f forecast) openings(n *node, b basis, yield func(opening)) {
 	times := append(make([]instant, 0, 16), already)
-	for _, t := range n.tenants {
-		times = append(times, t.job.endsAt(b))
+	for _, on := range n.jobs {
+		times = append(times, on.job.releasesAt(b))
 	}
-	for _, booked := range f.booked[n] {
-		times = append(times, booked.until)
+	for _, use := range f.planned[n] {
+		times = append(times, use.until)
 	}
 	slices.Sort(times)
 	times = slices.Compact(times)
-	sh := f.job.shape
-	sh.models(n, func(model string, cards gpu.Set) {
+	class := f.job.class
+	for model, gpus := range class.models(n) {
 		had := 0
 		for _, at := range times {
-			if at == never || had == sh.workers {
+			if at == never || had == class.Workers {
 				break
 			}
-			if slots := sh.slots(n, f.roomAt(n, b, at), cards); slots > had {
-				yield(opening{at, n, model, slots - had})
-				had = slots
+			if workers := class.workersIn(n, f.roomAt(n, b, at), gpus); workers > had {
+				yield(opening{at, n, model, workers - had})
+				had = workers
 			}
 		}
-	})
+	}
 }
 
 func (f forecast) roomAt(n *node, b basis, at instant) room {
 	r := room{n.usable, n.allocatable}
-	for _, t := range n.tenants {
-		if t.job.endsAt(b) > at && (t.job != f.job || f.job.run == nil) {
-			r = r.less(t.use())
+	for _, on := range n.jobs {
+		if on.job.releasesAt(b) > at && (on.job != f.job || f.job.run == nil) {
+			r = r.minus(on.used())
 		}
 	}
-	for _, booked := range f.booked[n] {
-		if booked.until > at {
-			r = r.less(booked.room)
+	for _, use := range f.planned[n] {
+		if use.until > at {
+			r = r.minus(use.room)
 		}
 	}
 	return r
 }
 
-// claim returns the room that some workers would take from r. It favours GPUs
-// that are busy now, which leaves the free ones to others.
-func (sh *shape) claim(n *node, model string, r room, workers int) room {
-	gpus := r.gpus & sh.cardsOf(n, model)
-	claimed := room{load: sh.requests.times(workers)}
-	if busy := gpus & n.taken; !sh.Selector.NVLink {
-		claimed.gpus = lowest(busy, workers*sh.gpus)
-		claimed.gpus |= lowest(gpus&^busy, workers*sh.gpus-claimed.gpus.Len())
-		return claimed
+// roomNeeded returns what some workers would take from r. It favours GPUs that
+// are busy now, which leaves the free ones to others.
+func (c *requestClass) roomNeeded(n *node, model string, r room, workers int) room {
+	gpus := r.gpus & c.gpusOfModel(n, model)
+	needed := room{resources: c.requests.times(workers)}
+	if busy := gpus & n.taken; !c.Selector.NVLink {
+		needed.gpus = busy.Lowest(workers * c.GPUs)
+		needed.gpus |= (gpus &^ busy).Lowest(workers*c.GPUs - needed.gpus.Len())
+		return needed
 	}
-	for _, set := range n.allocator.Pick(gpus, n.taken, workers, sh.gpus, true) {
-		claimed.gpus |= set
+	for _, set := range n.allocator.Pick(gpus, n.taken, workers, c.GPUs, true) {
+		needed.gpus |= set
 	}
-	return claimed
-}
-
-func lowest(set gpu.Set, count int) gpu.Set {
-	rest := set
-	for ; count > 0 && rest != 0; count-- {
-		rest &= rest - 1
-	}
-	return set &^ rest
+	return needed
 }

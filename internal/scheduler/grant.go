@@ -4,143 +4,112 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// grant is room given to a job. Its part on each node is booked in a tenant.
+// grant is room given to a job. It is assumed to be in use until holds take its place.
 type grant struct {
 	slots []Slot
-	// asked is the shape that it answers, and shape the one that it is charged
-	// as. They differ after a Refit.
-	asked, shape *shape
-	serial       uint64
-	// parts counts its tenants by state, and crowded those that are.
-	parts   [Broken + 1]int
-	crowded int
+	class *requestClass
+	// serial decides between two grants that clash: the later gives way.
+	serial  uint64
 	victims []*job
-	// flaw, unless empty, breaks the grant whatever the nodes say.
-	flaw string
+	// problem, unless empty, breaks the grant whatever the nodes say.
+	problem string
+	// restored is set from Restore until the next pass.
+	restored bool
 }
 
-func (j *job) granted() bool { return j.waiter != nil && j.grant != nil }
+// grantOnNode is the part of a grant that is on one node.
+type grantOnNode struct {
+	ranks        []int
+	grantedNames []string
+	granted      room
+	status       grantStatus
+}
+
+func (on *jobOnNode) hasGrant() bool { return len(on.ranks) > 0 }
 
 // outdated reports whether the job's Demand has changed since its grant.
-func (j *job) outdated() bool { return j.shape != j.grant.asked && j.shape != j.grant.shape }
+func (j *job) outdated() bool { return j.class.key != j.grant.class.key }
 
-func (g *grant) state() GrantState {
-	switch {
-	case g.flaw != "" || g.parts[Broken] > 0:
-		return Broken
-	case g.parts[Pending] > 0:
-		return Pending
-	}
-	return Ready
-}
-
-// Grant returns the job's grant as it stands.
+// Grant returns the job's grant as it stands. It has none while the next pass must first decide on it.
 func (s *Scheduler) Grant(id JobID) Grant {
-	j := s.waiting(id)
+	j := s.queuedJob(id)
 	if j == nil || j.grant == nil || j.outdated() {
 		return Grant{}
 	}
-	out := Grant{State: j.grant.state(), Slots: j.grant.slots, Detail: j.grant.flaw}
-	out.Others = out.State == Pending && j.grant.crowded > 0
-	if out.State == Ready || out.Detail != "" {
-		return out
+	status := j.grantStatus()
+	if status.state == Broken && j.grant.restored {
+		return Grant{}
 	}
-	var first *tenant
-	for _, t := range j.tenants {
-		if t.state == out.State && (t.crowded || !out.Others) && (first == nil || t.node.name < first.node.name) {
-			first = t
-		}
-	}
-	out.Detail = first.detail
-	return out
+	return Grant{State: status.state, Slots: j.grant.slots, Detail: status.detail, Others: status.others}
 }
 
 // Release frees the job's grant. The job waits again and keeps its turn.
 func (s *Scheduler) Release(id JobID) {
-	if j := s.waiting(id); j != nil && j.grant != nil {
+	if j := s.queuedJob(id); j != nil && j.grant != nil {
 		s.revoke(j)
-		s.settle(j)
-		s.arrived = append(s.arrived, j)
-		s.retryRestored()
+		s.updateJob(j)
 	}
 }
 
-// Restore enqueues a job with exactly this grant, which an earlier controller
-// gave it. Running jobs of lower priority in the room are its victims again.
+// Restore enqueues a job with exactly this grant, which an earlier scheduler gave
+// it. At the next pass, running jobs of lower priority in the room become its victims again.
 func (s *Scheduler) Restore(in Job, slots []Slot) {
 	s.Enqueue(in)
-	j := s.waiting(in.ID)
+	j := s.queuedJob(in.ID)
 	s.revoke(j)
-	slots = slices.Clone(slots)
-	for i, slot := range slots {
-		slots[i].GPUs = slices.Clone(slot.GPUs)
-	}
-	s.give(j, slots)
-	j.grant.flaw = mismatch(j.shape, slots)
-	if !slices.Contains(s.restored, j) {
-		s.restored = append(s.restored, j)
-	}
-	s.readopt(j)
+	s.assume(j, slices.Clone(slots))
+	j.grant.problem, j.grant.restored = checkSlots(j.class, slots), true
+	s.restored = append(s.restored, j)
 }
 
-// Refit charges the job's grant as d, which its admitted pods turned out to need.
-// If d does not fit the same slots, the grant is Broken.
+// Refit changes the Demand of a job with a grant to what its admitted pods need.
+// If that does not fit the same slots, the grant is Broken.
 func (s *Scheduler) Refit(id JobID, d Demand) Grant {
-	j := s.waiting(id)
-	if j == nil || j.grant == nil || j.outdated() {
-		return Grant{}
-	}
-	g, sh := j.grant, s.acquire(d)
-	if sh == g.shape {
-		s.release(sh)
+	j, class := s.queuedJob(id), newRequestClass(d)
+	if j == nil || j.grant == nil || j.outdated() || class.key == j.class.key {
 		return s.Grant(id)
 	}
-	// Like a new grant it must fit beside all others, or it would break them.
-	if g.flaw = cmp.Or(g.flaw, mismatch(sh, g.slots), s.cannotGrow(j, sh)); g.flaw != "" {
-		s.release(sh)
+	g := j.grant
+	if g.problem = cmp.Or(g.problem, checkSlots(class, g.slots), j.checkGrowth(class)); g.problem != "" {
 		s.notify(j)
 		return s.Grant(id)
 	}
-	if j.shape == g.shape && j.shape != g.asked {
-		// The job has been enqueued as it was last refitted; that must not count as a change.
-		g.asked, g.shape = g.shape, g.asked
-	}
-	s.release(g.shape)
-	g.shape = sh
-	for _, t := range j.tenants {
-		t.granted.load, t.vetted = sh.requests.times(t.workers), 0
-		s.refresh(t.node)
+	j.spec.Demand, j.class, g.class = d, class, class
+	for _, on := range j.nodes {
+		on.granted.resources = class.requests.times(len(on.ranks))
+		s.updateNode(on.node)
 	}
 	return s.Grant(id)
 }
 
-func (s *Scheduler) cannotGrow(j *job, sh *shape) string {
-	for _, slot := range j.grant.slots {
-		t := s.nodes[slot.Node].tenantOf(j)
-		if t.node.machine == nil {
+// checkGrowth says where larger requests do not fit beside all other grants, which they would break.
+func (j *job) checkGrowth(class *requestClass) string {
+	for _, on := range j.nodes {
+		if !on.hasGrant() || on.node.nodeInfo == nil {
 			continue
 		}
-		want := sh.requests.times(t.workers)
-		left := t.node.roomWithout(func(other *job) bool { return other == j || t.state == Pending && other.leaving() }).load.plus(t.granted.load)
-		if want.exceeds(t.granted.load) && left.fits(want) == 0 {
-			wanted, has := left.lack(want)
-			return fmt.Sprintf("needs %s on %s, which has %s free", wanted, slot.Node, has.quantity())
+		gone := func(other *job) bool { return other == j || on.status.state == Pending && other.leaving() }
+		want, free := class.requests.times(len(on.ranks)), on.node.roomWithout(gone).resources.plus(on.granted.resources)
+		if want.exceeds(on.granted.resources) && free.fits(want) == 0 {
+			return describeShortfall(on.node, free, want)
 		}
 	}
 	return ""
 }
 
-// mismatch says how slots are not what the shape asks for.
-func mismatch(sh *shape, slots []Slot) string {
-	if len(slots) != sh.workers || slices.ContainsFunc(slots, func(slot Slot) bool { return len(slot.GPUs) != sh.gpus }) {
-		return "the room that it was given is not " + sh.String()
+// checkSlots says how slots are not what the class asks for.
+func checkSlots(class *requestClass, slots []Slot) string {
+	if len(slots) != class.Workers || slices.ContainsFunc(slots, func(slot Slot) bool { return len(slot.GPUs) != class.GPUs }) {
+		return "the room that it was given is not " + class.String()
 	}
 	type place struct{ node, gpu string }
 	seen := map[place]bool{}
 	for _, slot := range slots {
-		if sh.onePerNode && seen[place{node: slot.Node}] {
+		if class.OnePerNode && seen[place{node: slot.Node}] {
 			return "its workers need a node each, and two were given " + slot.Node
 		}
 		seen[place{node: slot.Node}] = true
@@ -154,63 +123,94 @@ func mismatch(sh *shape, slots []Slot) string {
 	return ""
 }
 
-// give books a grant.
-func (s *Scheduler) give(j *job, slots []Slot) {
-	j.grant = &grant{slots: slots, asked: j.shape, shape: j.shape, serial: s.nextSerial()}
-	j.shape.users += 2
-	j.promise, j.told, j.considered = nil, nil, false
+// assume records a grant.
+func (s *Scheduler) assume(j *job, slots []Slot) {
+	j.grant = &grant{slots: slots, class: j.class, serial: s.nextSerial()}
+	j.wait, j.blocked = Wait{}, nil
 	for rank, slot := range slots {
-		t := j.tenantOn(s.node(slot.Node))
-		t.workers, t.ranks = t.workers+1, append(t.ranks, rank)
+		on := j.ensureOn(s.node(slot.Node))
+		on.ranks = append(on.ranks, rank)
 		for _, d := range slot.GPUs {
-			t.grantedNames = append(t.grantedNames, deviceName(d))
+			on.grantedNames = append(on.grantedNames, deviceName(d))
 		}
-		t.granted = room{t.node.locate(t.grantedNames), j.shape.requests.times(t.workers)}
+		on.granted = room{on.node.locate(on.grantedNames), j.class.requests.times(len(on.ranks))}
 	}
-	s.unguess(j)
-	s.settle(j)
-	s.leaveLine(j)
-	for _, t := range j.tenants {
-		s.refresh(t.node)
+	s.releases.invalidate(j)
+	s.updateJob(j)
+	s.leaveSubQueue(j)
+	for _, on := range j.nodes {
+		s.updateNode(on.node)
 	}
 	s.notify(j)
 }
 
-// revoke frees a job's grant, if it has one, and spares its victims. The caller settles the job.
+// revoke frees a job's grant, if it has one, and spares its victims. The caller must then call updateJob.
 func (s *Scheduler) revoke(j *job) {
-	g := j.grant
-	if g == nil {
+	if j.grant == nil {
 		return
 	}
-	tenants := slices.Clone(j.tenants)
-	for _, t := range tenants {
-		t.part = part{}
-		t.dropIfEmpty()
+	nodes := slices.Clone(j.nodes)
+	for _, on := range nodes {
+		on.grantOnNode = grantOnNode{}
+		on.removeIfEmpty()
 	}
 	s.spareVictims(j)
 	j.grant = nil
-	s.release(g.asked)
-	s.release(g.shape)
-	s.unguess(j)
-	for _, t := range tenants {
-		if s.preemptors > 0 {
-			s.gain(t.node)
-		}
-		s.refresh(t.node)
+	s.releases.invalidate(j)
+	for _, on := range nodes {
+		s.updateNode(on.node)
 	}
+	s.requestPass()
 }
 
-// amend follows an Enqueue that changed a job which has a grant.
-func (s *Scheduler) amend(j *job) {
+// grantedJobChanged follows an Enqueue that changed a job which has a grant.
+func (s *Scheduler) grantedJobChanged(j *job) {
 	if j.outdated() {
-		s.reshaped, s.dirty = append(s.reshaped, j), true
+		s.changed, s.dirty = append(s.changed, j), true
 	}
 	if slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !j.spec.MayPreempt || v.run.Priority >= j.spec.Priority }) {
 		s.spareVictims(j)
 	}
-	// Evictor answers differently while the grant is outdated.
+	// Evictor hides the victims of an outdated grant.
 	for _, v := range j.grant.victims {
 		s.notify(v)
 	}
-	s.retryRestored()
+}
+
+// regrantChanged gives each job whose Demand changed under its grant the first try at that room.
+func (s *Scheduler) regrantChanged() {
+	for _, j := range s.changed {
+		switch {
+		case !j.granted():
+		case j.outdated():
+			s.regrant(j)
+		default:
+			s.notify(j) // It was changed back, and Grant has hidden its room meanwhile.
+		}
+	}
+	s.changed = nil
+}
+
+func (s *Scheduler) regrant(j *job) {
+	grows := j.class.totalGPUs() > j.grant.class.totalGPUs()
+	var nodes []*node
+	own := map[*node]gpu.Set{}
+	for _, on := range j.nodes {
+		nodes, own[on.node] = append(nodes, on.node), on.used().gpus
+	}
+	s.revoke(j)
+	s.updateJob(j)
+	if s.stateOf(j.subQueue) != eligible {
+		return
+	}
+	q := searchFor(j, ignoreReservations)
+	q.extra, q.own = nodes, own
+	switch offers := s.findRoom(q); {
+	case grows && slices.ContainsFunc(offers, func(o offer) bool { return o.own == 0 }):
+		// Growing on to other nodes would be a way round the queue.
+	case offers != nil:
+		s.assume(j, j.class.pickGPUs(offers))
+	case !grows:
+		s.preempt(j)
+	}
 }

@@ -76,10 +76,8 @@ func TestRefitChargesTheAdmittedPodOrBreaks(t *testing.T) {
 	if g := w.Refit("one", w.spec("one", 1, cpus(50)).Demand); g.State != Ready {
 		t.Fatalf("got %+v", g)
 	}
-	for _, cores := range []int64{8, 50, 8} {
-		w.submit("one", 1, cpus(cores))
-		w.wantAt(w.wantGrant("one", Ready).Slots, "a[0]")
-	}
+	w.submit("one", 1, cpus(50))
+	w.wantAt(w.wantGrant("one", Ready).Slots, "a[0]")
 	w.submit("three", 1, cpus(8))
 	w.wantStarted()
 	w.Refit("two", w.spec("two", 1, cpus(20)).Demand)
@@ -95,11 +93,14 @@ func TestRestoreRefusesSlotsThatAreNotTheJobs(t *testing.T) {
 	w.Restore(w.spec("job", 1), slots)
 	w.wantAt(w.wantGrant("job", Ready).Slots, "a[3]")
 	w.Restore(w.spec("second", 1), slots)
+	w.Restore(w.spec("resized", 2), slots)
+	w.Restore(w.spec("nothing", 1), nil)
+	// Until a pass has looked for victims, a restored grant is not known to be broken.
+	w.wantGrant("second", NoGrant)
+	w.pass()
 	w.wantGrant("second", Broken, "GPU 3 on a is in use")
 	w.wantGrant("job", Ready)
-	w.Restore(w.spec("resized", 2), slots)
 	w.wantGrant("resized", Broken, "is not 2 GPUs on one node")
-	w.Restore(w.spec("nothing", 1), nil)
 	w.wantGrant("nothing", Broken)
 }
 

@@ -1,53 +1,36 @@
 package scheduler
 
-import (
-	"slices"
-)
+import "slices"
 
-// hold is a Hold as booked.
+// hold is a Hold that has been recorded.
 type hold struct {
-	tenant *tenant
-	gpus   []string
-	load   load
+	on        *jobOnNode
+	gpus      []string
+	resources resourceVector
 }
 
-// tenant is all that one job holds or was granted on one node.
-type tenant struct {
+// jobOnNode is all that one job holds or was granted on one node.
+type jobOnNode struct {
 	job  *job
 	node *node
-	// index is the tenant's place in job.tenants.
+	// index is its place in job.nodes.
 	index int
 
 	holds int
-	// heldNames has a GPU once for each hold on it, and heldCount counts it once.
+	// heldNames lists a GPU once for each hold on it. heldCount counts it once.
 	heldNames []string
 	heldCount int
 	held      room
 
-	part
+	grantOnNode
 }
 
-// part is what a grant has on one node.
-type part struct {
-	// workers is how many of the job's grant are here, and ranks which.
-	workers      int
-	ranks        []int
-	grantedNames []string
-	granted      room
-	state        GrantState
-	detail       string
-	// crowded is whether other jobs' holds keep the part Pending.
-	crowded bool
-	// vetted is the version of the node whose cards were found to suit the grant.
-	vetted uint64
-}
-
-// use counts once what is both granted and held, as it is while the job starts.
-func (t *tenant) use() room {
-	if t.workers == 0 {
-		return t.held
+// used counts once what is both granted and held, as it is while the job starts.
+func (on *jobOnNode) used() room {
+	if !on.hasGrant() {
+		return on.held
 	}
-	return room{t.held.gpus | t.granted.gpus, t.held.load.most(t.granted.load)}
+	return room{on.held.gpus | on.granted.gpus, on.held.resources.max(on.granted.resources)}
 }
 
 // SetHold adds or replaces the hold with this key.
@@ -56,9 +39,8 @@ func (s *Scheduler) SetHold(key string, in Hold) {
 	if in.Job == "" && len(in.GPUs) > 0 {
 		owner = jobKey{namespace: in.Namespace, node: in.Node}
 	}
-	h := &hold{gpus: slices.Clone(in.GPUs), load: loadOf(in.Requests)}
-	old := s.holds[key]
-	if old != nil && old.tenant.job.key == owner && old.tenant.node.name == in.Node && slices.Equal(old.gpus, h.gpus) && old.load.equal(h.load) {
+	old, h := s.holds[key], &hold{gpus: slices.Clone(in.GPUs), resources: vectorOf(in.Requests)}
+	if old != nil && old.on.job.key == owner && old.on.node.name == in.Node && slices.Equal(old.gpus, h.gpus) && old.resources.equal(h.resources) {
 		return
 	}
 	j := s.job(owner)
@@ -68,130 +50,115 @@ func (s *Scheduler) SetHold(key string, in Hold) {
 	if old == nil {
 		j.ended = false
 	}
-	t := j.tenantOn(s.node(in.Node))
-	h.tenant, s.holds[key] = t, h
-	t.holds++
-	t.held.load = t.held.load.plus(h.load)
-	t.heldNames = append(t.heldNames, h.gpus...)
-	if owner == (jobKey{}) && t.node.machine != nil {
-		s.shrunk++
-	}
-	// Both changes are booked before either is acted on, so that no room seems to come free.
+	on := j.ensureOn(s.node(in.Node))
+	h.on, s.holds[key] = on, h
+	on.holds++
+	on.held.resources = on.held.resources.plus(h.resources)
+	on.heldNames = append(on.heldNames, h.gpus...)
+	// The old hold goes before anything is recomputed, so that the room is never counted twice.
 	if old != nil {
-		s.unbook(old)
+		old.subtract()
 	}
-	s.rebook(t)
-	if old != nil && old.tenant != t {
-		s.rebook(old.tenant)
-		s.gain(old.tenant.node)
+	s.holdsChanged(on)
+	if old != nil && old.on != on {
+		s.holdsChanged(old.on)
+		s.requestPass()
 	}
 }
 
 // RemoveHold removes the hold with this key, if there is one.
 func (s *Scheduler) RemoveHold(key string) {
-	if h := s.holds[key]; h != nil {
-		delete(s.holds, key)
-		s.unbook(h)
-		s.rebook(h.tenant)
-		if t := h.tenant; t.job.key != (jobKey{}) {
-			// Room that is also granted shows no gain, yet a preemptor may now fit.
-			s.gain(t.node)
-		}
-	}
-}
-
-func (s *Scheduler) unbook(h *hold) {
-	t := h.tenant
-	t.holds--
-	t.held.load = t.held.load.minus(h.load)
-	for _, name := range h.gpus {
-		i := slices.Index(t.heldNames, name)
-		t.heldNames = slices.Delete(t.heldNames, i, i+1)
-	}
-	if t.job.key == (jobKey{}) && t.node.machine != nil {
-		s.grown++
-	}
-}
-
-// rebook follows a change of a tenant's holds through to its node and its job.
-func (s *Scheduler) rebook(t *tenant) {
-	slices.Sort(t.heldNames)
-	distinct := 0
-	for i, name := range t.heldNames {
-		if i == 0 || name != t.heldNames[i-1] {
-			distinct++
-		}
-	}
-	t.job.heldGPUs += distinct - t.heldCount
-	t.heldCount, t.held.gpus = distinct, t.node.locate(t.heldNames)
-	t.dropIfEmpty()
-	s.refresh(t.node)
-	s.settle(t.job)
-}
-
-func (t *tenant) dropIfEmpty() {
-	if t.holds > 0 || t.workers > 0 {
+	h := s.holds[key]
+	if h == nil {
 		return
 	}
-	t.node.tenants = without(t.node.tenants, t)
-	all := t.job.tenants
-	last := len(all) - 1
-	all[t.index], all[last].index = all[last], t.index
-	all[last] = nil
-	t.job.tenants = all[:last]
+	delete(s.holds, key)
+	h.subtract()
+	s.holdsChanged(h.on)
+	if j := h.on.job; j.ended && j.granted() {
+		s.notify(j) // Its grant may have waited for this.
+	}
+	if h.on.job.key != otherPods {
+		// If the room is also granted, nothing came free. A preemptor may still fit now.
+		s.requestPass()
+	}
 }
 
-func (n *node) tenantOf(j *job) *tenant {
-	for _, t := range n.tenants {
-		if t.job == j {
-			return t
+func (h *hold) subtract() {
+	on := h.on
+	on.holds--
+	on.held.resources = on.held.resources.minus(h.resources)
+	for _, name := range h.gpus {
+		i := slices.Index(on.heldNames, name)
+		on.heldNames = slices.Delete(on.heldNames, i, i+1)
+	}
+}
+
+func (s *Scheduler) holdsChanged(on *jobOnNode) {
+	if on.job.key == otherPods && on.node.nodeInfo != nil {
+		s.capacityVersion++
+	}
+	distinct := len(slices.Compact(slices.Sorted(slices.Values(on.heldNames))))
+	on.job.heldGPUs += distinct - on.heldCount
+	on.heldCount, on.held.gpus = distinct, on.node.locate(on.heldNames)
+	on.removeIfEmpty()
+	s.updateNode(on.node)
+	s.updateJob(on.job)
+}
+
+// on returns nil if the job has nothing on the node.
+func (j *job) on(n *node) *jobOnNode {
+	for _, on := range n.jobs {
+		if on.job == j {
+			return on
 		}
 	}
 	return nil
 }
 
-func (j *job) tenantOn(n *node) *tenant {
-	t := n.tenantOf(j)
-	if t == nil {
-		t = &tenant{job: j, node: n, index: len(j.tenants)}
-		j.tenants, n.tenants = append(j.tenants, t), append(n.tenants, t)
+func (j *job) ensureOn(n *node) *jobOnNode {
+	on := j.on(n)
+	if on == nil {
+		on = &jobOnNode{job: j, node: n, index: len(j.nodes)}
+		j.nodes, n.jobs = append(j.nodes, on), append(n.jobs, on)
 	}
-	return t
+	return on
+}
+
+func (on *jobOnNode) removeIfEmpty() {
+	if on.holds > 0 || on.hasGrant() {
+		return
+	}
+	on.node.jobs = without(on.node.jobs, on)
+	// The last takes its place, because otherPods is on every node of the cluster.
+	all, last := on.job.nodes, len(on.job.nodes)-1
+	all[on.index], all[last].index = all[last], on.index
+	on.job.nodes = slices.Delete(all, last, last+1)
 }
 
 // roomWithout returns what would be free if the holds of some jobs were gone. Grants stay.
 func (n *node) roomWithout(gone func(*job) bool) room {
 	r := room{n.usable, n.allocatable}
-	for _, t := range n.tenants {
-		if gone(t.job) {
-			r = r.less(t.granted)
+	for _, on := range n.jobs {
+		if gone(on.job) {
+			r = r.minus(on.granted)
 		} else {
-			r = r.less(t.use())
+			r = r.minus(on.used())
 		}
 	}
 	return r
 }
 
-// vacant returns the room with no GPUJob on the node. Other pods are taken to
-// stay, as a DaemonSet's do.
-func (n *node) vacant() room {
+// roomWhenEmpty returns the room with no GPUJob on the node. Other pods are taken to stay, as a DaemonSet's do.
+func (n *node) roomWhenEmpty() room {
 	r := room{n.usable, n.allocatable}
-	if t := n.otherPods(); t != nil {
-		r = r.less(t.held)
+	for _, on := range n.jobs {
+		if on.job.key == otherPods {
+			return r.minus(on.held)
+		}
 	}
 	return r
 }
-
-func (n *node) otherPods() *tenant {
-	for _, t := range n.tenants {
-		if t.job.key == (jobKey{}) {
-			return t
-		}
-	}
-	return nil
-}
-
-func (r room) less(o room) room { return room{r.gpus &^ o.gpus, r.load.minus(o.load)} }
 
 func without[T comparable](list []T, item T) []T {
 	return slices.DeleteFunc(list, func(other T) bool { return other == item })

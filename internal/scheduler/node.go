@@ -9,92 +9,89 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
 // maxGPUs is how many of a node's GPUs a gpu.Set can name.
 const maxGPUs = 64
 
-// node is a GPU node, or just the holds on a node that is not known as one.
+// node is a GPU node, or only the holds on a node that is not known as one.
 type node struct {
-	name    string
-	tenants []*tenant
-	// machine is nil unless SetNode has described the node.
-	*machine
+	name string
+	jobs []*jobOnNode
+	// nodeInfo is nil unless SetNode has described the node.
+	*nodeInfo
 }
 
-type machine struct {
-	id      int
-	version uint64
+type nodeInfo struct {
 	// object has only what selectors and tolerations read.
 	object *corev1.Node
 	zone   string
 	// closed is why nothing new may go here.
 	closed      string
-	allocatable load
+	allocatable resourceVector
 	gpus        []gpu.Device
+	// positions gives each device's bit in a gpu.Set, by name.
 	positions   map[string]int
 	allocator   *gpu.Allocator
-	kinds       []kind
+	groups      []deviceGroup
 	all, usable gpu.Set
 
-	// taken is what is held or granted, and free is the room that that leaves.
+	// taken is what is held or granted, and free is the room that is left.
 	taken gpu.Set
 	free  room
-	// reserved is the part that the current pass keeps for a blocked job.
-	reserved      *share
-	gained, stale bool
+	// reserved is set if the latest pass keeps part of the node for a blocked job.
+	reserved *reservedNode
 }
 
-// kind is a node's cards of one model and size.
-type kind struct {
+// deviceGroup is a node's GPUs of one model and memory size.
+type deviceGroup struct {
 	sample gpu.Device
 	gpus   gpu.Set
 }
 
-// room is GPUs and other resources on one node.
-type room struct {
-	gpus gpu.Set
-	load load
+// freeGPUs is a node's entry in the index byFree, which has the fullest nodes first.
+type freeGPUs struct {
+	count int
+	name  string
+	node  *node
+}
+
+func (a freeGPUs) less(b freeGPUs) bool {
+	return a.count < b.count || a.count == b.count && a.name < b.name
 }
 
 // SetNode adds or updates a GPU node.
 func (s *Scheduler) SetNode(in Node) {
 	n := s.node(in.Object.Name)
-	gpus := in.GPUs[:min(len(in.GPUs), maxGPUs)]
-	closed, allocatable := whyClosed(in), loadOf(amountsOf(in.Object.Status.Allocatable))
-	if n.machine != nil && n.closed == closed && n.allocatable.equal(allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
+	gpus, allocatable := in.GPUs[:min(len(in.GPUs), maxGPUs)], vectorOf(amountsOf(in.Object.Status.Allocatable))
+	if n.nodeInfo != nil && n.closed == in.Closed && n.allocatable.equal(allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
 		slices.EqualFunc(n.object.Spec.Taints, in.Object.Spec.Taints, sameTaint) && slices.EqualFunc(n.gpus, gpus, sameDevice) {
 		return
 	}
-	s.retire(n)
-	n.machine = &machine{
-		id:      s.nodeIDs.take(),
-		version: s.nextSerial(),
+	s.clearNodeInfo(n)
+	n.nodeInfo = &nodeInfo{
 		object: &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: maps.Clone(in.Object.Labels)},
 			Spec:       corev1.NodeSpec{Taints: slices.Clone(in.Object.Spec.Taints)},
 		},
 		zone:        in.Object.Labels[corev1.LabelTopologyZone],
-		closed:      closed,
+		closed:      in.Closed,
 		allocatable: allocatable,
 	}
-	n.install(slices.Clone(gpus))
+	n.setGPUs(slices.Clone(gpus))
 	s.byName.ReplaceOrInsert(n)
-	if closed != "" {
+	if !n.open() {
 		s.closed.ReplaceOrInsert(n)
 	}
-	s.tally(n, 1)
-	s.redescribed(n)
-	s.gain(n)
+	s.nodeInfoChanged(n)
 }
 
 // RemoveNode forgets a GPU node. Holds on it stay, and grants on it break.
 func (s *Scheduler) RemoveNode(name string) {
-	if n := s.nodes[name]; n != nil && n.machine != nil {
-		s.retire(n)
-		s.redescribed(n)
+	if n := s.nodes[name]; n != nil && n.nodeInfo != nil {
+		s.clearNodeInfo(n)
+		s.nodeInfoChanged(n)
 	}
 }
 
@@ -107,46 +104,74 @@ func (s *Scheduler) node(name string) *node {
 	return n
 }
 
-// retire takes the node's description out of every index.
-func (s *Scheduler) retire(n *node) {
-	if n.machine == nil {
-		return
+func (s *Scheduler) clearNodeInfo(n *node) {
+	if n.nodeInfo != nil {
+		s.byFree.Delete(n.freeEntry())
+		s.byName.Delete(n)
+		s.closed.Delete(n)
+		n.nodeInfo = nil
 	}
-	s.tally(n, -1)
-	s.byName.Delete(n)
-	s.closed.Delete(n)
-	s.outlook.forget(n)
-	s.nodeIDs.put(n.id)
-	n.machine = nil
 }
 
-// redescribed finds every tenant's GPUs again, since a reboot may have reordered them.
-func (s *Scheduler) redescribed(n *node) {
-	for _, t := range n.tenants {
-		t.held.gpus, t.granted.gpus = n.locate(t.heldNames), n.locate(t.grantedNames)
+// nodeInfoChanged finds every job's GPUs again, since a reboot may have reordered them.
+func (s *Scheduler) nodeInfoChanged(n *node) {
+	for _, on := range n.jobs {
+		on.held.gpus, on.granted.gpus = n.locate(on.heldNames), n.locate(on.grantedNames)
 	}
-	s.grown++
-	s.shrunk++
-	s.wake()
-	s.refresh(n)
+	s.capacityVersion++
+	s.requestPass()
+	s.updateNode(n)
 }
 
-func (m *machine) install(gpus []gpu.Device) {
-	m.gpus, m.allocator, m.positions = gpus, gpu.NewAllocator(gpus), make(map[string]int, len(gpus))
+// updateNode recomputes a node's free room and the state of the grants on it.
+func (s *Scheduler) updateNode(n *node) {
+	if n.nodeInfo != nil {
+		before := n.free
+		s.byFree.Delete(n.freeEntry())
+		n.taken, n.free.resources = 0, n.allocatable
+		for _, on := range n.jobs {
+			used := on.used()
+			n.taken |= used.gpus
+			n.free.resources = n.free.resources.minus(used.resources)
+		}
+		n.free.gpus = n.usable &^ n.taken
+		if n.open() && n.free.gpus != 0 {
+			s.byFree.ReplaceOrInsert(n.freeEntry())
+		}
+		if n.open() && (n.free.gpus&^before.gpus != 0 || n.free.resources.exceeds(before.resources)) {
+			s.requestPass()
+		}
+	}
+	for _, on := range n.jobs {
+		if on.hasGrant() {
+			s.updateGrantState(on)
+		}
+	}
+	if n.nodeInfo == nil && len(n.jobs) == 0 {
+		delete(s.nodes, n.name)
+	}
+}
+
+func (n *node) freeEntry() freeGPUs { return freeGPUs{n.free.gpus.Len(), n.name, n} }
+
+func (n *node) open() bool { return n.nodeInfo != nil && n.closed == "" }
+
+func (n *nodeInfo) setGPUs(gpus []gpu.Device) {
+	n.gpus, n.allocator, n.positions = gpus, gpu.NewAllocator(gpus), make(map[string]int, len(gpus))
 	for i, d := range gpus {
-		if _, twice := m.positions[deviceName(d)]; twice {
+		if _, twice := n.positions[deviceName(d)]; twice {
 			continue
 		}
-		m.positions[deviceName(d)] = i
-		m.all |= 1 << i
+		n.positions[deviceName(d)] = i
+		n.all |= 1 << i
 		if d.Fault == "" {
-			m.usable |= 1 << i
+			n.usable |= 1 << i
 		}
-		k := slices.IndexFunc(m.kinds, func(k kind) bool { return k.sample.Model == d.Model && k.sample.Memory == d.Memory })
+		k := slices.IndexFunc(n.groups, func(g deviceGroup) bool { return g.sample.Model == d.Model && g.sample.Memory == d.Memory })
 		if k < 0 {
-			k, m.kinds = len(m.kinds), append(m.kinds, kind{sample: d})
+			k, n.groups = len(n.groups), append(n.groups, deviceGroup{sample: d})
 		}
-		m.kinds[k].gpus |= 1 << i
+		n.groups[k].gpus |= 1 << i
 	}
 }
 
@@ -154,7 +179,7 @@ func deviceName(d gpu.Device) string { return strings.ToLower(d.UUID) }
 
 // locate returns those of the named GPUs that the node has.
 func (n *node) locate(names []string) (set gpu.Set) {
-	if n.machine == nil {
+	if n.nodeInfo == nil {
 		return 0
 	}
 	for _, name := range names {
@@ -165,30 +190,12 @@ func (n *node) locate(names []string) (set gpu.Set) {
 	return set
 }
 
-func (m *machine) devices(set gpu.Set) []gpu.Device {
+func (n *nodeInfo) devices(set gpu.Set) []gpu.Device {
 	out := make([]gpu.Device, 0, set.Len())
 	for ; set != 0; set &= set - 1 {
-		out = append(out, m.gpus[bits.TrailingZeros64(uint64(set))])
+		out = append(out, n.gpus[bits.TrailingZeros64(uint64(set))])
 	}
 	return out
-}
-
-func (n *node) open() bool { return n.machine != nil && n.closed == "" }
-
-func whyClosed(in Node) string {
-	switch {
-	case in.Closed != "":
-		return in.Closed
-	case in.Object.DeletionTimestamp != nil:
-		return "is being deleted"
-	case in.Object.Spec.Unschedulable:
-		return "is cordoned"
-	case !inventory.Ready(in.Object):
-		return "is not ready"
-	case len(in.GPUs) == 0:
-		return "lists no GPUs"
-	}
-	return ""
 }
 
 func sameTaint(a, b corev1.Taint) bool {
@@ -198,59 +205,4 @@ func sameTaint(a, b corev1.Taint) bool {
 func sameDevice(a, b gpu.Device) bool {
 	return a.UUID == b.UUID && a.Index == b.Index && a.Model == b.Model && a.Memory == b.Memory &&
 		a.NUMA == b.NUMA && a.Fault == b.Fault && slices.Equal(a.Links, b.Links)
-}
-
-// refresh brings all that derives from a node's tenants up to date.
-func (s *Scheduler) refresh(n *node) {
-	if n.machine != nil {
-		before := n.free
-		s.tally(n, -1)
-		n.taken, n.free.load = 0, n.allocatable
-		for _, t := range n.tenants {
-			use := t.use()
-			n.taken |= use.gpus
-			n.free.load = n.free.load.minus(use.load)
-		}
-		n.free.gpus = n.usable &^ n.taken
-		s.tally(n, 1)
-		s.outlook.touch(n)
-		if n.free.gpus&^before.gpus != 0 || n.free.load.exceeds(before.load) {
-			s.gain(n)
-		}
-	}
-	for _, t := range n.tenants {
-		if t.workers > 0 {
-			s.review(t)
-		}
-	}
-	if n.machine == nil && len(n.tenants) == 0 {
-		delete(s.nodes, n.name)
-	}
-}
-
-// tally adds the node to the counts and to byFree, or with -1 takes it out.
-func (s *Scheduler) tally(n *node, sign int) {
-	s.held += sign * (n.taken & n.usable).Len()
-	s.unhealthy += sign * (n.all &^ n.usable).Len()
-	if !n.open() || n.free.gpus == 0 {
-		return
-	}
-	s.free += sign * n.free.gpus.Len()
-	if entry := (ranked{int64(n.free.gpus.Len()), n.name, n}); sign > 0 {
-		s.byFree.ReplaceOrInsert(entry)
-	} else {
-		s.byFree.Delete(entry)
-	}
-}
-
-// gain notes that a job which did not fit may now fit here.
-func (s *Scheduler) gain(n *node) {
-	if !n.open() || len(s.lines) == 0 {
-		return
-	}
-	s.dirty = true
-	if !n.gained {
-		n.gained = true
-		s.gained = append(s.gained, n)
-	}
 }

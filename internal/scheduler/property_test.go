@@ -58,6 +58,41 @@ func TestTheSameCallsGiveTheSameAnswers(t *testing.T) {
 	}
 }
 
+// A pass tries only the first of the jobs that look alike to it. That must not change what it decides.
+func TestGroupingChangesNoDecision(t *testing.T) {
+	for seed := range uint64(propertySeeds) {
+		grouped, ungrouped := newChaos(t, seed), newChaos(t, seed)
+		ungrouped.ungrouped = true
+		for step := range 100 {
+			var decided [2]string
+			for i, c := range []*chaos{grouped, ungrouped} {
+				c.change()
+				c.copyAJob()
+				c.pass()
+				for _, id := range sorted(c.waiting) {
+					decided[i] += fmt.Sprintln(id, workersAt(c.Grant(id).Slots), c.reservedNodes(c.queuedJob(id)))
+				}
+				decided[i] += fmt.Sprintln(c.victims())
+			}
+			if decided[0] != decided[1] {
+				t.Fatalf("seed %d, step %d: grouped\n%sand ungrouped\n%s", seed, step, decided[0], decided[1])
+			}
+		}
+	}
+}
+
+// copyAJob submits a job like one that waits, perhaps with one difference.
+func (c *chaos) copyAJob() {
+	if model := oneOf(c, sorted(c.waiting)...); model != "" && len(c.waiting) < 15 {
+		c.jobs++
+		j, other := c.waiting[model], c.randomJob(numbered("j", c.jobs), oneOf(c, "red", "blue"))
+		j.ID, j.Name, j.Created = other.ID, other.Name, other.Created
+		oneOf(c, func() {}, func() { j.Limit = other.Limit }, func() { j.Limit = other.Limit }, func() { j.Namespace = other.Namespace },
+			func() { j.Priority = other.Priority }, func() { j.MayPreempt = other.MayPreempt }, func() { j.Demand = other.Demand })()
+		c.enqueue(j)
+	}
+}
+
 func newChaos(t *testing.T, seed uint64) *chaos {
 	c := &chaos{world: newWorld(t), random: rand.New(rand.NewPCG(seed, 0))}
 	for i := range 4 {
@@ -88,8 +123,8 @@ func (c *chaos) randomNode(name string) Node {
 func (c *chaos) randomJob(id JobID, namespace string) Job {
 	j := c.spec(id, oneOf(c, 1, 1, 2, 3, 4, 8), in(namespace), workers(oneOf(c, 1, 1, 1, 2, 3)), cpus(oneOf[int64](c, 0, 4, 16, 40)),
 		limit(oneOf(c, 0, 0, time.Minute, time.Hour)), oneOf(c, priority(0), priority(0), priority(1), urgent(1), urgent(2)))
-	j.Demand.Selector = oneOf(c, gpu.Selector{}, gpu.Selector{}, gpu.Selector{}, gpu.Selector{Models: []string{"H100"}}, gpu.Selector{NVLink: true})
-	j.Demand.OnePerNode = c.random.IntN(8) == 0
+	j.Demand[0].Selector = oneOf(c, gpu.Selector{}, gpu.Selector{}, gpu.Selector{}, gpu.Selector{Models: []string{"H100"}}, gpu.Selector{NVLink: true})
+	j.Demand[0].OnePerNode = c.random.IntN(8) == 0
 	return j
 }
 
@@ -158,7 +193,7 @@ func (c *chaos) checkedPass() {
 		before[id] = c.Grant(id)
 		waits[id], _ = c.Explain(id, c.now)
 	}
-	oldVictims, reshaped, reserved := c.victims(), len(c.reshaped) > 0, len(c.reservations) > 0
+	oldVictims, reshaped, reserved := c.victims(), len(c.changed) > 0, len(c.reservations) > 0
 	notified := c.pass()
 	var fresh []JobID
 	for _, id := range sorted(c.waiting) {
@@ -171,7 +206,7 @@ func (c *chaos) checkedPass() {
 			c.Fatalf("%s has the grant %+v and the explanation %+v", id, g, wait)
 		case strings.Contains(wait.Message, "about to be tried") && !c.Dirty():
 			c.Fatalf("%s was left waiting with room: %+v", id, wait)
-		case (g.State != before[id].State || wait.Message != waits[id].Message && !c.Scheduler.waiting(id).inBacklog) && !slices.Contains(notified, id):
+		case (g.State != before[id].State || wait.Message != waits[id].Message) && !slices.Contains(notified, id):
 			c.Fatalf("%s went from %+v to %+v %+v unnotified", id, waits[id], wait, g)
 		case before[id].State == NoGrant && g.State != NoGrant:
 			fresh = append(fresh, id)
@@ -191,19 +226,19 @@ func (c *chaos) checkedPass() {
 func (c *chaos) checkNewGrant(id JobID, g Grant) {
 	j := c.waiting[id]
 	_, running := c.runs[id]
-	if g.State == Broken || g.State == Pending && !running && !j.MayPreempt || len(g.Slots) != j.Demand.Workers {
+	if g.State == Broken || g.State == Pending && !running && !j.MayPreempt || len(g.Slots) != j.Demand[0].Workers {
 		c.Fatalf("%s was given %+v", id, g)
 	}
 	nodes := map[string]bool{}
 	for _, slot := range g.Slots {
-		n := c.nodes[slot.Node].Object
-		if len(slot.GPUs) != j.Demand.GPUs || n.Spec.Unschedulable || len(n.Spec.Taints) > 0 || j.Demand.OnePerNode && nodes[slot.Node] {
+		n := c.nodes[slot.Node]
+		if len(slot.GPUs) != j.Demand[0].GPUs || n.Closed != "" || len(n.Object.Spec.Taints) > 0 || j.Demand[0].OnePerNode && nodes[slot.Node] {
 			c.Fatalf("%s was given %+v", id, slot)
 		}
 		nodes[slot.Node] = true
 		for _, d := range slot.GPUs {
-			joined := !j.Demand.Selector.NVLink || d.Index == slot.GPUs[0].Index || d.LinkTo(slot.GPUs[0].Index).NVLinks() > 0
-			if d.Fault != "" || d.Model != g.Slots[0].GPUs[0].Model || !j.Demand.Selector.Matches(d) || !joined {
+			joined := !j.Demand[0].Selector.NVLink || d.Index == slot.GPUs[0].Index || d.LinkTo(slot.GPUs[0].Index).NVLinks() > 0
+			if d.Fault != "" || d.Model != g.Slots[0].GPUs[0].Model || !j.Demand[0].Selector.Matches(d) || !joined {
 				c.Fatalf("%s was given %+v", id, d)
 			}
 		}
@@ -214,10 +249,10 @@ func (c *chaos) checkNewGrant(id JobID, g Grant) {
 			used[h.Job] += len(h.GPUs)
 		}
 	}
-	grows, total := j.Demand.Workers*j.Demand.GPUs > used[id], 0
+	grows, total := j.Demand[0].Workers*j.Demand[0].GPUs > used[id], 0
 	for other, o := range c.waiting {
 		if o.Namespace == j.Namespace {
-			used[other] = max(used[other], len(c.Grant(other).Slots)*o.Demand.GPUs)
+			used[other] = max(used[other], len(c.Grant(other).Slots)*o.Demand[0].GPUs)
 		}
 	}
 	for _, gpus := range used {
@@ -245,7 +280,7 @@ func (c *chaos) clashes(id JobID, gone func(JobID) bool) bool {
 			var granted int64
 			for _, s := range c.Grant(other).Slots {
 				if s.Node == slot.Node {
-					granted += j.Demand.Requests["cpu"]
+					granted += j.Demand[0].Requests["cpu"]
 				}
 			}
 			cpu[other] = max(cpu[other], granted)
@@ -254,7 +289,7 @@ func (c *chaos) clashes(id JobID, gone func(JobID) bool) bool {
 		for _, amount := range cpu {
 			total += amount
 		}
-		if total > 64000 && c.waiting[id].Demand.Requests["cpu"] > 0 {
+		if total > 64000 && c.waiting[id].Demand[0].Requests["cpu"] > 0 {
 			return true
 		}
 	}
@@ -297,7 +332,7 @@ func (c *chaos) checkRoom(fresh []JobID) {
 			var granted int64
 			for _, slot := range c.Grant(id).Slots {
 				if slot.Node == name && c.Grant(id).State == Ready {
-					granted += j.Demand.Requests["cpu"]
+					granted += j.Demand[0].Requests["cpu"]
 				}
 			}
 			cpu[id], wanted = max(cpu[id], granted), wanted || granted > 0
@@ -356,7 +391,7 @@ func (c *chaos) checkAgainstRebuild() {
 	}
 	waiting := slices.Collect(maps.Keys(c.waiting))
 	age := func(id JobID) uint64 {
-		if j := c.Scheduler.waiting(id); j.grant != nil {
+		if j := c.queuedJob(id); j.grant != nil {
 			return j.grant.serial
 		}
 		return 0
@@ -371,10 +406,11 @@ func (c *chaos) checkAgainstRebuild() {
 			s.Enqueue(j)
 		}
 	}
-	if got, want := books(c.Scheduler, c.waiting), books(s, c.waiting); got != want {
-		c.Fatalf("the books are\n%s\nbut a rebuild has\n%s", got, want)
+	s.findVictimsOfRestored()
+	if got, want := dump(c.Scheduler, c.waiting), dump(s, c.waiting); got != want {
+		c.Fatalf("the state is\n%s\nbut a rebuild has\n%s", got, want)
 	}
-	// With no reservation in the way, a scheduler that remembers no failed search must find no more.
+	// With no reservation in the way, a scheduler with no past must find no more.
 	if len(c.reservations) == 0 {
 		for _, id := range s.Pass(c.now).Notify {
 			if s.Grant(id).State != NoGrant && c.Grant(id).State == NoGrant && !c.Dirty() {
@@ -384,18 +420,21 @@ func (c *chaos) checkAgainstRebuild() {
 	}
 }
 
-func books(s *Scheduler, waiting map[JobID]Job) string {
+func dump(s *Scheduler, waiting map[JobID]Job) string {
 	var text strings.Builder
 	free, held, unhealthy := s.Counts()
-	fmt.Fprintln(&text, free, held, unhealthy, s.Occupancy(), sorted(s.nodes), len(s.jobs), s.priorities)
+	fmt.Fprintln(&text, free, held, unhealthy, s.Occupancy(), sorted(s.nodes), len(s.jobs), s.runsByPriority)
 	for _, name := range sorted(s.namespaces) {
 		fmt.Fprintln(&text, name, s.namespaces[name].used)
 	}
 	for _, id := range sorted(waiting) {
-		fmt.Fprintln(&text, id, s.Grant(id).State, s.Grant(id).Others, s.couldFit(s.waiting(id).shape))
+		if j := s.queuedJob(id); j.waiting() {
+			fmt.Fprintln(&text, s.stateOf(j.subQueue), j.subQueue.fitError)
+		}
+		fmt.Fprintln(&text, id, s.Grant(id).State, s.Grant(id).Others, s.checkFit(s.queuedJob(id).class))
 	}
-	for e := range each(s.byFree) {
-		fmt.Fprintln(&text, e.name, e.rank, e.node.free)
+	for e := range s.byFree.Ascend {
+		fmt.Fprintln(&text, e.name, e.count, e.node.free)
 	}
 	return text.String()
 }
@@ -420,7 +459,7 @@ func (c *chaos) drain() {
 		}
 	}
 	for _, id := range sorted(c.waiting) {
-		if l := c.Scheduler.waiting(id).line; l.standing == contending {
+		if c.stateOf(c.queuedJob(id).subQueue) == eligible {
 			c.Fatalf("%s waits on an empty cluster", id)
 		}
 		c.dequeue(id)
@@ -437,9 +476,9 @@ func (c *chaos) drain() {
 	c.pass()
 	s := c.Scheduler
 	left := []int{
-		len(s.nodes), len(s.holds), len(s.jobs), len(s.namespaces), len(s.filters), len(s.shapes), len(s.lineOf), len(s.lines),
-		len(s.priorities), s.preemptors, s.byName.Len(), s.byFree.Len(), s.closed.Len(), s.outlook.reviews.Len(), len(s.outlook.stale),
-		len(s.front.jobs), s.outlook.declared, s.free, s.held, s.unhealthy,
+		len(s.nodes), len(s.holds), len(s.jobs), len(s.namespaces), len(s.subQueueByKey), len(s.subQueues),
+		len(s.runsByPriority), s.byName.Len(), s.byFree.Len(), s.closed.Len(), len(s.front), len(s.requeued),
+		s.releases.byReview.Len(), s.releases.soonest[limitsOnly].Len(), s.releases.soonest[withEstimates].Len(),
 	}
 	if slices.ContainsFunc(left, func(n int) bool { return n != 0 }) {
 		c.Fatalf("an empty scheduler still has %v", left)

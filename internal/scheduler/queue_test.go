@@ -1,8 +1,6 @@
 package scheduler
 
 import (
-	"math/rand/v2"
-	"slices"
 	"testing"
 	"time"
 )
@@ -32,6 +30,46 @@ func TestAgeIsTheTimeOfCreationNotOfArrival(t *testing.T) {
 	w.submit("new", 1)
 	w.submit("old", 1, func(j *Job) { j.Created = j.Created.Add(-time.Hour) })
 	w.wantStarted("old")
+}
+
+func TestJobsOfOneSecondGoByNameWhateverOrderTheyArriveIn(t *testing.T) {
+	w := newWorld(t, box("a", 4))
+	for _, id := range []JobID{"s2-10", "s10-1", "s2-9", "eval"} {
+		w.submit(id, 1, func(j *Job) { j.Created = epoch })
+	}
+	w.wantStarted("eval", "s2-9", "s2-10", "s10-1")
+}
+
+func TestQueueOrder(t *testing.T) {
+	later := epoch.Add(time.Second)
+	for name, pair := range map[string][2]QueueKey{
+		"priority before a turn":     {{Priority: 1}, {Turn: epoch}},
+		"a turn before fair share":   {{Turn: later, NamespaceGPUs: 8}, {}},
+		"the earlier turn":           {{Turn: epoch, Created: later}, {Turn: later}},
+		"fair share before age":      {{Created: later}, {NamespaceGPUs: 1, Created: epoch}},
+		"age before name":            {{Created: epoch, Name: "z"}, {Created: later, Name: "a"}},
+		"numbers in numeric order":   {{Name: "run-2-b"}, {Name: "run-10-a"}},
+		"the namespace before that":  {{Namespace: "a", Name: "z"}, {Namespace: "b", Name: "a"}},
+		"leading zeros break no tie": {{Name: "run-1"}, {Name: "run-01"}},
+	} {
+		if pair[0].Compare(pair[1]) >= 0 || pair[1].Compare(pair[0]) <= 0 {
+			t.Errorf("%s: %+v is not ahead of %+v", name, pair[0], pair[1])
+		}
+	}
+}
+
+func TestATurnCanBeRestored(t *testing.T) {
+	old := newWorld(t, box("a", 8))
+	old.run("running", 4)
+	old.submit("big", 8)
+	old.wantStarted()
+	if wait := old.wantWait("big", ReasonInsufficientGPUs); len(wait.ReservedNodes) != 1 || wait.ReservedNodes[0] != "a" {
+		t.Errorf("the reservation is on %v", wait.ReservedNodes)
+	}
+	w := newWorld(t, box("a", 8))
+	w.submit("older", 8)
+	w.submit("big", 8, func(j *Job) { j.Turn = old.Turn("big") })
+	w.wantStarted("big")
 }
 
 func TestFairShareHoldsWithinOnePass(t *testing.T) {
@@ -86,35 +124,9 @@ func TestGrantsCountAgainstQuotaOnceWhileTheirHoldsAppear(t *testing.T) {
 	w.wantWait("three", ReasonQuotaExceeded, "hold 4 of its quota of 4")
 }
 
-func TestALineFindsTheOldestJobThatIsShortEnough(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	var tree ageTree
-	var jobs []*job
-	for i := range 2000 {
-		if len(jobs) > 0 && random.IntN(3) == 0 {
-			gone := jobs[random.IntN(len(jobs))]
-			tree.remove(gone)
-			jobs = without(jobs, gone)
-		}
-		j := &job{waiter: &waiter{arrival: uint64(i), spec: Job{Created: epoch.Add(time.Duration(random.IntN(50))), Limit: time.Duration(random.IntN(1000))}}}
-		tree.insert(j)
-		at, _ := slices.BinarySearchFunc(jobs, j, compareAge)
-		jobs = slices.Insert(jobs, at, j)
-
-		longest, want := time.Duration(random.IntN(30)), (*job)(nil)
-		if k := slices.IndexFunc(jobs[at+1:], func(j *job) bool { return j.spec.Limit <= longest }); k >= 0 {
-			want = jobs[at+1+k]
-		}
-		if tree.next(j, longest) != want || tree.first() != jobs[0] {
-			t.Fatalf("step %d: the tree and the list disagree", i)
-		}
-	}
-}
-
 func TestRoomThatCameFreeWhileNothingWaitedIsFound(t *testing.T) {
 	w := newWorld(t, box("a", 2))
 	w.run("running", 1)
-	// The grant keeps the shape, and what was learnt of it, alive.
 	w.submit("granted", 1)
 	w.submit("blocked", 1)
 	w.pass()

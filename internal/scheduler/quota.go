@@ -1,20 +1,19 @@
 package scheduler
 
-// namespace is the account for quota and fair share.
+// namespace counts GPUs for quota and fair share.
 type namespace struct {
 	name string
-	// used counts held and granted GPUs, and wanted those of the jobs in its lines.
-	used, wanted int
-	quota        int
-	hasQuota     bool
-	lines        int
+	// used counts held and granted GPUs, and waiting those that its waiting jobs ask for.
+	used, waiting int
+	quota         int
+	hasQuota      bool
 }
 
 // SetQuota limits how many GPUs a namespace may hold.
 func (s *Scheduler) SetQuota(namespace string, gpus int) {
 	if ns := s.namespace(namespace); !ns.hasQuota || ns.quota != gpus {
 		ns.quota, ns.hasQuota = gpus, true
-		s.dirty = s.dirty || ns.lines > 0
+		s.dirty = s.dirty || ns.waiting > 0
 	}
 }
 
@@ -22,8 +21,8 @@ func (s *Scheduler) SetQuota(namespace string, gpus int) {
 func (s *Scheduler) RemoveQuota(namespace string) {
 	if ns := s.namespaces[namespace]; ns != nil && ns.hasQuota {
 		ns.hasQuota = false
-		s.dirty = s.dirty || ns.lines > 0
-		s.dropIfIdle(ns)
+		s.dirty = s.dirty || ns.waiting > 0
+		s.removeIfUnused(ns)
 	}
 }
 
@@ -36,29 +35,29 @@ func (s *Scheduler) namespace(name string) *namespace {
 	return ns
 }
 
-func (s *Scheduler) dropIfIdle(ns *namespace) {
-	if ns.used == 0 && ns.lines == 0 && !ns.hasQuota {
+func (s *Scheduler) removeIfUnused(ns *namespace) {
+	if ns.used == 0 && ns.waiting == 0 && !ns.hasQuota {
 		delete(s.namespaces, ns.name)
 	}
 }
 
-// charge books the greater of what a job holds and was granted: the two are one
-// attempt, or two that never run at once.
+// charge counts the greater of what a job holds and was granted. The two are
+// one attempt, or two that never run at once.
 func (s *Scheduler) charge(j *job) {
 	gpus := j.heldGPUs
 	if j.granted() {
-		gpus = max(gpus, j.grant.shape.total())
+		gpus = max(gpus, j.grant.class.totalGPUs())
 	}
-	old, before := j.account, j.charged
-	j.account, j.charged = nil, gpus
+	old, before := j.chargedTo, j.charged
+	j.chargedTo, j.charged = nil, gpus
 	if gpus > 0 {
-		j.account = s.namespace(j.namespace)
-		j.account.used += gpus
+		j.chargedTo = s.namespace(j.namespace)
+		j.chargedTo.used += gpus
 	}
 	if old != nil {
 		old.used -= before
-		s.dirty = s.dirty || gpus < before && old.hasQuota && old.lines > 0
-		s.dropIfIdle(old)
+		s.dirty = s.dirty || gpus < before && old.hasQuota && old.waiting > 0
+		s.removeIfUnused(old)
 	}
 }
 
@@ -67,6 +66,3 @@ func (s *Scheduler) charge(j *job) {
 func (ns *namespace) allows(more int) bool {
 	return !ns.hasQuota || more <= 0 || ns.used+more <= ns.quota
 }
-
-// growth is how many GPUs a grant would add to the job's namespace.
-func (j *job) growth() int { return j.shape.total() - j.ownGPUs() }

@@ -10,6 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
 // maxAmount is beyond any machine, and keeps sums of absurd requests from overflowing.
@@ -38,59 +41,73 @@ func amountsOf(list corev1.ResourceList) Resources {
 	return r
 }
 
-// load is Resources as an immutable value, which needs no allocation for most pods.
-type load struct {
-	usual [len(usualNames)]int64
+// room is some GPUs and other resources on one node.
+type room struct {
+	gpus      gpu.Set
+	resources resourceVector
+}
+
+func (r room) minus(o room) room { return room{r.gpus &^ o.gpus, r.resources.minus(o.resources)} }
+
+// resourceVector is Resources as an immutable value, which needs no allocation for most pods.
+type resourceVector struct {
+	common [len(commonNames)]int64
 	// other is sorted by name and has no zeros.
 	other []amount
 }
 
-var usualNames = [...]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods, corev1.ResourceEphemeralStorage}
+var commonNames = [...]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods, corev1.ResourceEphemeralStorage}
 
 type amount struct {
 	name  corev1.ResourceName
 	value int64
 }
 
-func loadOf(r Resources) load {
-	var l load
+func vectorOf(r Resources) resourceVector {
+	var v resourceVector
 	for name, value := range r {
 		value = min(max(value, 0), maxAmount)
-		if i := slices.Index(usualNames[:], name); i >= 0 {
-			l.usual[i] = value
+		if i := slices.Index(commonNames[:], name); i >= 0 {
+			v.common[i] = value
 		} else if value > 0 {
-			l.other = append(l.other, amount{name, value})
+			v.other = append(v.other, amount{name, value})
 		}
 	}
-	slices.SortFunc(l.other, func(a, b amount) int { return cmp.Compare(a.name, b.name) })
-	return l
+	slices.SortFunc(v.other, func(a, b amount) int { return cmp.Compare(a.name, b.name) })
+	return v
 }
 
-func (l load) plus(o load) load  { return l.merge(o, func(a, b int64) int64 { return a + b }) }
-func (l load) most(o load) load  { return l.merge(o, func(a, b int64) int64 { return max(a, b) }) }
-func (l load) least(o load) load { return l.merge(o, func(a, b int64) int64 { return min(a, b) }) }
+func (v resourceVector) plus(o resourceVector) resourceVector {
+	return v.merge(o, func(a, b int64) int64 { return a + b })
+}
+func (v resourceVector) max(o resourceVector) resourceVector {
+	return v.merge(o, func(a, b int64) int64 { return max(a, b) })
+}
+func (v resourceVector) min(o resourceVector) resourceVector {
+	return v.merge(o, func(a, b int64) int64 { return min(a, b) })
+}
 
 // minus is the inner loop of every search, so the usual case avoids merge.
-func (l load) minus(o load) load {
+func (v resourceVector) minus(o resourceVector) resourceVector {
 	if len(o.other) > 0 {
-		return l.merge(o, func(a, b int64) int64 { return a - b })
+		return v.merge(o, func(a, b int64) int64 { return a - b })
 	}
-	for i := range l.usual {
-		l.usual[i] -= o.usual[i]
+	for i := range v.common {
+		v.common[i] -= o.common[i]
 	}
-	return l
+	return v
 }
 
-func (l load) times(n int) load {
-	return l.merge(load{}, func(a, _ int64) int64 { return a * int64(n) })
+func (v resourceVector) times(n int) resourceVector {
+	return v.merge(resourceVector{}, func(a, _ int64) int64 { return a * int64(n) })
 }
 
-func (l load) merge(o load, op func(a, b int64) int64) load {
-	var out load
-	for i := range out.usual {
-		out.usual[i] = op(l.usual[i], o.usual[i])
+func (v resourceVector) merge(o resourceVector, op func(a, b int64) int64) resourceVector {
+	var out resourceVector
+	for i := range out.common {
+		out.common[i] = op(v.common[i], o.common[i])
 	}
-	for a, b := l.other, o.other; len(a)+len(b) > 0; {
+	for a, b := v.other, o.other; len(a)+len(b) > 0; {
 		var next amount
 		switch {
 		case len(b) == 0 || len(a) > 0 && a[0].name < b[0].name:
@@ -107,25 +124,27 @@ func (l load) merge(o load, op func(a, b int64) int64) load {
 	return out
 }
 
-func (l load) equal(o load) bool { return l.usual == o.usual && slices.Equal(l.other, o.other) }
+func (v resourceVector) equal(o resourceVector) bool {
+	return v.common == o.common && slices.Equal(v.other, o.other)
+}
 
-// exceeds reports whether l has more than o of anything.
-func (l load) exceeds(o load) bool {
-	for range l.minus(o).all() {
+// exceeds reports whether v has more than o of anything.
+func (v resourceVector) exceeds(o resourceVector) bool {
+	for range v.minus(o).all() {
 		return true
 	}
 	return false
 }
 
 // all yields the positive amounts.
-func (l load) all() iter.Seq[amount] {
+func (v resourceVector) all() iter.Seq[amount] {
 	return func(yield func(amount) bool) {
-		for i, value := range l.usual {
-			if value > 0 && !yield(amount{usualNames[i], value}) {
+		for i, value := range v.common {
+			if value > 0 && !yield(amount{commonNames[i], value}) {
 				return
 			}
 		}
-		for _, a := range l.other {
+		for _, a := range v.other {
 			if a.value > 0 && !yield(a) {
 				return
 			}
@@ -133,37 +152,37 @@ func (l load) all() iter.Seq[amount] {
 	}
 }
 
-func (l load) of(name corev1.ResourceName) int64 {
-	for _, a := range l.other {
+func (v resourceVector) of(name corev1.ResourceName) int64 {
+	for _, a := range v.other {
 		if a.name == name {
 			return a.value
 		}
 	}
-	if i := slices.Index(usualNames[:], name); i >= 0 {
-		return l.usual[i]
+	if i := slices.Index(commonNames[:], name); i >= 0 {
+		return v.common[i]
 	}
 	return 0
 }
 
-// fits returns how many times want fits in l. Like the kubelet, it ignores an
+// fits returns how many times want fits in v. Like the kubelet, it ignores an
 // overcommitted resource that is not wanted.
-func (l load) fits(want load) int {
+func (v resourceVector) fits(want resourceVector) int {
 	count := int64(math.MaxInt32)
-	for i, value := range want.usual {
+	for i, value := range want.common {
 		if value > 0 {
-			count = min(count, l.usual[i]/value)
+			count = min(count, v.common[i]/value)
 		}
 	}
 	for _, a := range want.other {
-		count = min(count, l.of(a.name)/a.value)
+		count = min(count, v.of(a.name)/a.value)
 	}
 	return int(max(count, 0))
 }
 
-// lack returns the first resource of which l has less than is wanted.
-func (l load) lack(want load) (wanted, has amount) {
+// firstShortfall returns the first resource of which v has less than is wanted.
+func (v resourceVector) firstShortfall(want resourceVector) (wanted, has amount) {
 	for a := range want.all() {
-		if value := l.of(a.name); value < a.value {
+		if value := v.of(a.name); value < a.value {
 			return a, amount{a.name, max(value, 0)}
 		}
 	}
@@ -187,7 +206,7 @@ func (a amount) quantity() string {
 
 func (a amount) String() string {
 	if a.name == corev1.ResourcePods {
-		return count(int(a.value), "pod slot")
+		return display.Count(a.value, "pod slot")
 	}
 	return a.quantity() + " " + string(a.name)
 }

@@ -16,6 +16,7 @@ type busyCluster struct {
 	running minHeap[finish]
 	jobs    int
 	teams   int
+	vary    option
 }
 
 type finish struct {
@@ -25,8 +26,8 @@ type finish struct {
 
 func (a finish) Compare(b finish) int { return a.at.Compare(b.at) }
 
-func newBusyCluster(tb testing.TB, nodes, waiting, teams int) *busyCluster {
-	c := &busyCluster{world: newWorld(tb, boxes(nodes)...), random: rand.New(rand.NewPCG(1, 0)), teams: teams}
+func newBusyCluster(tb testing.TB, nodes, waiting, teams int, vary option) *busyCluster {
+	c := &busyCluster{world: newWorld(tb, boxes(nodes)...), random: rand.New(rand.NewPCG(1, 0)), teams: teams, vary: vary}
 	for len(c.waiting) < waiting {
 		for range waiting - len(c.waiting) {
 			c.submitOne()
@@ -41,7 +42,7 @@ func (c *busyCluster) submitOne() {
 	c.jobs++
 	size := []int{1, 1, 1, 1, 1, 2, 2, 4, 4, 8, 32}[c.random.IntN(11)]
 	gpus := min(size, 8)
-	c.submit(numbered("j", c.jobs), gpus, workers(size/gpus), cpus(int64(4*gpus)), in(fmt.Sprint("team", c.random.IntN(c.teams))),
+	c.submit(numbered("j", c.jobs), gpus, workers(size/gpus), cpus(int64(4*gpus)), c.vary, in(fmt.Sprint("team", c.random.IntN(c.teams))),
 		limit(time.Duration(c.random.IntN(2)*(7200+c.random.IntN(7200)))*time.Second))
 }
 
@@ -64,10 +65,43 @@ func (c *busyCluster) finishOne() {
 func BenchmarkFinishedJob(b *testing.B) {
 	for _, size := range []struct{ teams, nodes int }{{1, 500}, {1, 5000}, {20, 500}, {20, 5000}} {
 		b.Run(fmt.Sprintf("namespaces=%d/nodes=%d/waiting=%d", size.teams, size.nodes, 20*size.nodes), func(b *testing.B) {
-			c := newBusyCluster(b, size.nodes, 20*size.nodes, size.teams)
+			c := newBusyCluster(b, size.nodes, 20*size.nodes, size.teams, func(*Job) {})
 			// The jobs that all began at once give way to a steady mix.
 			for range 4 * size.nodes {
 				c.finishOne()
+			}
+			defer reportCPU(b)()
+			for b.Loop() {
+				c.finishOne()
+			}
+		})
+	}
+}
+
+// BenchmarkFinishedJobAmong shows what the sub-queues and the kept fit errors save, on 500 nodes with 10,000 waiting.
+func BenchmarkFinishedJobAmong(b *testing.B) {
+	serial := 0
+	distinct := func(j *Job) { serial++; j.Demand[0].Requests["memory"] = int64(serial % 200) }
+	for name, vary := range map[string]option{
+		"selectors": models("H100"),
+		"distinct":  distinct,
+		"unfit": func(j *Job) {
+			if distinct(j); serial%200 < 20 {
+				j.Demand[0].Requests["cpu"] = 1e6
+			} else {
+				delete(j.Demand[0].Requests, "memory")
+			}
+		},
+		"ungrouped": func(*Job) {},
+	} {
+		b.Run(name, func(b *testing.B) {
+			c := newBusyCluster(b, 500, 10_000, 1, vary)
+			for range 500 {
+				c.finishOne()
+			}
+			c.ungrouped = name == "ungrouped"
+			for _, id := range sorted(c.waiting) {
+				c.updateJob(c.queuedJob(id))
 			}
 			defer reportCPU(b)()
 			for b.Loop() {
@@ -135,7 +169,7 @@ func TestMemoryIsFlatAsJobsComeAndGo(t *testing.T) {
 		for i := from; i < to; i++ {
 			// No two jobs share a namespace, a priority or a demand.
 			w.submit(numbered("j", i), 1+i%8, in(fmt.Sprint("team", i)), priority(int32(-i)), requesting("memory", fmt.Sprint(i)),
-				func(j *Job) { j.Demand.Avoid = []string{j.Name} })
+				func(j *Job) { j.Demand[0].Avoid = []string{j.Name} })
 			w.wait(time.Second)
 			w.step()
 			if i >= 8 {

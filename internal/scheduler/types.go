@@ -17,7 +17,7 @@ type Resources map[corev1.ResourceName]int64
 
 // Node is a machine that has GPUs.
 type Node struct {
-	// Object gives the name, labels, taints, cordon, readiness and allocatable resources.
+	// Object gives the name, labels, taints and allocatable resources.
 	Object *corev1.Node
 	// GPUs are in index order. Those with a Fault are never handed out.
 	GPUs []gpu.Device
@@ -39,8 +39,12 @@ type Hold struct {
 	Requests Resources
 }
 
-// Demand is the room that a job needs.
-type Demand struct {
+// Demand is the room that a job needs: all of its pod sets at once. A GPUJob has
+// one pod set, and the scheduler does not yet place more.
+type Demand []PodSet
+
+// PodSet is a number of identical pods.
+type PodSet struct {
 	Workers int
 	// GPUs is per worker.
 	GPUs     int
@@ -67,8 +71,8 @@ type Job struct {
 	// MayPreempt lets the job evict jobs of lower priority.
 	MayPreempt bool
 	Created    time.Time
-	// HadTurn is for a job whose start an earlier scheduler began. It counts when the job is first enqueued.
-	HadTurn bool
+	// Turn restores the turn that an earlier scheduler gave the job. It is read when the job is first enqueued.
+	Turn time.Time
 	// Limit is what is left of the declared time limit, or 0 if there is none.
 	Limit  time.Duration
 	Demand Demand
@@ -128,13 +132,15 @@ type Wait struct {
 	Message string
 	// EstimatedStart is zero unless declared time limits give one.
 	EstimatedStart time.Time
+	// ReservedNodes names the nodes of the job's reservation, in order, if it has one.
+	ReservedNodes []string
 }
 
 // Outcome is what a pass changed.
 type Outcome struct {
 	// Notify lists the jobs that should be looked at: those that got or lost a
-	// grant, whose grant changed state, that are to be evicted, that were
-	// considered for the first time, or whose Wait has changed.
+	// grant or a turn, whose grant changed state, that are to be evicted, or
+	// whose Wait is new or has changed.
 	Notify []JobID
 	// Next is when to run a pass even if nothing changes, or zero.
 	Next time.Time
@@ -152,8 +158,6 @@ type Diagnosis struct {
 	InTheWay []JobID
 	// ReservedFor is the job ahead that holds nodes which this one could use, if any.
 	ReservedFor JobID
-	// Ahead is how many waiting jobs come before this one.
-	Ahead int
 	// Advice is what would help, one imperative sentence each.
 	Advice []string
 }
@@ -167,6 +171,6 @@ type NodeDiagnosis struct {
 	Workers int
 	// Lacks says why none does, worded to follow the node's name: "has 5 of the 8 GPUs free".
 	Lacks string
-	// Holders are the jobs, of any namespace, that have room there.
-	Holders []JobID
+	// Jobs are those, of any namespace, that have room there.
+	Jobs []JobID
 }

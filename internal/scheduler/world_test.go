@@ -33,8 +33,9 @@ type world struct {
 	waiting map[JobID]Job
 	quotas  map[string]int
 	// slots are those of the running jobs.
-	slots map[JobID][]Slot
-	last  Outcome
+	slots     map[JobID][]Slot
+	last      Outcome
+	submitted time.Duration
 }
 
 func newWorld(tb testing.TB, nodes ...Node) *world {
@@ -53,7 +54,6 @@ func box(name string, gpus int, changes ...func(*Node)) Node {
 	n := Node{Object: &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
 		Status: corev1.NodeStatus{
-			Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 			Allocatable: corev1.ResourceList{"cpu": resource.MustParse("64"), "memory": resource.MustParse("512Gi"), "pods": resource.MustParse("110")},
 		},
 	}}
@@ -84,7 +84,7 @@ func tainted(effect corev1.TaintEffect) func(*Node) {
 
 func faulty(i int) func(*Node) { return func(n *Node) { n.GPUs[i].Fault = "XID 79" } }
 
-func cordoned(n *Node) { n.Object.Spec.Unschedulable = true }
+func cordoned(n *Node) { n.Closed = "is cordoned" }
 
 func ofA100(n *Node) {
 	for i := range n.GPUs {
@@ -103,19 +103,24 @@ func bridged(n *Node) {
 type option func(*Job)
 
 func in(namespace string) option   { return func(j *Job) { j.Namespace = namespace } }
-func workers(n int) option         { return func(j *Job) { j.Demand.Workers = n } }
+func workers(n int) option         { return func(j *Job) { j.Demand[0].Workers = n } }
 func limit(d time.Duration) option { return func(j *Job) { j.Limit = d } }
 func priority(p int32) option      { return func(j *Job) { j.Priority = p } }
 func urgent(p int32) option        { return func(j *Job) { j.Priority, j.MayPreempt = p, true } }
-func models(m ...string) option    { return func(j *Job) { j.Demand.Selector.Models = m } }
-func cpus(n int64) option          { return func(j *Job) { j.Demand.Requests = Resources{"cpu": n * 1000} } }
+func models(m ...string) option    { return func(j *Job) { j.Demand[0].Selector.Models = m } }
+func cpus(n int64) option          { return func(j *Job) { j.Demand[0].Requests = Resources{"cpu": n * 1000} } }
 
 func on(node string) option {
-	return func(j *Job) { j.Demand.NodeSelector = map[string]string{corev1.LabelHostname: node} }
+	return func(j *Job) { j.Demand[0].NodeSelector = map[string]string{corev1.LabelHostname: node} }
 }
 
 func (w *world) spec(id JobID, gpus int, options ...option) Job {
-	j := Job{ID: id, Namespace: "lab", Name: string(id), Created: w.now, Demand: Demand{Workers: 1, GPUs: gpus}}
+	// Each job is a little younger than the last.
+	w.submitted++
+	j := Job{ID: id, Namespace: "lab", Name: string(id), Created: w.now.Add(w.submitted), Demand: Demand{{Workers: 1, GPUs: gpus}}}
+	if old, again := w.waiting[id]; again {
+		j.Created = old.Created
+	}
 	for _, o := range options {
 		o(&j)
 	}
@@ -185,7 +190,7 @@ func (w *world) hold(id JobID) {
 			claim.GPUs = append(claim.GPUs, strings.ToLower(d.UUID))
 		}
 		w.setHold(fmt.Sprintf("claim/%s/%d", id, rank), claim)
-		w.setHold(fmt.Sprintf("pod/%s/%d", id, rank), Hold{Job: id, Namespace: j.Namespace, Node: slot.Node, Requests: j.Demand.Requests})
+		w.setHold(fmt.Sprintf("pod/%s/%d", id, rank), Hold{Job: id, Namespace: j.Namespace, Node: slot.Node, Requests: j.Demand[0].Requests})
 	}
 }
 
@@ -254,6 +259,12 @@ func (w *world) wantGrant(id JobID, state GrantState, parts ...string) Grant {
 // wantAt compares slots with a text such as "a[0 1] b[2 3]".
 func (w *world) wantAt(slots []Slot, want string) {
 	w.Helper()
+	if got := workersAt(slots); got != want {
+		w.Fatalf("placed at %v, want %s", got, want)
+	}
+}
+
+func workersAt(slots []Slot) string {
 	var got []string
 	for _, slot := range slots {
 		var indices []int
@@ -262,9 +273,7 @@ func (w *world) wantAt(slots []Slot, want string) {
 		}
 		got = append(got, fmt.Sprint(slot.Node, indices))
 	}
-	if strings.Join(got, " ") != want {
-		w.Fatalf("placed at %v, want %s", got, want)
-	}
+	return strings.Join(got, " ")
 }
 
 func (w *world) victims() (ids []JobID) {

@@ -14,11 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/gpujob/gpujob/internal/worker"
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/launch"
+	"github.com/gpujob/gpujob/internal/podset"
 )
 
-// expectations hold a job back until the caches show its own writes. They are
-// kept for each child, because a DeltaFIFO keeps order only for each key.
+// expectations hold a job back until the cache shows its own writes. They name
+// each child instead of counting, because a DeltaFIFO keeps order only for each key.
 type expectations struct {
 	mu      sync.Mutex
 	pending []expectation
@@ -32,37 +35,55 @@ type expectations struct {
 type expectation struct {
 	namespace, name string
 	uid             types.UID
-	claim           bool
-	goal            goal
+	isClaim         bool
+	change          launch.Change
 }
 
-type goal int
-
-const (
-	goalExists goal = iota
-	// goalActive is a pod that is launched, or a claim that is allocated.
-	goalActive
-	// goalDeleted is for a child that the cache has shown.
-	goalDeleted
-	// goalCameAndWent is for a child that it may not have: its absence proves nothing.
-	goalCameAndWent
-)
-
-func (e *expectations) expect(child metav1.Object, goal goal, now time.Time) {
-	_, claim := child.(*resourcev1.ResourceClaim)
+func (s *jobSync) expect(child metav1.Object, change launch.Change) {
+	_, isClaim := child.(*resourcev1.ResourceClaim)
+	e := &s.state.expectations
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.pending = append(e.pending, expectation{child.GetNamespace(), child.GetName(), child.GetUID(), claim, goal})
-	e.since = now
+	e.pending = append(e.pending, expectation{child.GetNamespace(), child.GetName(), child.GetUID(), isClaim, change})
+	e.since = s.clock.Now()
 }
 
-func (e *expectations) has(uid types.UID, goal goal) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.ContainsFunc(e.pending, func(x expectation) bool { return x.uid == uid && x.goal == goal })
+// checkExpectations returns zero once the cache shows the job's writes, and until then when to look again.
+// A launch that is under way works from the server's replies, and need not wait.
+//
+// An expectation does not simply expire, or a stalled watch would have the job act on a stale
+// cache. When it is overdue the server is asked, because a child can come and go in a gap of the watch.
+func (s *jobSync) checkExpectations(ctx context.Context) (retryAt time.Time, err error) {
+	if s.state.launch != nil {
+		return time.Time{}, nil
+	}
+	e, now, timeout := &s.state.expectations, s.clock.Now(), s.options.ExpectationsTimeout
+	unmet := e.dropMet(func(x expectation) bool { return x.metBy(x.cached(s.cache)) })
+	if len(unmet) == 0 {
+		return time.Time{}, nil
+	}
+	if due := e.since.Add(timeout); now.Before(due) {
+		return due, nil
+	}
+
+	current := sets.New[expectation]()
+	for _, x := range unmet {
+		ok, err := x.cacheIsCurrent(ctx, s.client, s.cache)
+		if err != nil {
+			return now.Add(timeout), fmt.Errorf("asking what became of %s: %w", x.name, err)
+		}
+		if !ok {
+			break
+		}
+		current.Insert(x)
+	}
+	if e.since = now; len(e.dropMet(current.Has)) == 0 {
+		return time.Time{}, nil
+	}
+	return now.Add(timeout), nil
 }
 
-func (e *expectations) sawDeleted(uid types.UID) {
+func (e *expectations) observeDeletion(uid types.UID) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.deleted == nil {
@@ -71,8 +92,8 @@ func (e *expectations) sawDeleted(uid types.UID) {
 	e.deleted.Insert(uid)
 }
 
-// unmet drops the expectations for which met holds, and returns the rest.
-func (e *expectations) unmet(met func(expectation) bool) []expectation {
+// dropMet returns the expectations that are left.
+func (e *expectations) dropMet(met func(expectation) bool) []expectation {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.pending = slices.DeleteFunc(e.pending, func(x expectation) bool { return e.deleted.Has(x.uid) || met(x) })
@@ -85,74 +106,39 @@ func (e *expectations) unmet(met func(expectation) bool) []expectation {
 // metBy takes the child of the expected name, or nil.
 func (x expectation) metBy(child metav1.Object) bool {
 	if child == nil || child.GetUID() != x.uid {
-		return x.goal == goalDeleted
+		return x.change == launch.Deleted
 	}
+	active := false
 	switch child := child.(type) {
 	case *corev1.Pod:
-		if x.goal == goalActive && worker.Launched(child) {
-			return true
-		}
+		active = podset.Launched(child)
 	case *resourcev1.ResourceClaim:
-		if x.goal == goalActive && child.Status.Allocation != nil {
-			return true
-		}
+		active = child.Status.Allocation != nil
 	}
-	return x.goal == goalExists || deleting(child)
+	return x.change == launch.Created || x.change == launch.Activated && active || podset.Deleting(child)
 }
 
-func (c *controller) cachedChild(x expectation) metav1.Object {
-	if x.claim {
-		if claim := c.cache.claim(x.namespace, x.name); claim != nil {
+func (x expectation) cached(cache *cluster.Cache) metav1.Object {
+	if x.isClaim {
+		if claim := cache.Claim(x.namespace, x.name); claim != nil {
 			return claim
 		}
-	} else if pod := c.cache.pod(x.namespace, x.name); pod != nil {
+	} else if pod := cache.Pod(x.namespace, x.name); pod != nil {
 		return pod
 	}
 	return nil
 }
 
-// awaitOwnWrites returns zero once the caches show them, and until then when to look again.
-//
-// An expectation does not simply lapse, or a stalled watch would have the job
-// act on a stale cache. When it is overdue the server is asked, and it is dropped
-// only if the cache is not behind: a child can come and go in a gap of the watch.
-func (c *controller) awaitOwnWrites(ctx context.Context, e *expectations) (time.Time, error) {
-	unmet := e.unmet(func(x expectation) bool { return x.metBy(c.cachedChild(x)) })
-	if len(unmet) == 0 {
-		return time.Time{}, nil
-	}
-	now := c.clock.Now()
-	if due := e.since.Add(c.options.ExpectationsTimeout); now.Before(due) {
-		return due, nil
-	}
-
-	settled := sets.New[expectation]()
-	for _, x := range unmet {
-		current, err := c.cacheIsCurrent(ctx, x)
-		if err != nil {
-			return now.Add(c.options.ExpectationsTimeout), fmt.Errorf("asking what became of %s: %w", x.name, err)
-		}
-		if !current {
-			break
-		}
-		settled.Insert(x)
-	}
-	if e.since = now; len(e.unmet(settled.Has)) == 0 {
-		return time.Time{}, nil
-	}
-	return now.Add(c.options.ExpectationsTimeout), nil
-}
-
-// cacheIsCurrent reports whether the cache agrees with the server about a child.
-func (c *controller) cacheIsCurrent(ctx context.Context, x expectation) (bool, error) {
+// cacheIsCurrent reports whether the cache agrees with the server about the child.
+func (x expectation) cacheIsCurrent(ctx context.Context, client apiclient.Interface, cache *cluster.Cache) (bool, error) {
 	var actual metav1.Object
 	var err error
-	if x.claim {
-		actual, err = c.api.getClaim(ctx, x.namespace, x.name)
+	if x.isClaim {
+		actual, err = client.GetClaim(ctx, x.namespace, x.name)
 	} else {
-		actual, err = c.api.getPod(ctx, x.namespace, x.name)
+		actual, err = client.GetPod(ctx, x.namespace, x.name)
 	}
-	cached := c.cachedChild(x)
+	cached := x.cached(cache)
 	if apierrors.IsNotFound(err) {
 		return cached == nil, nil
 	}

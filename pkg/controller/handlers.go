@@ -12,50 +12,54 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
-	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
+// These delays gather many events into one sync.
 const (
-	// namespaceDelay gathers a quota's many updates into one look at its jobs.
-	namespaceDelay = 500 * time.Millisecond
-	occupancyDelay = 2 * time.Second
+	dependentsDelay = 100 * time.Millisecond
+	namespaceDelay  = 500 * time.Millisecond
+	occupancyDelay  = 2 * time.Second
 )
 
-// handlers run after the indexer has been updated. They bring the ledger up to
-// date and queue keys; they never call the API server.
-func (c *controller) handlers() watched[cache.ResourceEventHandler] {
-	return watched[cache.ResourceEventHandler]{
-		jobs:       onChange(c.jobChanged),
-		pods:       onChange(c.podChanged),
-		claims:     onChange(c.claimChanged),
-		nodes:      onChange(c.nodeChanged),
-		quotas:     onChange(c.quotaChanged),
-		slices:     onAny(func(s *resourcev1.ResourceSlice) { c.gpusChanged(ptr.Deref(s.Spec.NodeName, "")) }),
-		namespaces: onAny(func(ns *corev1.Namespace) { c.queue.AddAfter(key{namespaceKind, ns.Name}, namespaceDelay) }),
-		services:   onAny(func(s *corev1.Service) { c.enqueue(jobOfLabelled(s)) }),
-		priorityClasses: onAny(func(class *schedulingv1.PriorityClass) {
-			c.enqueueNeeding(needClass(class.Name))
-			c.enqueueNeeding(needClass("")) // it may be, or have been, the default
+// handlers run after the indexer has been updated. They update the scheduler
+// cache and queue keys, and never call the API server.
+type handlers struct{ *controller }
+
+func newHandlers(c *controller) map[cluster.Resource]cache.ResourceEventHandler {
+	h := handlers{c}
+	return map[cluster.Resource]cache.ResourceEventHandler{
+		cluster.Jobs:       onChange(h.jobChanged),
+		cluster.Pods:       onChange(h.podChanged),
+		cluster.Claims:     onChange(h.claimChanged),
+		cluster.Nodes:      onChange(h.nodeChanged),
+		cluster.Quotas:     onChange(h.quotaChanged),
+		cluster.Slices:     onAny(func(s *resourcev1.ResourceSlice) { h.gpusChanged(ptr.Deref(s.Spec.NodeName, "")) }),
+		cluster.Namespaces: onAny(func(ns *corev1.Namespace) { h.namespaceChanged(ns.Name) }),
+		cluster.Services:   onAny(func(s *corev1.Service) { h.enqueueJob(cluster.LabelledJob(s)) }),
+		cluster.PriorityClasses: onAny(func(class *schedulingv1.PriorityClass) {
+			h.enqueueReferrers(cluster.Reference{Resource: cluster.PriorityClasses, Name: class.Name}, 0)
+			h.enqueueReferrers(cluster.Reference{Resource: cluster.PriorityClasses}, 0) // It may be, or have been, the default.
 		}),
-		volumeClaims: onAny(func(claim *corev1.PersistentVolumeClaim) { c.enqueueNeeding(needVolume(claim.Namespace, claim.Name)) }),
-		volumes: onAny(func(volume *corev1.PersistentVolume) {
+		cluster.VolumeClaims: onAny(func(claim *corev1.PersistentVolumeClaim) { h.volumeChanged(claim.Namespace, claim.Name) }),
+		cluster.Volumes: onAny(func(volume *corev1.PersistentVolume) {
 			if ref := volume.Spec.ClaimRef; ref != nil {
-				c.enqueueNeeding(needVolume(ref.Namespace, ref.Name))
+				h.volumeChanged(ref.Namespace, ref.Name)
 			}
 		}),
-		events: onAny(func(event *corev1.Event) {
-			if pod := c.cache.pod(event.Namespace, event.InvolvedObject.Name); pod != nil {
-				c.enqueue(jobOfPod(pod))
+		cluster.Events: onAny(func(event *corev1.Event) {
+			if pod := h.cache.Pod(event.Namespace, event.InvolvedObject.Name); pod != nil {
+				h.enqueueJob(cluster.OwnerOf(pod))
 			}
 		}),
 	}
 }
 
-// onChange calls f with a nil before for a new object, and a nil after for a
-// deleted one, whose tombstone it unwraps. The two always have the same UID:
-// our informer reports an object that was made again as a delete and an add.
+// onChange calls f with a nil before for a new object, and a nil after for a deleted one.
+// The two always have the same UID, because our informer reports an object that was made again as a delete and an add.
 func onChange[T any](f func(before, after *T)) cache.ResourceEventHandler {
 	return cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(obj any) { f(nil, obj.(*T)) },
@@ -76,126 +80,120 @@ func onAny[T any](f func(*T)) cache.ResourceEventHandler {
 	return onChange(func(before, after *T) { f(cmp.Or(after, before)) })
 }
 
-func (c *controller) enqueue(id scheduler.JobID) {
-	if id != "" {
-		c.queue.Add(jobKey(id))
-	}
-}
-
-func (c *controller) enqueueNeeding(need string) {
-	for _, job := range c.cache.jobsNeeding(need) {
-		c.enqueue(idOf(job))
-	}
-}
-
-func (c *controller) jobChanged(before, after *v1alpha1.GPUJob) {
+func (h handlers) jobChanged(before, after *v1alpha1.GPUJob) {
 	job := cmp.Or(after, before)
-	c.enqueue(idOf(job))
+	h.enqueueJob(cluster.IDOf(job))
 	if after == nil {
-		// The queue cannot cancel a key's timer, which a time limit may have set weeks ahead, but it brings one forward.
-		c.queue.AddAfter(jobKey(idOf(job)), time.Second)
+		// The queue cannot cancel a key's timer, which a time limit may have set weeks ahead. It can bring it forward.
+		h.queue.AddAfter(jobKey(cluster.IDOf(job)), time.Second)
 	}
-	if before == nil || after == nil || before.Generation != after.Generation ||
-		before.Status.Phase != after.Status.Phase || before.Status.Reason != after.Status.Reason {
-		c.enqueueNeeding(needJob(job.Namespace, job.Name))
+	cameOrEnded := before == nil || after == nil || before.Status.Phase.Finished() != after.Status.Phase.Finished()
+	if cameOrEnded {
+		h.enqueueReferrers(cluster.Reference{Resource: cluster.Jobs, Namespace: job.Namespace, Name: job.Name}, dependentsDelay)
 	}
+	if (cameOrEnded || before.Generation != after.Generation) && len(job.Spec.After)+len(cmp.Or(before, after).Spec.After) > 0 {
+		h.queue.AddAfter(key{kind: cyclesKind, namespace: job.Namespace}, namespaceDelay)
+	}
+	// A preemptor's victims wait for its promise to be stored.
 	if promised := job.Status.Promised; promised != nil && before != nil && !equality.Semantic.DeepEqual(before.Status.Promised, promised) {
-		for _, w := range promised.Workers { // its victims wait for this
-			for _, claim := range c.cache.claimsOn(w.Node) {
-				c.enqueue(jobOfLabelled(claim))
-			}
+		for _, w := range promised.Workers {
+			h.enqueueJobsOn(w.Node)
 		}
 	}
 }
 
-func (c *controller) podChanged(before, after *corev1.Pod) {
+func (h handlers) podChanged(before, after *corev1.Pod) {
 	pod := cmp.Or(after, before)
-	id := jobOfPod(pod)
+	id := cluster.OwnerOf(pod)
 	if id != "" {
-		c.memories.witness(id, pod, after == nil)
+		h.jobs.get(id).observePod(pod, after == nil)
 	}
-	if before != nil && jobOfPod(before) != id && jobOfPod(before) != "" {
-		c.memories.witness(jobOfPod(before), before, true)
-		c.enqueue(jobOfPod(before))
+	if before != nil && cluster.OwnerOf(before) != id && cluster.OwnerOf(before) != "" {
+		// To its former owner, an orphaned pod is as good as deleted.
+		h.jobs.get(cluster.OwnerOf(before)).observePod(before, true)
+		h.enqueueJob(cluster.OwnerOf(before))
 	}
-	if before == nil || after == nil || takesOtherRoom(before, after) {
-		c.ledger.podChanged(pod.Namespace, pod.Name)
+	if before == nil || after == nil || cluster.AffectsScheduling(before, after) {
+		h.scheduler.podChanged(cmp.Or(before, after))
 	}
-	c.enqueue(id)
+	h.enqueueJob(id)
 	switch {
 	case id == "" || after == nil:
-	case terminal(after):
-		c.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
+	case podset.Terminal(after):
+		h.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
 	default:
-		c.watchIfUnready(after.Spec.NodeName)
+		h.enqueueIfNotReady(after.Spec.NodeName)
 	}
 }
 
-// watchIfUnready covers for what arrives on a node after it has stopped answering.
-func (c *controller) watchIfUnready(node string) {
-	if node != "" && !inventory.Ready(orNil(c.cache.nodes.Get(node))) {
-		c.queue.Add(key{nodeKind, node})
-	}
-}
-
-func takesOtherRoom(before, after *corev1.Pod) bool {
-	return before.Spec.NodeName != after.Spec.NodeName || terminal(before) != terminal(after) ||
-		abandoned(before) != abandoned(after) || jobOfPod(before) != jobOfPod(after) ||
-		!equality.Semantic.DeepEqual(requestsOf(before), requestsOf(after))
-}
-
-func (c *controller) claimChanged(before, after *resourcev1.ResourceClaim) {
+func (h handlers) claimChanged(before, after *resourcev1.ResourceClaim) {
 	claim := cmp.Or(after, before)
-	id := jobOfLabelled(claim)
+	id := cluster.LabelledJob(claim)
 	if after == nil && id != "" {
-		c.memories.sawDeleted(id, claim.UID)
+		h.jobs.get(id).expectations.observeDeletion(claim.UID)
 	}
-	c.ledger.claimChanged(claim)
-	c.enqueue(id)
-	if before != nil && jobOfLabelled(before) != id {
-		c.enqueue(jobOfLabelled(before))
+	h.scheduler.claimChanged(claim)
+	h.enqueueJob(id)
+	if before != nil && cluster.LabelledJob(before) != id {
+		h.enqueueJob(cluster.LabelledJob(before))
 	}
-	if node := nodeOfClaim(claim); node != "" || before != nil && nodeOfClaim(before) != "" {
-		c.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
-		c.watchIfUnready(node)
+	if node := podset.NodeOf(claim); node != "" || before != nil && podset.NodeOf(before) != "" {
+		h.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
+		h.enqueueIfNotReady(node)
 	}
 }
 
-func (c *controller) nodeChanged(before, after *corev1.Node) {
+func (h handlers) nodeChanged(before, after *corev1.Node) {
 	name := cmp.Or(after, before).Name
 	if before != nil && after != nil && inventory.Ready(before) == inventory.Ready(after) &&
 		before.Spec.Unschedulable == after.Spec.Unschedulable && maps.Equal(before.Annotations, after.Annotations) {
-		c.ledger.nodeChanged(name) // nothing that a running job cares about
+		h.scheduler.nodeChanged(name) // Nothing has changed that a running job cares about.
 		return
 	}
-	c.gpusChanged(name)
-	c.queue.Add(key{nodeKind, name})
+	h.gpusChanged(name)
+	h.queue.Add(key{kind: nodeKind, name: name})
 }
 
-// gpusChanged has the jobs on a node look at it again.
-func (c *controller) gpusChanged(node string) {
-	if node == "" {
-		return
+func (h handlers) gpusChanged(node string) {
+	if node != "" {
+		h.scheduler.nodeChanged(node)
+		h.enqueueJobsOn(node)
+		h.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
 	}
-	c.ledger.nodeChanged(node)
-	for _, claim := range c.cache.claimsOn(node) {
-		c.enqueue(jobOfLabelled(claim))
-	}
-	c.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
 }
 
-func (c *controller) quotaChanged(before, after *corev1.ResourceQuota) {
+func (h handlers) quotaChanged(before, after *corev1.ResourceQuota) {
 	namespace := cmp.Or(after, before).Namespace
-	c.ledger.quotaChanged(namespace)
-	if before != nil && after != nil && equality.Semantic.DeepEqual(before.Spec, after.Spec) &&
-		equality.Semantic.DeepEqual(withoutGPUs(before.Status.Used), withoutGPUs(after.Status.Used)) {
-		return // the scheduler counts GPUs itself
+	h.scheduler.quotaChanged(namespace)
+	// The scheduler counts GPUs itself, so their use need not wake the namespace's jobs.
+	usedBesideGPUs := func(quota *corev1.ResourceQuota) corev1.ResourceList {
+		used := maps.Clone(quota.Status.Used)
+		delete(used, inventory.QuotaKey)
+		return used
 	}
-	c.queue.AddAfter(key{namespaceKind, namespace}, namespaceDelay)
+	if before == nil || after == nil || !equality.Semantic.DeepEqual(before.Spec, after.Spec) ||
+		!equality.Semantic.DeepEqual(usedBesideGPUs(before), usedBesideGPUs(after)) {
+		h.namespaceChanged(namespace)
+	}
 }
 
-func withoutGPUs(list corev1.ResourceList) corev1.ResourceList {
-	list = maps.Clone(list)
-	delete(list, inventory.QuotaKey)
-	return list
+func (h handlers) namespaceChanged(name string) {
+	h.queue.AddAfter(key{kind: namespaceKind, namespace: name}, namespaceDelay)
+}
+
+func (h handlers) volumeChanged(namespace, claim string) {
+	h.enqueueReferrers(cluster.Reference{Resource: cluster.VolumeClaims, Namespace: namespace, Name: claim}, 0)
+}
+
+func (h handlers) enqueueJobsOn(node string) {
+	for _, claim := range h.cache.ClaimsOn(node) {
+		h.enqueueJob(cluster.LabelledJob(claim))
+	}
+}
+
+// enqueueIfNotReady covers pods and claims that arrive on a node after it has stopped answering.
+func (h handlers) enqueueIfNotReady(node string) {
+	if node != "" && !inventory.Ready(h.cache.Node(node)) {
+		h.queue.Add(key{kind: nodeKind, name: node})
+	}
 }

@@ -1,12 +1,13 @@
 package controller
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -15,7 +16,7 @@ type metrics struct {
 	all []prometheus.Collector
 
 	lists, watches, restarts, gpuSeconds *prometheus.CounterVec
-	passes, conflicts, errors            prometheus.Counter
+	passes, conflicts, errors, panics    prometheus.Counter
 	waits                                prometheus.Histogram
 }
 
@@ -39,6 +40,7 @@ func newMetrics() *metrics {
 	m.passes = counter("gpujob_scheduling_passes_total", "Scheduling passes.")
 	m.conflicts = counter("gpujob_status_conflicts_total", "Status writes refused because the job had changed.")
 	m.errors = counter("gpujob_reconcile_errors_total", "Reconciles that failed and were repeated.")
+	m.panics = counter("gpujob_reconcile_panics_total", "Reconciles that failed with a panic, which is a bug in gpujob.")
 	m.waits = keep(m, prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name: "gpujob_wait_seconds", Help: "Time from a job's creation to its first GPUs.", Buckets: prometheus.ExponentialBuckets(1, 4, 10),
 	}))
@@ -46,7 +48,7 @@ func newMetrics() *metrics {
 }
 
 func (m *metrics) register(registerer prometheus.Registerer, c *controller) error {
-	errs := []error{registerer.Register(census{c})}
+	errs := []error{registerer.Register(stateCollector{c})}
 	for _, collector := range m.all {
 		errs = append(errs, registerer.Register(collector))
 	}
@@ -58,29 +60,23 @@ var (
 	gpusDesc = prometheus.NewDesc("gpujob_gpus", "GPUs by state.", []string{"state"}, nil)
 )
 
-// census counts jobs and GPUs when scraped.
-type census struct{ *controller }
+// stateCollector counts jobs and GPUs when scraped.
+type stateCollector struct{ *controller }
 
-func (census) Describe(out chan<- *prometheus.Desc) {
+func (stateCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- jobsDesc
 	out <- gpusDesc
 }
 
-func (c census) Collect(out chan<- prometheus.Metric) {
+func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	jobs := map[[2]string]int{}
-	for _, obj := range c.cache.indexers.jobs.List() {
-		job := obj.(*v1alpha1.GPUJob)
-		phase := job.Status.Phase
-		if phase == "" {
-			phase = v1alpha1.PhaseQueued
-		}
-		jobs[[2]string{job.Namespace, string(phase)}]++
+	for _, job := range c.cache.JobsIn(metav1.NamespaceAll) {
+		jobs[[2]string{job.Namespace, string(cmp.Or(job.Status.Phase, v1alpha1.PhaseQueued))}]++
 	}
 	for labels, n := range jobs {
 		out <- prometheus.MustNewConstMetric(jobsDesc, prometheus.GaugeValue, float64(n), labels[:]...)
 	}
-	var free, held, unhealthy int
-	c.ledger.with(func(s *scheduler.Scheduler) { free, held, unhealthy = s.Counts() })
+	free, held, unhealthy := c.scheduler.counts()
 	for state, n := range map[string]int{"free": free, "held": held, "unhealthy": unhealthy} {
 		out <- prometheus.MustNewConstMetric(gpusDesc, prometheus.GaugeValue, float64(n), state)
 	}

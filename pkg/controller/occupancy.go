@@ -2,28 +2,36 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"maps"
+	"strconv"
+	"strings"
 
-	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/apiclient"
 )
 
-// publishOccupancy tells users who may not read other namespaces' claims which GPUs are taken.
-func (c *controller) publishOccupancy(ctx context.Context) error {
-	var taken map[string][]int
-	c.ledger.with(func(s *scheduler.Scheduler) { taken = s.Occupancy() })
+// occupancyPublisher tells users who may not read other namespaces' claims which GPUs are taken.
+type occupancyPublisher struct {
+	// published is nil unless the ConfigMap is known to hold it.
+	published map[string]string
+}
+
+func (p *occupancyPublisher) publish(ctx context.Context, client apiclient.Interface, taken map[string][]int) error {
 	data := make(map[string]string, len(taken))
 	for node, indices := range taken {
-		if len(indices) > 0 {
-			data[node] = commaList(indices)
+		numbers := make([]string, len(indices))
+		for i, index := range indices {
+			numbers[i] = strconv.Itoa(index)
 		}
+		data[node] = strings.Join(numbers, ",")
 	}
-	if c.occupancy != nil && maps.Equal(data, c.occupancy) {
+	if p.published != nil && maps.Equal(data, p.published) {
 		return nil
 	}
-	c.occupancy = nil // a write that fails may still have landed
-	if err := c.api.putOccupancy(ctx, data); err != nil {
-		return wrap(err, "publishing which GPUs are taken")
+	p.published = nil // A write that fails may still have landed.
+	if err := client.PutOccupancy(ctx, data); err != nil {
+		return fmt.Errorf("publishing which GPUs are taken: %w", err)
 	}
-	c.occupancy = data
+	p.published = data
 	return nil
 }

@@ -7,8 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
-	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -52,7 +53,7 @@ func (s *simulation) checkProgress() {
 	for _, job := range s.jobs.all {
 		st := &job.Status
 		switch {
-		case deleting(job):
+		case podset.Deleting(job):
 		case st.ObservedGeneration != job.Generation:
 			s.fail(simRuleSaysWhy, "the status of %s never answers its spec: %s", job.Name, simDescribeJob(job))
 		case st.Phase.Finished():
@@ -109,14 +110,16 @@ func (s *simulation) checkNothingHeld() {
 	for _, claim := range s.claims.all {
 		s.fail(simRuleLeak, "claim %s is left", claim.Name)
 	}
-	// An orphan whose claim was torn away cannot be given up with its node, and may still be using its GPUs.
-	stranded := 0
+	stranded := map[string]bool{}
 	for _, w := range s.workersWhere((*simWorker).live) {
-		if w.pod.Spec.NodeName == "" || !s.machine(w.node).away || !deleting(w.pod) {
+		if w.pod.Spec.NodeName == "" || !s.machine(w.node).away || !podset.Deleting(w.pod) {
 			s.fail(simRuleLeak, "pod %s is left", w.pod.Name)
 		}
+		// Not promised, "Protection from ordinary pods": an orphan keeps its GPUs, and without a claim is not given up with its node.
 		if len(w.pod.OwnerReferences) == 0 && !w.abandoned {
-			stranded += len(w.gpus)
+			for _, gpu := range w.gpus {
+				stranded[gpu] = true
+			}
 		}
 	}
 	for _, service := range s.services.all {
@@ -125,13 +128,16 @@ func (s *simulation) checkNothingHeld() {
 		}
 	}
 	c := s.leader.c
-	c.ledger.with(func(books *scheduler.Scheduler) {
-		if _, held, _ := books.Counts(); held > stranded {
-			s.fail(simRuleLeak, "the controller takes these GPUs for held: %v", books.Occupancy())
-		}
-	})
+	_, held, _ := c.scheduler.counts()
+	leaked := held > len(stranded)
+	for _, m := range s.machines {
+		leaked = leaked || slices.ContainsFunc(c.scheduler.occupancy()[m.name], func(index int) bool { return !stranded[m.gpus[index]] })
+	}
+	if leaked {
+		s.fail(simRuleLeak, "the controller takes these GPUs for held: %v", c.scheduler.occupancy())
+	}
 	for _, job := range s.everyJob {
-		if (job.gone || job.object.Status.Phase.Finished()) && c.memories.jobs[idOf(job.object)] != nil {
+		if (job.gone || job.object.Status.Phase.Finished()) && c.jobs.byID[cluster.IDOf(job.object)] != nil {
 			s.fail(simRuleLeak, "the controller still remembers %s", job.object.Name)
 		}
 	}
@@ -146,7 +152,7 @@ func (s *simulation) checkIdle() {
 		s.changeNode(m, func(node *corev1.Node) { node.Status.Conditions[0].LastHeartbeatTime = s.stamp() })
 	}
 	for _, job := range s.jobs.all {
-		s.leader.c.enqueue(idOf(job))
+		s.leader.c.enqueueJob(cluster.IDOf(job))
 	}
 	if s.runFor(simQuiet); s.writes > before {
 		s.fail(simRuleIdle, "the controller made %d writes", s.writes-before)
@@ -166,9 +172,11 @@ func (s *simulation) deleteEverything() {
 func (s *simulation) checkForgotten() {
 	c := s.leader.c
 	left := map[string]int{
-		"memories": len(c.memories.jobs), "claims": len(c.ledger.claims), "closers": len(c.ledger.closers),
-		"lanes": len(c.turnstile.lanes), "newcomers": len(c.newcomers.jobs), "keys": len(s.leader.queue.dirty),
-		"calls": len(c.turnstile.calls), "news": len(c.heldNews.namespaces), "tickets": len(c.explanations.lines), "timers": len(s.leader.queue.due),
+		"job states": len(c.jobs.byID), "claims": c.scheduler.translator.TrackedClaims(), "unfenced jobs": len(c.scheduler.gate.unfenced),
+		"slot pools": len(c.limiter.pools), "slots": len(c.limiter.held), "keys": len(s.leader.queue.dirty), "timers": len(s.leader.queue.due),
+	}
+	for range c.cycles.byNamespace.Range {
+		left["cycles"]++
 	}
 	if maps.DeleteFunc(left, func(_ string, n int) bool { return n == 0 }); len(left) > 0 {
 		s.fail(simRuleLeak, "the cluster is empty, and the controller still has %v", left)

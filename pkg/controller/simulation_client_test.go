@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -26,10 +27,20 @@ type simClient struct {
 // simLatest is how long after its sender has given up a write can still land.
 const simLatest = 20 * time.Second
 
+func (c simClient) sender() simSender {
+	return simSender{leader: c.l, began: c.l.running.began, sentAt: c.s.now}
+}
+
 // simRequest carries one request. What serve checks, it checks when the request lands.
 func simRequest[T any](c simClient, write bool, verb, name string, serve func() (T, error)) (reply T, err error) {
 	s, l := c.s, c.l
+	if s.beforeRequest != nil {
+		s.beforeRequest(verb, name)
+	}
+	sender, job := c.sender(), s.jobNamed(name)
+	defer func() { s.noteStartStep(job, verb, sender, err) }()
 	land := func(how string) (T, error) {
+		s.sender = sender
 		s.logf("  %s %s%s", verb, name, how)
 		reply, err := serve()
 		if err != nil {
@@ -72,10 +83,10 @@ func simRequest[T any](c simClient, write bool, verb, name string, serve func() 
 	}
 	wait := s.upTo(time.Second)
 	if s.chance(0.05) {
-		wait = requestTimeout
-		s.blindFor(wait)
-		job, _, _ := strings.Cut(name, "-")
-		s.hungUntil[job] = s.now.Add(wait)
+		wait = apiclient.RequestTimeout
+		if job != nil {
+			job.hungUntil = s.now.Add(wait)
+		}
 	}
 	err = simPick[error](s, context.DeadlineExceeded, apierrors.NewTimeoutError("etcd took too long", 0), apierrors.NewInternalError(errors.New("etcd has a new leader")))
 	switch {
@@ -120,7 +131,7 @@ func simMeddle[T interface {
 	}
 }
 
-func (c simClient) updateStatus(_ context.Context, job *v1alpha1.GPUJob, status v1alpha1.GPUJobStatus) (*v1alpha1.GPUJob, error) {
+func (c simClient) UpdateStatus(_ context.Context, job *v1alpha1.GPUJob, status v1alpha1.GPUJobStatus) (*v1alpha1.GPUJob, error) {
 	sent := status.DeepCopy()
 	return simRequest(c, true, "write status of", job.Name, func() (*v1alpha1.GPUJob, error) {
 		simMeddle(c.s, &c.s.jobs, job)
@@ -128,10 +139,10 @@ func (c simClient) updateStatus(_ context.Context, job *v1alpha1.GPUJob, status 
 	})
 }
 
-func (c simClient) deleteJob(_ context.Context, job *v1alpha1.GPUJob) error {
+func (c simClient) DeleteJob(_ context.Context, job *v1alpha1.GPUJob) error {
 	return c.write("delete job", job, func() error {
 		current, err := simPrecondition(&c.s.jobs, job, true)
-		if err == nil && !deleting(current) {
+		if err == nil && !podset.Deleting(current) {
 			c.s.checkExpiry(current)
 			c.s.jobs.remove(current)
 		}
@@ -139,19 +150,20 @@ func (c simClient) deleteJob(_ context.Context, job *v1alpha1.GPUJob) error {
 	})
 }
 
-func (c simClient) createPod(_ context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
+func (c simClient) CreatePod(_ context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
 	if dryRun {
 		return simRequest(c, false, "dry-run pod", pod.Name, func() (*corev1.Pod, error) { return c.s.createPod(pod, true) })
 	}
-	c.s.checkCreate(pod, c.l.running.knows)
+	c.s.checkCreate(pod, c.sender())
 	return simRequest(c, true, "create pod", pod.Name, func() (*corev1.Pod, error) { return c.s.createPod(pod, false) })
 }
 
-func (c simClient) getPod(_ context.Context, namespace, name string) (*corev1.Pod, error) {
+func (c simClient) GetPod(_ context.Context, namespace, name string) (*corev1.Pod, error) {
 	return simGet(c, &c.s.pods, namespace, name)
 }
 
-func (c simClient) bindPod(_ context.Context, pod *corev1.Pod, node string) error {
+func (c simClient) BindPod(_ context.Context, pod *corev1.Pod, node string) error {
+	c.s.noteBindSent(pod)
 	return c.write("bind pod", pod, func() error {
 		if c.s.strikes(c.s.weather.rejection / 2) {
 			c.s.workerByUID[pod.UID].befell(v1alpha1.ReasonPodRejected)
@@ -171,55 +183,58 @@ func (c simClient) patchPod(verb string, pod *corev1.Pod, change func(*corev1.Po
 	})
 }
 
-func (c simClient) liftGate(_ context.Context, pod *corev1.Pod) error {
+func (c simClient) LiftGate(_ context.Context, pod *corev1.Pod) error {
+	c.s.noteBindSent(pod)
 	return c.patchPod("lift the gate of", pod, func(pod *corev1.Pod) { pod.Spec.SchedulingGates = nil })
 }
 
-func (c simClient) annotatePod(_ context.Context, pod *corev1.Pod, key, value string) error {
+func (c simClient) AnnotatePod(_ context.Context, pod *corev1.Pod, key, value string) error {
 	return c.patchPod("annotate pod", pod, func(pod *corev1.Pod) {
 		pod.Annotations = maps.Clone(pod.Annotations)
 		pod.Annotations[key] = value
 	})
 }
 
-func (c simClient) addPodCondition(_ context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
+func (c simClient) AddPodCondition(_ context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
+	c.s.checkAbandonment(c.s.workerByUID[pod.UID], c.sender())
 	return c.patchPod("add a condition to", pod, func(pod *corev1.Pod) {
 		c.s.setCondition(pod, condition.Type, condition.Status, condition.Reason)
 	})
 }
 
-func (c simClient) deletePod(_ context.Context, pod *corev1.Pod, ifUnchanged bool) error {
+func (c simClient) DeletePod(_ context.Context, pod *corev1.Pod, ifUnchanged bool) error {
 	return c.write("delete pod", pod, func() error {
 		current, err := simPrecondition(&c.s.pods, pod, ifUnchanged)
 		if err == nil {
 			c.s.checkDelete(current)
+			c.s.noteStop(current)
 			c.s.deletePod(current, false)
 		}
 		return err
 	})
 }
 
-func (c simClient) podOutput(_ context.Context, pod *corev1.Pod, _ string) (string, error) {
+func (c simClient) PodOutput(_ context.Context, pod *corev1.Pod, _ string) (string, error) {
 	return simRequest(c, false, "read the log of", pod.Name, func() (string, error) { return "the last line", nil })
 }
 
-func (c simClient) createClaim(_ context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {
+func (c simClient) CreateClaim(_ context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {
 	return simRequest(c, true, "create claim", claim.Name, func() (*resourcev1.ResourceClaim, error) { return c.s.createClaim(claim) })
 }
 
-func (c simClient) getClaim(_ context.Context, namespace, name string) (*resourcev1.ResourceClaim, error) {
+func (c simClient) GetClaim(_ context.Context, namespace, name string) (*resourcev1.ResourceClaim, error) {
 	return simGet(c, &c.s.claims, namespace, name)
 }
 
-func (c simClient) updateClaimStatus(_ context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {
-	c.s.checkPlace(claim, c.l.running.knows)
+func (c simClient) UpdateClaimStatus(_ context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {
+	c.s.checkPlace(claim, c.sender())
 	return simRequest(c, true, "allocate claim", claim.Name, func() (*resourcev1.ResourceClaim, error) {
 		simMeddle(c.s, &c.s.claims, claim)
 		current, err := simPrecondition(&c.s.claims, claim, true)
 		if err != nil {
 			return nil, err
 		}
-		if current.Status.Allocation != nil || deleting(current) {
+		if current.Status.Allocation != nil || podset.Deleting(current) {
 			return nil, simInvalid("claim", claim.Name, "status.allocation")
 		}
 		next := *current
@@ -230,7 +245,7 @@ func (c simClient) updateClaimStatus(_ context.Context, claim *resourcev1.Resour
 	})
 }
 
-func (c simClient) deleteClaim(_ context.Context, claim *resourcev1.ResourceClaim, ifUnchanged bool) error {
+func (c simClient) DeleteClaim(_ context.Context, claim *resourcev1.ResourceClaim, ifUnchanged bool) error {
 	return c.write("delete claim", claim, func() error {
 		current, err := simPrecondition(&c.s.claims, claim, ifUnchanged)
 		if err == nil {
@@ -241,7 +256,7 @@ func (c simClient) deleteClaim(_ context.Context, claim *resourcev1.ResourceClai
 	})
 }
 
-func (c simClient) dropClaimFinalizer(_ context.Context, claim *resourcev1.ResourceClaim) error {
+func (c simClient) DropClaimFinalizer(_ context.Context, claim *resourcev1.ResourceClaim) error {
 	return c.write("drop the finalizer of", claim, func() error {
 		current, err := simPatchable(&c.s.claims, claim)
 		if err == nil && slices.Contains(current.Finalizers, resourcev1.Finalizer) {
@@ -252,7 +267,7 @@ func (c simClient) dropClaimFinalizer(_ context.Context, claim *resourcev1.Resou
 	})
 }
 
-func (c simClient) createService(_ context.Context, service *corev1.Service) error {
+func (c simClient) CreateService(_ context.Context, service *corev1.Service) error {
 	return c.write("create service", service, func() error {
 		if c.s.services.get(service.Namespace, service.Name) != nil {
 			return simAlreadyExists("service", service.Name)
@@ -264,7 +279,7 @@ func (c simClient) createService(_ context.Context, service *corev1.Service) err
 	})
 }
 
-func (c simClient) deleteService(_ context.Context, service *corev1.Service) error {
+func (c simClient) DeleteService(_ context.Context, service *corev1.Service) error {
 	return c.write("delete service", service, func() error {
 		current, err := simPrecondition(&c.s.services, service, false)
 		if err == nil {
@@ -274,11 +289,16 @@ func (c simClient) deleteService(_ context.Context, service *corev1.Service) err
 	})
 }
 
-func (c simClient) getNode(_ context.Context, name string) (*corev1.Node, error) {
+func (c simClient) GetNode(_ context.Context, name string) (*corev1.Node, error) {
+	if c.s.sabotage != nil && c.s.sabotage.cachedNodes {
+		if node, cached, _ := c.s.nodes.feed.Indexer.GetByKey(name); cached {
+			return node.(*corev1.Node), nil
+		}
+	}
 	return simGet(c, &c.s.nodes, "", name)
 }
 
-func (c simClient) putOccupancy(_ context.Context, data map[string]string) error {
+func (c simClient) PutOccupancy(_ context.Context, data map[string]string) error {
 	return c.write("publish", &metav1.ObjectMeta{Name: "occupancy"}, func() error {
 		c.s.occupancy = data
 		return nil

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -21,7 +22,7 @@ func (s *simulation) lag() time.Duration { return s.upTo(s.weather.worldLag) }
 
 func (s *simulation) jobChanged(job *v1alpha1.GPUJob, gone bool) {
 	s.noteJob(job, gone)
-	if gone || deleting(job) {
+	if gone || podset.Deleting(job) {
 		s.wakeCollector()
 	}
 }
@@ -40,7 +41,7 @@ func (s *simulation) podChanged(pod *corev1.Pod, gone bool) {
 		s.wakeClaim(pod.Namespace, pod.Name)
 		s.wakeQuota(pod.Namespace)
 		s.wakeScheduler()
-	} else if deleting(pod) && s.quotas.get(pod.Namespace, simQuotaName) != nil {
+	} else if podset.Deleting(pod) && s.quotas.get(pod.Namespace, simQuotaName) != nil {
 		s.once("overdue "+string(pod.UID), simGrace(pod)+time.Second, func() { s.wakeQuota(pod.Namespace) })
 	}
 }
@@ -53,11 +54,6 @@ func (s *simulation) claimChanged(claim *resourcev1.ResourceClaim, gone bool) {
 	}
 	s.wakeClaim(claim.Namespace, claim.Name)
 	s.wakeCollector()
-}
-
-func (s *simulation) nodeChanged(node *corev1.Node, _ bool) {
-	s.machine(node.Name).touched = s.now
-	s.wakeScheduler()
 }
 
 // ownerOf returns the pod that a claim was made for, which may be gone.
@@ -81,12 +77,21 @@ func (s *simulation) wakeClaim(namespace, name string) {
 				next.Status.Allocation = nil
 			}
 			s.claims.put(&next)
-		case protected && deleting(claim):
+		case protected && podset.Deleting(claim):
 			s.dropFinalizer(claim)
 		case !owner.gone && simEnded(owner.pod):
 			s.deleteClaim(claim)
 		}
 	})
+}
+
+// pauseClaimController keeps it from the claim of one pod.
+func (s *simulation) pauseClaimController(pod *corev1.Pod) (resume func()) {
+	s.pending["claim "+pod.Name] = true
+	return func() {
+		delete(s.pending, "claim "+pod.Name)
+		s.wakeClaim(pod.Namespace, pod.Name)
+	}
 }
 
 func (s *simulation) wakeCollector() {
@@ -106,13 +111,13 @@ func (s *simulation) collect() bool {
 		}
 		job := s.jobByUID[o.GetOwnerReferences()[0].UID]
 		orphaned = !job.gone && slices.Contains(job.object.Finalizers, metav1.FinalizerOrphanDependents)
-		return !orphaned && (job.gone || deleting(job.object)), orphaned
+		return !orphaned && (job.gone || podset.Deleting(job.object)), orphaned
 	}
 	for _, pod := range s.pods.all {
 		if doomed, orphaned := fate(pod); orphaned {
 			s.changePod(pod, func(pod *corev1.Pod) { pod.OwnerReferences = nil })
 			return true
-		} else if doomed && !deleting(pod) {
+		} else if doomed && !podset.Deleting(pod) {
 			s.deletePod(pod, false)
 			return true
 		}
@@ -129,13 +134,13 @@ func (s *simulation) collect() bool {
 		}
 	}
 	for _, claim := range s.claims.all {
-		if s.ownerOf(claim).gone && !deleting(claim) {
+		if s.ownerOf(claim).gone && !podset.Deleting(claim) {
 			s.deleteClaim(claim)
 			return true
 		}
 	}
 	for _, job := range s.jobs.all {
-		if deleting(job) && !slices.ContainsFunc(s.pods.all, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, job) }) {
+		if podset.Deleting(job) && !slices.ContainsFunc(s.pods.all, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, job) }) {
 			s.jobs.remove(job)
 			return true
 		}
@@ -151,7 +156,7 @@ func (s *simulation) wakeQuota(namespace string) {
 	s.once("quota "+namespace, 4*s.lag(), func() {
 		var pods, gpus int64
 		for _, pod := range s.pods.all {
-			if overdue := deleting(pod) && s.now.After(pod.DeletionTimestamp.Time); pod.Namespace == namespace && !simEnded(pod) && !overdue {
+			if overdue := podset.Deleting(pod) && s.now.After(pod.DeletionTimestamp.Time); pod.Namespace == namespace && !simEnded(pod) && !overdue {
 				pods++
 			}
 		}

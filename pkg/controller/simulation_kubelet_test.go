@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/launch"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -40,7 +42,7 @@ type simProcess struct {
 }
 
 func (s *simulation) wakeKubelet(w *simWorker) {
-	if w.stage != simDone || !w.gone && deleting(w.pod) {
+	if w.stage != simDone || !w.gone && podset.Deleting(w.pod) {
 		s.once(string(w.pod.UID), s.lag(), func() { s.syncPod(w) })
 	}
 }
@@ -51,10 +53,10 @@ func (s *simulation) syncPod(w *simWorker) {
 	if m.away {
 		return
 	}
-	unwanted := w.gone || deleting(w.pod) || w.verdict != ""
+	unwanted := w.gone || podset.Deleting(w.pod) || w.verdict != ""
 	switch {
 	case w.stage == simDone:
-		if !w.gone && deleting(w.pod) {
+		if !w.gone && podset.Deleting(w.pod) {
 			s.pods.remove(w.pod)
 		}
 	case w.stage == simStopped:
@@ -111,7 +113,7 @@ func simSetStates(pod *corev1.Pod, state func(container string) corev1.Container
 
 // preparePod is the agent's fence: it never prepares a GPU that another claim still has.
 func (s *simulation) preparePod(w *simWorker, m *simMachine) {
-	if s.now.Before(w.retryAt) && w.pod.Annotations[annotationNudge] == w.nudge {
+	if s.now.Before(w.retryAt) && w.pod.Annotations[launch.AnnotationPrepareRetry] == w.nudge {
 		return
 	}
 	problem := ""
@@ -139,7 +141,7 @@ func (s *simulation) preparePod(w *simWorker, m *simMachine) {
 		return
 	}
 	pause := s.between(66*time.Second, 86*time.Second)
-	w.retryAt, w.nudge = s.now.Add(pause), w.pod.Annotations[annotationNudge]
+	w.retryAt, w.nudge = s.now.Add(pause), w.pod.Annotations[launch.AnnotationPrepareRetry]
 	s.after(pause, func() { s.wakeKubelet(w) })
 	// Events that repeat are thinned out, so only the first can be counted on.
 	if name := string(w.pod.UID); s.warnings.get(w.pod.Namespace, name) == nil {
@@ -170,7 +172,7 @@ func (s *simulation) startPod(w *simWorker) {
 	m, habits := s.machine(w.pod.Spec.NodeName), w.job.habits
 	switch length := habits.runTime + s.upTo(habits.runTime); {
 	case slices.ContainsFunc(w.gpus, func(gpu string) bool { return m.broken[gpu] }):
-		s.crashWorker(w)
+		s.crashWorker(w, w)
 	case s.chance(habits.failure):
 		s.after(s.between(0, length), func() {
 			if w.stage == simRunning && !w.signalled {
@@ -215,12 +217,13 @@ func (s *simulation) signal(w *simWorker) {
 	})
 }
 
-// crashWorker is an exit that looks like the job's own failure, and is not.
-func (s *simulation) crashWorker(w *simWorker) {
+// crashWorker is an exit that looks like the job's own failure, and is not. The fault struck origin.
+func (s *simulation) crashWorker(w, origin *simWorker) {
 	if w.stage == simRunning {
 		s.count("crash through no fault of the job")
-		if w.attempt != nil && w.attempt.crashedAt.IsZero() && !deleting(w.pod) {
-			w.attempt.crashedAt = s.now
+		if w.attempt != nil && w.attempt.crash == nil && !podset.Deleting(w.pod) {
+			broken := slices.DeleteFunc(slices.Clone(origin.gpus), func(gpu string) bool { return !s.machine(origin.node).broken[gpu] })
+			w.attempt.crash = &simCrash{at: s.now, origin: origin, gpus: broken}
 		}
 		s.exitWorker(w, 1, "Error", "crashes through no fault of its own")
 	}
@@ -248,7 +251,7 @@ func (s *simulation) failPeers(w *simWorker) {
 	}
 	for _, peer := range w.attempt.workers {
 		if peer != w && peer.stage == simRunning {
-			s.after(s.upTo(2*time.Second), func() { s.crashWorker(peer) })
+			s.after(s.upTo(2*time.Second), func() { s.crashWorker(peer, w) })
 		}
 	}
 }
@@ -259,7 +262,7 @@ func (s *simulation) reportContainers(w *simWorker) {
 }
 
 func (s *simulation) setExits(w *simWorker, pod *corev1.Pod) {
-	w.successShown = w.successShown || w.succeeded && !deleting(pod) && w.verdict == ""
+	w.successShown = w.successShown || w.succeeded && !podset.Deleting(pod) && w.verdict == ""
 	simSetStates(pod, func(container string) corev1.ContainerState {
 		switch {
 		case container == simMainContainer:

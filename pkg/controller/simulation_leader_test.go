@@ -5,13 +5,16 @@ import (
 	"iter"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
+
+	"github.com/gpujob/gpujob/internal/cluster"
 )
 
 const (
@@ -19,7 +22,7 @@ const (
 	simExpectationsTimeout = 10 * time.Second
 )
 
-// simLeader is one life of the controller. Its reconcile workers are coroutines
+// simLeader is one life of the controller. Its sync workers are coroutines
 // that give way at each request, so they interleave with each other and with
 // the world, and yet only one thing runs at a time.
 type simLeader struct {
@@ -32,6 +35,7 @@ type simLeader struct {
 	idle    []*simThread
 	running *simThread
 	begun   bool
+	begunAt time.Time
 	passDue bool
 	timer   time.Time
 	// currentAt is when the caches and handlers last had seen everything.
@@ -42,17 +46,14 @@ type simThread struct {
 	resume func() (struct{}, bool)
 	stop   func()
 	yield  func(struct{}) bool
-	// knows is a time before which the running reconcile has no excuse for missing anything.
-	knows time.Time
+	// began is when the running sync did.
+	began time.Time
 }
 
 // simDeath unwinds the workers of a leader that has crashed.
 type simDeath struct{}
 
-type simClock struct {
-	clock.Clock // the controller needs no more than is defined here
-	s           *simulation
-}
+type simClock struct{ s *simulation }
 
 func (c simClock) Now() time.Time                  { return c.s.now }
 func (c simClock) Since(t time.Time) time.Duration { return c.s.now.Sub(t) }
@@ -60,45 +61,40 @@ func (c simClock) Since(t time.Time) time.Duration { return c.s.now.Sub(t) }
 func (s *simulation) startLeader() {
 	s.logf("a controller starts")
 	l := &simLeader{s: s}
-	l.queue = &simQueue{
-		leader: l, dirty: map[key]bool{}, active: map[key]bool{}, due: map[key]time.Time{},
-		TypedRateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[key](10*time.Millisecond, 10*time.Second),
+	l.queue = &simQueue{leader: l, dirty: map[key]bool{}, active: map[key]bool{}, due: map[key]time.Time{}, TypedRateLimiter: newRateLimiter()}
+	indexers := map[cluster.Resource]cache.Indexer{}
+	for resource := range newHandlers(nil) {
+		indexers[resource] = &simFeed{leader: l, Indexer: cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})}
 	}
-	var indexers watched[cache.Indexer]
-	for _, indexer := range indexers.all() {
-		f := &simFeed{leader: l, Indexer: cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})}
-		*indexer = f
-	}
-	options := Options{Workers: simPick(s, 1, 2, 4, 4), NodeLostTimeout: simNodeLostTimeout, ExpectationsTimeout: simExpectationsTimeout}
-	c, err := newController(options, simClient{s, l}, indexers, simClock{s: s}, l.queue, &record.FakeRecorder{}, newMetrics())
+	objects, err := cluster.NewCache(indexers)
 	if err != nil {
 		panic(err)
 	}
-	c.parallelism = 1
-	l.c, s.leader = c, l
+	l.c, s.leader = newController(&environment{
+		options: Options{Workers: simPick(s, 1, 2, 4, 4), NodeLostTimeout: simNodeLostTimeout, ExpectationsTimeout: simExpectationsTimeout},
+		client:  simClient{s, l}, cache: objects, clock: simClock{s}, queue: l.queue, recorder: &record.FakeRecorder{}, metrics: newMetrics(), parallelism: 1,
+	}), l
 
-	handlers := c.handlers()
-	for i, handler := range handlers.all() {
-		(*indexers.all()[i]).(*simFeed).handler = *handler
-	}
-	watch := func(table interface{ watch(*simFeed) }, indexer cache.Indexer) {
-		f := indexer.(*simFeed)
+	handlers := newHandlers(l.c)
+	watch := func(table interface{ watch(*simFeed) }, resource cluster.Resource) {
+		f := indexers[resource].(*simFeed)
+		f.handler = handlers[resource]
 		table.watch(f)
 		// The lists are not taken at one moment.
 		l.feeds, f.expired = append(l.feeds, f), true
 		f.lag = simPick(s, 2*time.Millisecond, s.weather.watchLag, s.weather.watchLag)
 		f.move()
 	}
-	watch(&s.jobs, indexers.jobs)
-	watch(&s.pods, indexers.pods)
-	watch(&s.claims, indexers.claims)
-	watch(&s.slices, indexers.slices)
-	watch(&s.nodes, indexers.nodes)
-	watch(&s.namespaces, indexers.namespaces)
-	watch(&s.quotas, indexers.quotas)
-	watch(&s.classes, indexers.priorityClasses)
-	watch(&s.services, indexers.services)
-	watch(&s.warnings, indexers.events)
+	watch(&s.jobs, cluster.Jobs)
+	watch(&s.pods, cluster.Pods)
+	watch(&s.claims, cluster.Claims)
+	watch(&s.slices, cluster.Slices)
+	watch(&s.nodes, cluster.Nodes)
+	watch(&s.namespaces, cluster.Namespaces)
+	watch(&s.quotas, cluster.Quotas)
+	watch(&s.classes, cluster.PriorityClasses)
+	watch(&s.services, cluster.Services)
+	watch(&s.warnings, cluster.Events)
 }
 
 // after is the simulation's, for what dies with the leader.
@@ -122,22 +118,26 @@ func (l *simLeader) tend() {
 	if !l.begun {
 		return
 	}
+	for _, f := range l.feeds {
+		if f.current() {
+			f.noteCurrent()
+		}
+	}
 	if s.sabotage != nil && s.sabotage.tamper != nil {
 		s.sabotage.tamper(l.c)
 	}
-	if !l.passDue && len(l.c.passWanted) > 0 {
+	if !l.passDue && len(l.c.scheduler.passWanted) > 0 {
 		l.passDue = true
 		l.after(s.upTo(5*time.Millisecond), func() {
 			l.passDue = false
-			<-l.c.passWanted
+			<-l.c.scheduler.passWanted
 			l.pass()
 		})
 	}
 }
 
 func (l *simLeader) pass() {
-	l.c.pass()
-	if next := l.c.ledger.nextPass(); !next.IsZero() && !next.Equal(l.timer) {
+	if next := l.c.runPass(); !next.IsZero() && !next.Equal(l.timer) {
 		l.timer = next
 		l.after(next.Sub(l.s.now), func() {
 			if l.timer.Equal(next) {
@@ -150,19 +150,23 @@ func (l *simLeader) pass() {
 
 func (l *simLeader) begin() {
 	l.s.logf("the controller is ready, with %d workers", l.c.options.Workers)
-	l.begun = true
-	l.s.blindFor(0)
-	l.c.begin()
-	ctx := klog.NewContext(context.Background(), klog.Logger{})
+	l.begun, l.begunAt = true, l.s.now
+	// The controller survives a panic in a sync, which must not hide one from the simulation.
+	ctx := klog.NewContext(context.Background(), funcr.New(func(_, line string) {
+		if strings.Contains(line, "Sync panicked") && !l.s.expectsPanics {
+			l.s.fail("panic", "%s", line)
+		}
+	}, funcr.Options{}))
+	l.c.restore(ctx)
 	for range l.c.options.Workers {
 		t := &simThread{}
 		t.resume, t.stop = iter.Pull(func(yield func(struct{}) bool) {
 			defer func() {
-				if r := recover(); r != nil && r != (simDeath{}) {
+				if r := recover(); r != nil && r != (unrecoverable{simDeath{}}) {
 					l.s.fail("panic", "%v\n%s", r, debug.Stack())
 				}
 			}()
-			for t.yield = yield; l.c.processNext(ctx); {
+			for t.yield = yield; l.c.processNextItem(ctx); {
 			}
 		})
 		l.threads = append(l.threads, t)
@@ -180,7 +184,7 @@ func (l *simLeader) wake(t *simThread, d time.Duration) {
 // suspend gives way until the running worker is woken.
 func (l *simLeader) suspend() {
 	if !l.running.yield(struct{}{}) {
-		panic(simDeath{})
+		panic(unrecoverable{simDeath{}})
 	}
 }
 
@@ -207,8 +211,6 @@ func (s *simulation) crash() {
 	s.logf("FAULT: the controller dies")
 	s.count("crash")
 	s.killLeader()
-	s.crashedAt = s.now
-	s.blindFor(down)
 	s.after(down, s.startLeader)
 }
 
@@ -216,7 +218,7 @@ func (s *simulation) crash() {
 type simQueue struct {
 	workqueue.TypedRateLimiter[key]
 	leader        *simLeader
-	line          []key
+	line          fairQueue
 	dirty, active map[key]bool
 	due           map[key]time.Time
 }
@@ -230,7 +232,7 @@ func (q *simQueue) Add(k key) {
 }
 
 func (q *simQueue) push(k key) {
-	q.line = append(q.line, k)
+	q.line.Push(k)
 	if l := q.leader; len(l.idle) > 0 {
 		l.wake(l.idle[0], l.s.upTo(2*time.Millisecond))
 		l.idle = l.idle[1:]
@@ -239,18 +241,18 @@ func (q *simQueue) push(k key) {
 
 func (q *simQueue) Get() (key, bool) {
 	l := q.leader
-	if len(q.line) > 0 {
+	if q.line.Len() > 0 {
 		l.sleep(l.s.upTo(2 * time.Millisecond))
 	}
-	for len(q.line) == 0 {
+	for q.line.Len() == 0 {
 		l.idle = append(l.idle, l.running)
 		l.suspend()
 	}
-	k := q.line[0]
-	q.line, q.active[k], l.running.knows = q.line[1:], true, l.currentAt
+	k := q.line.Pop()
+	q.active[k], l.running.began = true, l.s.now
 	delete(q.dirty, k)
 	if l.s.tracing {
-		l.s.logf("        reconcile: %s %s", k.kind, l.s.nameOf(k))
+		l.s.logf("        sync: %s %s", k.kind, l.s.nameOf(k))
 	}
 	return k, false
 }
@@ -277,7 +279,7 @@ func (q *simQueue) AddAfter(k key, d time.Duration) {
 }
 
 func (q *simQueue) AddRateLimited(k key) { q.AddAfter(k, q.When(k)) }
-func (q *simQueue) Len() int             { return len(q.line) }
+func (q *simQueue) Len() int             { return q.line.Len() }
 func (q *simQueue) ShutDown()            {}
 func (q *simQueue) ShutDownWithDrain()   {}
 func (q *simQueue) ShuttingDown() bool   { return false }

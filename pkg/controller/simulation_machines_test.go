@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -29,10 +30,6 @@ type simMachine struct {
 
 	// away is set while the node is off or cut off.
 	away, agentDown bool
-	// lostAt is when it last had been not ready for long enough to count as lost.
-	lostAt time.Time
-	// touched is when something last changed that could break a grant on it.
-	touched time.Time
 }
 
 // simHeartbeatGrace is how long Kubernetes takes to notice a silent node.
@@ -158,33 +155,36 @@ func (s *simulation) silence(m *simMachine, off bool) (comeBack func()) {
 		}
 	}
 	back := false
-	whileAway := func(d time.Duration, run func()) {
-		s.after(d, func() {
-			if !back {
-				run()
-			}
-		})
-	}
-	whileAway(simHeartbeatGrace, func() { s.setReady(m, corev1.ConditionUnknown) })
-	whileAway(simHeartbeatGrace+simNodeLostTimeout-time.Second, func() { m.lostAt = s.now })
+	s.after(simHeartbeatGrace, func() {
+		if !back {
+			s.setReady(m, corev1.ConditionUnknown)
+		}
+	})
 	return func() {
 		s.logf("%s is back", m.name)
 		back, m.away = true, false
-		if !simReady(s.nodes.get("", m.name)) {
-			m.wasUnready(s)
-		}
 		s.setReady(m, corev1.ConditionTrue)
 		s.resumeNode(m)
 	}
 }
 
-// wasUnready gives the workers on a node that comes back their excuse, for it no longer shows.
-func (m *simMachine) wasUnready(s *simulation) {
-	for _, w := range s.workers {
-		if w.node == m.name {
-			w.befell(v1alpha1.ReasonNodeLost)
-		}
+// returnUnseen has a busy node come back shortly before it would count as lost, just as the controller is cut off.
+func (s *simulation) returnUnseen() {
+	w := simPick(s, s.workersWhere(func(w *simWorker) bool { return w.stage == simRunning && !s.machine(w.node).away })...)
+	if w == nil {
+		return
 	}
+	comeBack := s.silence(s.machine(w.node), false)
+	s.after(simHeartbeatGrace+simNodeLostTimeout-s.between(time.Second, 10*time.Second), func() {
+		if s.leader != nil {
+			s.count("node back behind a stalled watch")
+			length, expires := s.between(10*time.Second, 30*time.Second), s.chance(0.5)
+			for _, f := range []*simFeed{s.nodes.feed, s.pods.feed, s.claims.feed} {
+				f.stall(length, expires)
+			}
+		}
+		comeBack()
+	})
 }
 
 func (s *simulation) resumeNode(m *simMachine) {
@@ -198,7 +198,6 @@ func (s *simulation) resumeNode(m *simMachine) {
 func (s *simulation) deleteNode(m *simMachine) {
 	s.logf("FAULT: %s is deleted", m.name)
 	s.count("deleted node")
-	m.lostAt = s.now
 	s.nodes.remove(s.nodes.get("", m.name))
 	if slice := s.slices.get("", m.name); slice != nil {
 		s.slices.remove(slice)
@@ -236,17 +235,11 @@ func (s *simulation) breakGPU() {
 	s.logf("FAULT: GPU %s fails", name)
 	m.broken[name] = true
 	if w := m.prepared[name]; w != nil && s.chance(0.8) {
-		s.crashWorker(w)
+		s.crashWorker(w, w)
 	}
-	s.after(s.upTo(3*time.Second), func() {
-		if m.away || m.agentDown {
-			s.blindFor(0)
-		}
-		s.publishSlice(m)
-	})
+	s.after(s.upTo(3*time.Second), func() { s.publishSlice(m) })
 	s.mend(30*time.Second, 3*time.Minute, func() {
 		s.logf("GPU %s recovers", name)
-		s.befallHolders(name, v1alpha1.ReasonGPUFailed)
 		delete(m.broken, name)
 		s.publishSlice(m)
 	})
@@ -260,9 +253,7 @@ func (s *simulation) restartAgent() {
 	}
 	s.logf("FAULT: the agent on %s goes down", m.name)
 	s.count("agent down")
-	if m.agentDown = true; len(m.broken) > 0 {
-		s.blindFor(0) // the fault goes with the slice
-	}
+	m.agentDown = true
 	if slice := s.slices.get("", m.name); slice != nil {
 		s.slices.remove(slice)
 	}
@@ -281,7 +272,6 @@ func (s *simulation) takeOut() {
 	}
 	cordon := func(on bool) { s.changeNode(m, func(node *corev1.Node) { node.Spec.Unschedulable = on }) }
 	var undo func()
-	reason := v1alpha1.ReasonNodeDrained
 	switch s.rand.IntN(3) {
 	case 0:
 		s.logf("an admin drains %s by annotation", m.name)
@@ -290,7 +280,7 @@ func (s *simulation) takeOut() {
 	case 1:
 		s.logf("an admin cordons a GPU of %s", m.name)
 		annotate(v1alpha1.AnnotationCordonGPUs, simPick(s, m.gpus...))
-		reason, undo = v1alpha1.ReasonGPUCordoned, func() { annotate(v1alpha1.AnnotationCordonGPUs, "") }
+		undo = func() { annotate(v1alpha1.AnnotationCordonGPUs, "") }
 	default:
 		s.logf("an admin runs kubectl drain %s", m.name)
 		cordon(true)
@@ -299,12 +289,11 @@ func (s *simulation) takeOut() {
 		}
 		undo = func() { cordon(false) }
 	}
-	s.takenOut[m.name+reason] = true
 	s.mend(2*time.Second, 2*time.Minute, undo)
 }
 
 func (s *simulation) evict(w *simWorker) {
-	if w.live() && !deleting(w.pod) {
+	if w.live() && !podset.Deleting(w.pod) {
 		w.befell(v1alpha1.ReasonPodEvicted, v1alpha1.ReasonPodLost)
 		s.report(w, func(pod *corev1.Pod) {
 			s.setCondition(pod, corev1.DisruptionTarget, corev1.ConditionTrue, "EvictionByEvictionAPI")
@@ -321,15 +310,21 @@ func (s *simulation) pressNode() {
 	}
 	switch s.rand.IntN(3) {
 	case 0:
-		w.verdict, w.verdictText = "Evicted", "The node was low on resource: memory."
-		w.befell(v1alpha1.ReasonPodEvicted)
+		s.endByKubelet(w, v1alpha1.ReasonPodEvicted, "Evicted", "The node was low on resource: memory.")
 	case 1:
-		w.verdict, w.verdictText = "Terminated", "Pod was terminated in response to imminent node shutdown."
-		w.befell(v1alpha1.ReasonPodEvicted)
+		s.shutDown(w)
 	default:
-		w.verdict, w.verdictText = "Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi."
-		w.befell(v1alpha1.ReasonStorageLimit)
+		s.endByKubelet(w, v1alpha1.ReasonStorageLimit, "Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi.")
 	}
+}
+
+func (s *simulation) shutDown(w *simWorker) {
+	s.endByKubelet(w, v1alpha1.ReasonPodEvicted, "Terminated", "Pod was terminated in response to imminent node shutdown.")
+}
+
+func (s *simulation) endByKubelet(w *simWorker, mishap, reason, message string) {
+	w.verdict, w.verdictText = reason, message
+	w.befell(mishap)
 	s.logf("FAULT: the kubelet ends %s: %s", w.pod.Name, w.verdictText)
 	s.signal(w)
 }
@@ -345,7 +340,6 @@ func (s *simulation) runOtherPod() {
 		ObjectMeta: s.newMeta(metav1.ObjectMeta{Namespace: "other", Name: fmt.Sprint("web-", s.next())}),
 		Spec:       corev1.PodSpec{NodeName: m.name, Containers: []corev1.Container{simContainer(simMainContainer, "web", cpus)}},
 	}
-	m.touched = s.now
 	s.pods.put(pod)
 	s.after(s.between(5*time.Second, time.Minute), func() {
 		if current := s.pods.current(pod); current != nil {

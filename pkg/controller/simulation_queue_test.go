@@ -4,6 +4,10 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -15,8 +19,8 @@ type simPromise struct {
 	gpus, nodes []string
 	// takers are the job's own workers that have been allocated it.
 	takers []*simWorker
-	// knows is how old the caches may have been when it was made.
-	knows time.Time
+	// madeAt is when the sync that stored it began.
+	madeAt time.Time
 }
 
 func simPromisedGPUs(p *v1alpha1.Promise) (gpus []string) {
@@ -38,24 +42,19 @@ func (s *simulation) notePromise(job *simJob) {
 	if job.promise != nil && slices.Equal(job.promise.gpus, gpus) {
 		return
 	}
-	if a := job.attempt(nextNumber(&job.object.Status)); a != nil && job.object.Status.AttemptStartTime == nil &&
+	if a := job.attempt(lifecycle.NextAttempt(&job.object.Status)); a != nil && job.object.Status.AttemptStartTime == nil &&
 		slices.ContainsFunc(a.workers, func(w *simWorker) bool { return slices.Contains(w.gpus, gpus[0]) }) {
 		job.promise = nil
 		return // a write that lands late, after the job has taken the room up
 	}
 	s.count("promise")
-	job.promise = &simPromise{gpus: gpus}
-	if s.leader != nil {
-		job.promise.knows = s.leader.currentAt.Add(-requestTimeout - simLatest)
-	}
+	job.promise = &simPromise{gpus: gpus, madeAt: s.sender.began}
 	for _, w := range promised.Workers {
 		job.promise.nodes = append(job.promise.nodes, w.Node)
 	}
 }
 
-// checkPromises runs as a worker is allocated its GPUs. A promise lapses when
-// one of its nodes or the rules of its namespace change, or a pod that took it up is
-// lost, and status says so only later.
+// checkPromises runs as a worker is allocated its GPUs. Status tells of a promise's lapse only later.
 func (s *simulation) checkPromises(w *simWorker) {
 	for _, job := range s.everyJob {
 		p := job.promise
@@ -67,14 +66,52 @@ func (s *simulation) checkPromises(w *simWorker) {
 			p.takers = append(p.takers, w)
 			continue
 		}
-		lapsed := !job.haltedAt.IsZero() || s.policyAt[job.object.Namespace].After(p.knows) || s.hungUntil[job.object.Name].After(p.knows) ||
-			slices.ContainsFunc(p.takers, func(w *simWorker) bool { return len(w.mishaps) > 0 }) ||
-			slices.ContainsFunc(p.nodes, func(node string) bool {
-				touched := s.machine(node).touched
-				return touched.After(simEpoch) && touched.After(p.knows)
-			})
-		if !lapsed && w.live() {
+		if w.live() && !job.halted && !s.lapsed(job, p) {
 			s.fail(simRulePromise, "%s is given %v, and %s was promised %v", w.pod.Name, w.gpus, job.object.Name, p.gpus)
+		}
+	}
+}
+
+// lapsed lists what is not promised under "Kept room" in docs/reliability.md.
+func (s *simulation) lapsed(job *simJob, p *simPromise) bool {
+	namespace := job.object.Namespace
+	quotas := s.quotas.history[namespace+"/"+simQuotaName]
+	believed := quotas.believedSince(p.madeAt)
+	switch {
+	// One of its nodes changed.
+	case slices.ContainsFunc(p.nodes, func(node string) bool { return s.nodeChangedSince(node, p.madeAt) }):
+	// The quota is new, or its limits changed.
+	case len(quotas) > 0 && !quotas[0].seenBefore(p.madeAt) || believed.some(func(v *simVersion) bool {
+		return !equality.Semantic.DeepEqual(v.obj.(*corev1.ResourceQuota).Spec, believed[0].obj.(*corev1.ResourceQuota).Spec)
+	}):
+	// Admission refuses the job's pod now.
+	case job.refusedAt.After(p.madeAt):
+	// The start got no further for 30 s.
+	case job.startStalledAt.After(p.madeAt):
+	// The job took the room up, and then lost a pod or a claim.
+	case slices.ContainsFunc(p.takers, func(w *simWorker) bool { return len(w.mishaps) > 0 }):
+	default:
+		return false
+	}
+	return true
+}
+
+// simStartPatience is how long the docs let a start that gets no further keep its room.
+const simStartPatience = 30 * time.Second
+
+// noteStartStep runs as the controller gets the answer to a request.
+func (s *simulation) noteStartStep(job *simJob, verb string, by simSender, err error) {
+	write := slices.Contains([]string{"create service", "create pod", "create claim", "allocate claim"}, verb)
+	switch {
+	case job == nil || by.leader != s.leader:
+	case write && err == nil:
+		job.startFailingSince = time.Time{}
+	case write && job.startFailingSince.IsZero():
+		job.startFailingSince = by.sentAt
+		fallthrough
+	case !job.startFailingSince.IsZero() && (write || verb == "get pod" || verb == "get claim"):
+		if s.now.Sub(job.startFailingSince) > simStartPatience {
+			job.startStalledAt = s.now
 		}
 	}
 }

@@ -1,7 +1,7 @@
 package controller
 
 import (
-	"slices"
+	"fmt"
 	"testing"
 	"time"
 
@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -76,7 +77,7 @@ func TestSimulatedDeadLeadersLateStatusCannotMakeTwoAttemptsOverlap(t *testing.T
 		// Before any status tells of this attempt, the last leader's word on an earlier try of it lands.
 		late := *job.object
 		late.Status = v1alpha1.GPUJobStatus{
-			ObservedGeneration: 1, Phase: v1alpha1.PhaseQueued, Reason: reasonRestarting, Attempt: 1,
+			ObservedGeneration: 1, Phase: v1alpha1.PhaseQueued, Reason: lifecycle.ReasonRestarting, Attempt: 1,
 			History: []v1alpha1.AttemptRecord{{Attempt: 1, Reason: v1alpha1.ReasonPodLost, StartTime: ptr.To(s.stamp()), EndTime: ptr.To(s.stamp())}},
 		}
 		s.jobs.put(&late)
@@ -106,13 +107,13 @@ func TestSimulatedLargeJobStartsThroughScatteredErrors(t *testing.T) {
 		s.weather.lost, s.weather.apiLag = 0.15, 2*time.Second
 		job := s.create("a", "large", s.plainSpec(24, 1, ""), s.drawHabits(time.Second))
 		s.runUntil(func() bool { return len(job.attempts) > 0 })
-		if s.seen["take-back"] > 0 {
-			s.fail(simRuleProgress, "a launch that was getting on was taken back")
+		if s.seen["rollback"] > 0 {
+			s.fail(simRuleProgress, "a launch that was getting on was rolled back")
 		}
 	})
 }
 
-func TestSimulatedLargeJobIsTakenBackThroughScatteredErrors(t *testing.T) {
+func TestSimulatedLargeJobIsRolledBackThroughScatteredErrors(t *testing.T) {
 	simulateStaged(t, 3, func(s *simulation) {
 		job := s.create("a", "large", s.plainSpec(24, 1, ""), s.drawHabits(time.Second))
 		s.stepUntil(func() bool { return len(s.claims.all) == 24 })
@@ -135,64 +136,12 @@ func TestSimulatedDeletedJobLeavesNoTimerForItsTimeLimit(t *testing.T) {
 	})
 }
 
-func TestSimulatedSweepKeepsNoOtherJobWaitingForItsStatus(t *testing.T) {
-	simulateStaged(t, 1, func(s *simulation) {
-		s.addNamespace("b", false)
-		submit := func(namespace string) *simJob {
-			return s.create(namespace, s.newName(), s.plainSpec(2, 8, ""), s.drawHabits(time.Second))
-		}
-		isToldSoon := func(job *simJob, when string) {
-			if s.runFor(time.Second); job.object.Status.Phase != v1alpha1.PhaseQueued {
-				s.fail(simRuleSaysWhy, "%s has no status after a second, %s", simKey(job.object), when)
-			}
-		}
-		var sweep []*simJob
-		for range 800 {
-			sweep = append(sweep, submit("a"))
-		}
-		s.runFor(2 * time.Second)
-		isToldSoon(submit("b"), "beside another namespace's sweep")
-		for _, job := range sweep {
-			s.deleteJob(job.object, "")
-		}
-		s.runFor(2 * time.Second)
-		isToldSoon(submit("a"), "after the sweep was deleted")
-	})
-}
-
-func TestSimulatedSweepHoldsBackOnlyItsOwnGoodNewsAndOnlyWhileItStarts(t *testing.T) {
-	simulateStaged(t, 13, func(s *simulation) {
-		s.leader.c.options.Workers = 4 // or the queue itself would be the line
-		s.addNamespace("b", false)
-		s.runFor(time.Second)
-		s.weather.apiLag = 40 * time.Millisecond
-		submit := func(namespace string) *simJob {
-			return s.create(namespace, s.newName(), s.plainSpec(1, 1, ""), s.drawHabits(5*time.Minute))
-		}
-		told := func(job *simJob) bool { return job.object.Status.Phase != "" }
-		unbound := func(job *simJob) bool { return len(job.attempts) == 0 || job.attempts[0].launchedAt.IsZero() }
-		var sweep []*simJob
-		for range 100 {
-			sweep = append(sweep, submit("a"))
-		}
-		s.runFor(time.Second)
-		other := submit("b")
-		if s.runFor(2 * time.Second); !told(other) || slices.ContainsFunc(sweep, told) || !slices.ContainsFunc(sweep, unbound) {
-			s.fail(simRuleSaysWhy, "while the sweep starts, the other namespace's job and no other should have a status")
-		}
-		s.runUntil(func() bool { return !slices.ContainsFunc(sweep, unbound) })
-		if s.runFor(3 * time.Second); !told(sweep[0]) || !told(sweep[len(sweep)-1]) {
-			s.fail(simRuleSaysWhy, "the sweep has started, and its statuses are still held back")
-		}
-	})
-}
-
 func TestSimulatedCrashOnANodeThatWasCutOffAndCameBackSpendsNoRetry(t *testing.T) {
 	simulateStaged(t, 1, func(s *simulation) {
 		job := s.create("a", "blip", s.plainSpec(1, 1, ""), s.drawHabits(time.Minute))
 		s.runFor(10 * time.Second)
 		comeBack := s.silence(s.machines[0], false)
-		s.crashWorker(job.attempts[0].workers[0])
+		s.crashWorker(job.attempts[0].workers[0], job.attempts[0].workers[0])
 		s.runFor(simHeartbeatGrace + simNodeLostTimeout/2)
 		comeBack()
 		s.runUntil(func() bool { return job.object.Status.Phase == v1alpha1.PhaseSucceeded })
@@ -232,6 +181,120 @@ func TestSimulatedStartThatADeadLeaderLeftHalfMadeKeepsItsTurn(t *testing.T) {
 		s.startLeader()
 		if s.runUntil(func() bool { return len(begun.attempts)+len(older.attempts) > 0 }); len(older.attempts) > 0 {
 			s.fail(simRuleProgress, "a job lost the GPUs that it had been given to one that it was ahead of")
+		}
+	})
+}
+
+// The kubelet may show a container's exit before it says that it ended the pod itself.
+func TestSimulatedExitOnNodeShutdownIsNoOutcomeThoughTheReasonIsMissed(t *testing.T) {
+	for name, miss := range map[string]func(s *simulation, w *simWorker, letEnd func()){
+		"the pod ends and is deleted before a relist": func(s *simulation, w *simWorker, letEnd func()) {
+			s.pods.feed.stall(2*time.Second, true)
+			letEnd()
+			s.deletePodAsUser(w, false)
+		},
+		"the pod ends and is deleted while no controller runs": func(s *simulation, w *simWorker, letEnd func()) {
+			s.killLeader()
+			letEnd()
+			s.deletePodAsUser(w, false)
+			s.startLeader()
+		},
+		"the pod is deleted before it ends": func(s *simulation, w *simWorker, letEnd func()) {
+			s.deletePodAsUser(w, false)
+			s.runFor(10 * time.Second)
+			letEnd()
+		},
+		"the pod is force-deleted": func(s *simulation, w *simWorker, letEnd func()) {
+			s.deletePodAsUser(w, true)
+			letEnd()
+		},
+		"the node never answers again": func(s *simulation, w *simWorker, _ func()) { s.silence(s.machine(w.node), true) },
+	} {
+		for _, code := range []int32{0, 143} {
+			t.Run(fmt.Sprintf("%s, exit code %d", name, code), func(t *testing.T) {
+				simulateStaged(t, 2, func(s *simulation) {
+					job := s.create("a", "shutdown", s.plainSpec(1, 1, ""), simHabits{runTime: 5 * time.Minute, onSignal: code})
+					s.runFor(5 * time.Second)
+					w := job.attempts[0].workers[0]
+					m := s.machine(w.node)
+					m.agentDown = true // which keeps the pod from ending
+					s.shutDown(w)
+					s.runUntil(func() bool { return w.reportedExit })
+					s.runFor(2 * time.Second)
+					miss(s, w, func() {
+						m.agentDown = false
+						s.resumeNode(m)
+						s.runUntil(func() bool { return w.stage == simDone })
+					})
+					s.runUntil(func() bool { return job.object.Status.Phase.Finished() })
+					if job.object.Status.Phase != v1alpha1.PhaseSucceeded || len(job.attempts) != 2 {
+						s.fail(simRuleRetries, "the job should have run again and succeeded: %s", simDescribeJob(job.object))
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestSimulatedClaimThatGoesBeforeTheCachesShowTheLaunchKeepsItsGPUs(t *testing.T) {
+	for name, stall := range map[string]func(*simulation){
+		"the pod watch is behind":  func(s *simulation) { s.pods.feed.stall(5*time.Second, false) },
+		"a relist skips the claim": func(s *simulation) { s.claims.feed.stall(5*time.Second, true) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulateStaged(t, 1, func(s *simulation) {
+				s.runFor(time.Second)
+				stall(s)
+				spec := s.plainSpec(1, 8, "")
+				spec.Template.Spec.TerminationGracePeriodSeconds = ptr.To[int64](30)
+				torn := s.create("a", "torn", spec, simHabits{runTime: time.Minute, onSignal: 137})
+				s.runFor(2 * time.Second)
+				s.tearAway(s.claims.all[0])
+				next := s.create("a", "next", s.plainSpec(1, 8, ""), s.drawHabits(time.Second))
+				s.runUntil(func() bool { return !torn.attempts[0].workers[0].live() })
+				if len(next.attempts) > 0 && next.attempts[0].launchedAt.Before(s.now.Add(-time.Second)) {
+					s.fail(simRuleLivePod, "another job was launched on the GPUs of a live pod")
+				}
+			})
+		})
+	}
+}
+
+func TestSimulatedVictimThatRestartsBeforeItsOldClaimGoesBreaksNoPromise(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		spec := s.plainSpec(1, 2, "low")
+		spec.Template.Spec.TerminationGracePeriodSeconds = ptr.To[int64](90)
+		victim := s.create("a", "victim", spec, simHabits{runTime: 5 * time.Minute, onSignal: 137})
+		s.runFor(3 * time.Second)
+		urgent := s.create("a", "urgent", s.plainSpec(1, 8, "high"), s.drawHabits(time.Second))
+		s.runUntil(func() bool { return victim.object.Status.Stopping != nil })
+		s.addMachine("H100", 2) // for the victim to go to
+		s.runFor(3 * time.Second)
+		old := victim.attempts[0].workers[0]
+		resume := s.pauseClaimController(old.pod)
+		s.deletePodAsUser(old, true)
+		s.after(5*time.Second, resume)
+		s.runUntil(func() bool { return len(urgent.attempts) > 0 || urgent.object.Status.Promised == nil })
+		if len(urgent.attempts) == 0 {
+			s.fail(simRulePromise, "the preemptor lost its promise: %s", simDescribeJob(urgent.object))
+		}
+		if stops := s.seen["stops: "+v1alpha1.ReasonPreempted]; stops != 1 {
+			s.fail(simRulePreemption, "the victim was preempted %d times", stops)
+		}
+	})
+}
+
+// Status keeps whole seconds, so the wait is shortest after a crash at the end of one.
+func TestSimulatedFaultReportedJustInTimeSpendsNoRetry(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		job := s.create("a", "crashes", s.plainSpec(1, 1, ""), s.drawHabits(time.Minute))
+		s.runFor(5900 * time.Millisecond)
+		w, m := job.attempts[0].workers[0], s.machines[0]
+		m.broken[w.gpus[0]] = true
+		s.crashWorker(w, w)
+		s.after(simFaultWait-100*time.Millisecond, func() { s.publishSlice(m) })
+		if s.runUntil(func() bool { return job.object.Status.Phase.Finished() }); job.object.Status.Failures > 0 {
+			s.fail(simRuleRetries, "a fault that was reported in time spent a retry")
 		}
 	})
 }

@@ -2,14 +2,16 @@ package controller
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
-	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -17,6 +19,8 @@ import (
 const (
 	simRuleOneClaim   = "a GPU belongs to at most one claim with a live pod"
 	simRuleBooks      = "allocated claims are the record of who holds a GPU"
+	simRuleLivePod    = "a GPU is not free while its pod lives, even if the claim is deleted"
+	simRuleLostNode   = "a pod is given up only if the API server shows its node as lost"
 	simRuleGang       = "no worker is bound until all have their GPUs, and two attempts never run at once"
 	simRuleUpToDate   = "a job that says it is up to date runs the current spec"
 	simRuleRetries    = "only the job's own failure spends a retry, and restarts that repeat are backed off"
@@ -83,7 +87,7 @@ func (s *simulation) checkUpToDate() {
 		if w.job == nil || w.job.gone || !w.live() || w.abandoned || !simLaunched(pod) {
 			continue
 		}
-		if job := w.job.object; w.spec != simSpecOf(job) && job.Status.ObservedGeneration == job.Generation && !deleting(job) &&
+		if job := w.job.object; w.spec != simSpecOf(job) && job.Status.ObservedGeneration == job.Generation && !podset.Deleting(job) &&
 			meta.IsStatusConditionTrue(job.Status.Conditions, v1alpha1.ConditionUpToDate) {
 			s.fail(simRuleUpToDate, "%s runs %+v, and the spec is %+v", pod.Name, w.spec, simSpecOf(job))
 		}
@@ -93,60 +97,89 @@ func (s *simulation) checkUpToDate() {
 // checkBooks runs whenever the controller has seen everything. A restarted
 // controller and one that has run all along are both held to the same truth.
 func (s *simulation) checkBooks() {
-	var booked map[string][]int
-	may := map[string]bool{}
-	s.leader.c.ledger.with(func(books *scheduler.Scheduler) {
-		booked = books.Occupancy()
-		for _, job := range s.everyJob {
-			// A grant whose job was just edited is taken and yet not shown, so such a job excuses any GPU.
-			grant := books.Grant(idOf(job.object))
-			for _, slot := range grant.Slots {
-				for _, d := range slot.GPUs {
-					may[d.UUID] = true
-				}
+	sc := s.leader.c.scheduler
+	booked, passDue, may := sc.occupancy(), sc.scheduler.Dirty(), map[string]bool{}
+	for _, job := range s.everyJob {
+		for _, slot := range sc.grant(cluster.IDOf(job.object)).Slots {
+			for _, d := range slot.GPUs {
+				may[d.UUID] = true
 			}
-			may["any"] = may["any"] || grant.State == scheduler.NoGrant && books.Dirty()
 		}
-	})
-	for _, claim := range s.claims.all {
-		node, gpus := inventory.Claimed(claim)
+	}
+	mustBook := func(rule string, w *simWorker, gpus []string) {
 		for _, gpu := range gpus {
 			may[gpu] = true
-			if s.ownerOf(claim).live() && s.slices.get("", node) != nil && s.nodes.get("", node) != nil &&
-				!slices.Contains(booked[node], slices.Index(s.machine(node).gpus, gpu)) {
-				s.fail(simRuleBooks, "%s holds %s, which the controller takes for free", claim.Name, gpu)
+			if w.live() && s.slices.get("", w.node) != nil && s.nodes.get("", w.node) != nil &&
+				!slices.Contains(booked[w.node], slices.Index(s.machine(w.node).gpus, gpu)) {
+				s.fail(rule, "%s holds %s, which the controller takes for free", w.pod.Name, gpu)
 			}
+		}
+	}
+	for _, claim := range s.claims.all {
+		_, gpus := inventory.Claimed(claim)
+		mustBook(simRuleBooks, s.ownerOf(claim), gpus)
+	}
+	for _, w := range s.workers {
+		if s.keepsGPUsWithoutClaim(w, s.leader) {
+			mustBook(simRuleLivePod, w, w.gpus)
+		}
+		// A leader that need not know of a live pod's GPUs is still right to hold them.
+		for _, gpu := range w.gpus {
+			may[gpu] = may[gpu] || w.live() && !w.abandoned
 		}
 	}
 	for _, m := range s.machines {
 		for _, index := range booked[m.name] {
-			gpu := m.gpus[index]
-			if !may[gpu] && !may["any"] && !slices.ContainsFunc(s.workers, func(w *simWorker) bool { return w.live() && slices.Contains(w.gpus, gpu) }) {
+			switch gpu := m.gpus[index]; {
+			case may[gpu]:
+			case passDue:
+				// The grant of a job that was just edited is hidden until the pass, so this looks again after it.
+				s.booksChecked = time.Time{}
+			default:
 				s.fail(simRuleBooks, "the controller takes %s for held, and no claim, pod or grant has it", gpu)
 			}
 		}
 	}
 }
 
-// checkCreate runs as a pod is sent, by a reconcile that began with caches no older than knows.
-func (s *simulation) checkCreate(pod *corev1.Pod, knows time.Time) {
+// keepsGPUsWithoutClaim reports whether the worker lives on after its claim was deleted, and this leader must know.
+func (s *simulation) keepsGPUsWithoutClaim(w *simWorker, l *simLeader) bool {
+	if w.gpus == nil || !w.live() || w.abandoned || s.claimOf(w) != nil {
+		return false
+	}
+	// Not promised, "A claim that an admin removes": it was gone before this leader was ready, or a relist hid another leader's allocation.
+	allocated := s.claims.history[simKey(w.pod)].where(func(v *simVersion) bool {
+		claim := v.obj.(*resourcev1.ResourceClaim)
+		return claim.Status.Allocation != nil && s.ownerOf(claim) == w
+	})
+	launchedByLeader := w.creator == l && slices.ContainsFunc(s.workers, func(peer *simWorker) bool {
+		return peer.job == w.job && peer.number == w.number && peer.creator == l && !peer.bindSentAt.IsZero()
+	})
+	return !allocated.some(func(v *simVersion) bool { return v.gone && !v.storedAt.After(l.begunAt) }) &&
+		(launchedByLeader || allocated.some(func(v *simVersion) bool { return !v.handled[l].IsZero() }))
+}
+
+// checkCreate runs as a pod is sent.
+func (s *simulation) checkCreate(pod *corev1.Pod, by simSender) {
 	job := s.jobByUID[pod.OwnerReferences[0].UID]
-	if number := pod.Labels[v1alpha1.LabelAttempt]; number != "1" && number != commaList([]int{int(job.object.Status.Attempt)}) {
+	if number := pod.Labels[v1alpha1.LabelAttempt]; number != "1" && number != strconv.Itoa(int(job.object.Status.Attempt)) {
 		s.fail(simRuleNumber, "%s is created while the stored attempt is %d", pod.Name, job.object.Status.Attempt)
 	}
-	if !job.haltedAt.IsZero() && job.haltedAt.Before(knows) || job.object.Status.Phase.Finished() {
+	wanted := s.jobs.historyOf(job.object).believedSince(by.began).some(func(v *simVersion) bool { return !simHalted(v.obj.(*v1alpha1.GPUJob), v.gone) })
+	if !wanted || job.object.Status.Phase.Finished() {
 		s.fail(simRuleWanted, "%s is created for a job that is deleted, suspended, cancelled or finished", pod.Name)
 	}
 }
 
 // checkPlace runs as an allocation is sent, like checkCreate.
-func (s *simulation) checkPlace(claim *resourcev1.ResourceClaim, knows time.Time) {
+func (s *simulation) checkPlace(claim *resourcev1.ResourceClaim, by simSender) {
 	name, gpus := inventory.Claimed(claim)
 	m, w := s.machine(name), s.ownerOf(claim)
 	if selector := w.job.object.Spec.GPUSelector; len(gpus) != int(w.spec.gpus) || selector != nil && selector.Models[0] != m.model {
 		s.fail(simRuleFit, "%s is given %v, which are %s", claim.Name, gpus, m.model)
 	}
-	if usable := s.usableGPUs(m); m.touched.Before(knows) && slices.ContainsFunc(gpus, func(gpu string) bool { return !slices.Contains(usable, gpu) }) {
+	// Not promised, "A fresh view of a node": this node changed, and the sync began before that had reached it.
+	if usable := s.usableGPUs(m); !s.nodeChangedSince(name, by.began) && slices.ContainsFunc(gpus, func(gpu string) bool { return !slices.Contains(usable, gpu) }) {
 		s.fail(simRuleFit, "%s is given %v, and %s has long had only %v in service", claim.Name, gpus, name, usable)
 	}
 }
@@ -173,6 +206,12 @@ func (s *simulation) checkAllocation(claim *resourcev1.ResourceClaim) {
 	if s.checkPromises(w); !w.live() {
 		return // a write that landed late, for a pod that will never run
 	}
+	for _, other := range s.workers {
+		if other != w && slices.ContainsFunc(other.gpus, func(gpu string) bool { return slices.Contains(w.gpus, gpu) }) &&
+			simLaunched(other.pod) && s.keepsGPUsWithoutClaim(other, s.sender.leader) {
+			s.fail(simRuleLivePod, "%s is given %v, and %s lives on %v", claim.Name, w.gpus, other.pod.Name, other.gpus)
+		}
+	}
 	for _, other := range s.claims.all {
 		// A job may pass its own GPU on from a pod that is gone: it is not free in between.
 		holder := s.ownerOf(other)
@@ -191,6 +230,7 @@ func (s *simulation) checkLaunch(w *simWorker) {
 		s.checkAllHaveGPUs(w)
 	}
 	for _, other := range s.workers {
+		// Not promised, "One attempt at a time on a lost node". Promise 3 itself excepts a force delete.
 		if other.job == job && other.attempt != nil && other.attempt != w.attempt && !other.forced && !other.abandoned &&
 			(other.live() || other.stage == simRunning) {
 			s.fail(simRuleGang, "%s is launched while %s has not ended", w.pod.Name, other.pod.Name)
@@ -215,16 +255,22 @@ func (s *simulation) checkNewAttempt(first *simWorker) {
 			s.fail(simRuleFit, "the workers of %s are given two models of GPU", job.object.Name)
 		}
 	}
-	// An attempt that came and went before any status told of it leaves the next controller nothing to go by.
-	if earlier := job.attempt(a.number); earlier != nil && s.crashedAt.Before(earlier.workers[0].pod.CreationTimestamp.Time) {
+	if earlier := job.attempt(a.number); earlier != nil && !s.leftNoTrace(earlier, first.creator, s.pods.historyOf(first.pod)[0].storedAt) {
 		s.fail(simRuleGang, "attempt %d of %s is launched twice", a.number, job.object.Name)
 	}
 	job.attempts, job.promise = append(job.attempts, a), nil
 }
 
-// checkAllHaveGPUs allows that somebody else may take a pod or a claim away at any moment.
+// leftNoTrace reports whether a later leader had, at this time, no means of knowing that the attempt was launched.
+// Not promised, "At most once": its leader died before a status told of it, and its launched pods were deleted.
+func (s *simulation) leftNoTrace(a *simAttempt, l *simLeader, at time.Time) bool {
+	return a.workers[0].creator != l && (a.recordedAt.IsZero() || a.recordedAt.After(at)) &&
+		!slices.ContainsFunc(a.workers, func(w *simWorker) bool { return !w.gone && simLaunched(w.pod) })
+}
+
+// checkAllHaveGPUs allows that somebody else, or the job's deletion, may take a pod or a claim away at any moment.
 func (s *simulation) checkAllHaveGPUs(first *simWorker) {
-	if s.failure != nil || !first.job.haltedAt.IsZero() {
+	if s.failure != nil || first.job.gone || podset.Deleting(first.job.object) {
 		return
 	}
 	for _, w := range first.attempt.workers {
@@ -261,11 +307,19 @@ func (s *simulation) checkBinding(w *simWorker) {
 	}
 }
 
-func (s *simulation) checkAbandonment(w *simWorker) {
-	s.count("abandoned pod")
-	if m := s.machine(w.node); m.lostAt.IsZero() || !m.away && m.lostAt.Before(w.pod.CreationTimestamp.Time) {
-		s.fail(simRuleTrueCause, "%s is given up, and %s was not lost", w.pod.Name, w.node)
+// checkAbandonment runs as the mark is sent. No cache excuses it: the node must have been lost during this very sync.
+func (s *simulation) checkAbandonment(w *simWorker, by simSender) {
+	versions, until := s.nodes.history[w.pod.Spec.NodeName], s.now
+	for _, v := range slices.Backward(versions) {
+		node := v.obj.(*corev1.Node)
+		if v.gone || !simReady(node) && until.Sub(node.Status.Conditions[0].LastTransitionTime.Time) >= simNodeLostTimeout {
+			return
+		}
+		if until = v.storedAt; until.Before(by.began) {
+			break
+		}
 	}
+	s.fail(simRuleLostNode, "%s is given up, and %s is not lost", w.pod.Name, w.pod.Spec.NodeName)
 }
 
 // checkDelete runs as the controller's deletion of a pod lands.
@@ -273,14 +327,13 @@ func (s *simulation) checkDelete(pod *corev1.Pod) {
 	w := s.workerByUID[pod.UID]
 	st := &w.job.object.Status
 	switch {
-	case simEnded(pod) || deleting(pod):
+	case simEnded(pod) || podset.Deleting(pod):
 	case w.attempt == nil:
-		s.count("take-back")
+		s.count("rollback")
 	case st.Stopping != nil && st.Stopping.Attempt == w.number:
 	case len(st.History) > 0 && st.History[len(st.History)-1].Attempt >= w.number:
 	case w.job.gone && len(pod.OwnerReferences) > 0:
-	case !slices.ContainsFunc(w.attempt.workers, func(w *simWorker) bool { return !w.gone && simLaunched(w.pod) }) && s.crashedAt.After(pod.CreationTimestamp.Time):
-		// All that told the next controller of the launch has been deleted.
+	case s.leftNoTrace(w.attempt, s.sender.leader, s.sender.began):
 	default:
 		s.fail(simRuleCauseFirst, "%s is deleted, and the stored status is: %s", pod.Name, simDescribeJob(w.job.object))
 	}

@@ -47,7 +47,7 @@ func (s *simulation) mishaps() []simMishap {
 	return []simMishap{
 		{8, s.edit}, {3, s.suspend}, {1, s.cancel}, {3, s.deleteSomeJob}, {4, s.deleteSomePod}, {2, s.deleteSomeClaim}, {1, s.deleteSomeService},
 		{2, s.changeNamespace}, {2, s.loseNode}, {3, s.breakGPU}, {2, s.restartAgent}, {2, s.takeOut}, {2, s.pressNode}, {3, s.runOtherPod},
-		{10, s.stallWatches}, {2, s.crash},
+		{1, s.returnUnseen}, {10, s.stallWatches}, {2, s.crash},
 	}
 }
 
@@ -96,7 +96,8 @@ func simPreemption(s *simulation) {
 	s.upsetController(40)
 	s.runUntil(func() bool { return len(urgent.attempts) > 0 })
 	victims, others := s.seen["stops: "+v1alpha1.ReasonPreempted], s.seen["ended: "+v1alpha1.ReasonCompleted]
-	if (victims > 2 || others > 0) && s.hungUntil["urgent"].IsZero() {
+	// Not promised, "Kept room": the urgent job's start got no further for 30 s.
+	if (victims > 2 || others > 0) && urgent.startStalledAt.IsZero() {
 		s.fail(simRulePreemption, "the urgent job needed two victims, and started after %d and %d other ends", victims, others)
 	}
 	s.calm()
@@ -132,8 +133,8 @@ func simBackfill(s *simulation) {
 			submit(1, 1, short, 15*time.Second)
 		}
 		s.runFor(s.between(10*time.Second, 40*time.Second))
-		if s.hungUntil[large.object.Name].After(first.attempts[0].launchedAt.Add(limit * time.Second)) {
-			break
+		if !large.startStalledAt.IsZero() {
+			break // not promised, "Kept room": the large job's start got no further for 30 s
 		}
 		for _, job := range tooLong {
 			if len(job.attempts) > 0 && (len(large.attempts) == 0 || job.attempts[0].launchedAt.Before(large.attempts[0].launchedAt)) {

@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -128,6 +129,7 @@ func (s *simulation) createPod(sent *corev1.Pod, dryRun bool) (*corev1.Pod, erro
 	}
 	if labels[simLabelStrict] != "" && pod.Spec.HostIPC {
 		s.count("refused pod")
+		s.jobByUID[pod.OwnerReferences[0].UID].refusedAt = s.now
 		return nil, simForbidden("pod", pod.Name, "violates PodSecurity: host namespaces")
 	}
 	if err := s.chargeQuota(&pod, corev1.ResourcePods, 1, dryRun); err != nil {
@@ -202,7 +204,7 @@ func (s *simulation) bindPod(pod *corev1.Pod, node string) error {
 	if err != nil {
 		return err
 	}
-	if deleting(current) || current.Spec.NodeName != "" || len(current.Spec.SchedulingGates) > 0 {
+	if podset.Deleting(current) || current.Spec.NodeName != "" || len(current.Spec.SchedulingGates) > 0 {
 		return simConflict("pod", pod.Name, "it is bound, gated or being deleted")
 	}
 	s.changePod(current, func(pod *corev1.Pod) {
@@ -214,7 +216,7 @@ func (s *simulation) bindPod(pod *corev1.Pod, node string) error {
 
 // deletePod waits for the kubelet only if that has something to stop.
 func (s *simulation) deletePod(pod *corev1.Pod, force bool) {
-	if force = force || pod.Spec.NodeName == "" || simEnded(pod); !deleting(pod) {
+	if force = force || pod.Spec.NodeName == "" || simEnded(pod); !podset.Deleting(pod) {
 		pod = s.changePod(pod, func(pod *corev1.Pod) {
 			pod.DeletionTimestamp = ptr.To(s.stamp())
 			if !force {
@@ -251,7 +253,7 @@ func simAsked(claim *resourcev1.ResourceClaim) int64 {
 func (s *simulation) deleteClaim(claim *resourcev1.ResourceClaim) {
 	if len(claim.Finalizers) == 0 {
 		s.claims.remove(claim)
-	} else if !deleting(claim) {
+	} else if !podset.Deleting(claim) {
 		next := *claim
 		next.DeletionTimestamp = ptr.To(s.stamp())
 		s.claims.put(&next)
@@ -260,7 +262,7 @@ func (s *simulation) deleteClaim(claim *resourcev1.ResourceClaim) {
 
 func (s *simulation) dropFinalizer(claim *resourcev1.ResourceClaim) {
 	next := *claim
-	if next.Finalizers = nil; deleting(claim) {
+	if next.Finalizers = nil; podset.Deleting(claim) {
 		s.claims.remove(claim)
 	} else {
 		s.claims.put(&next)

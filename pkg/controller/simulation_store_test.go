@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/inventory"
-	"github.com/gpujob/gpujob/internal/worker"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -26,6 +26,9 @@ type simTable[T simObject] struct {
 	kind string
 	// all is in order of creation, and is replaced rather than changed, so it is safe to range over.
 	all []T
+	// history is by key, and unseen is what may have yet to reach the controller.
+	history map[string]simHistory
+	unseen  simHistory
 	// feed is the leader's watch.
 	feed *simFeed
 	// changed, if set, tells the rest of the world.
@@ -75,7 +78,7 @@ func (t *simTable[T]) publish(obj T, gone bool) {
 		state := "is gone"
 		if !gone {
 			state = "@" + obj.GetResourceVersion()
-			if deleting(obj) {
+			if podset.Deleting(obj) {
 				state += " deleting"
 			}
 			if t.describe != nil {
@@ -84,6 +87,8 @@ func (t *simTable[T]) publish(obj T, gone bool) {
 		}
 		s.logf("    %s %s %s", t.kind, simKey(obj), state)
 	}
+	version := &simVersion{obj: obj, gone: gone, storedAt: s.now}
+	t.history[simKey(obj)], t.unseen = append(t.history[simKey(obj)], version), append(t.unseen, version)
 	if t.feed != nil {
 		t.feed.send(simDelta{obj: obj, gone: gone})
 	}
@@ -102,6 +107,7 @@ func (t *simTable[T]) list() []metav1.Object {
 
 func (t *simTable[T]) watch(feed *simFeed) {
 	t.feed, feed.kind, feed.list = feed, t.kind, t.list
+	feed.history, feed.unseen = t.history, &t.unseen
 }
 
 func simKey(o metav1.Object) string {
@@ -113,6 +119,7 @@ func simKey(o metav1.Object) string {
 
 func (t *simTable[T]) open(s *simulation, kind string, changed func(T, bool), describe func(T) string) {
 	t.s, t.kind, t.changed, t.describe = s, kind, changed, describe
+	t.history = map[string]simHistory{}
 }
 
 func (s *simulation) openTables() {
@@ -122,8 +129,8 @@ func (s *simulation) openTables() {
 		_, devices := inventory.Claimed(c)
 		return fmt.Sprint(devices)
 	})
-	s.slices.open(s, "slice", func(slice *resourcev1.ResourceSlice, _ bool) { s.machine(slice.Name).touched = s.now }, simDescribeSlice)
-	s.nodes.open(s, "node", s.nodeChanged, func(n *corev1.Node) string {
+	s.slices.open(s, "slice", nil, simDescribeSlice)
+	s.nodes.open(s, "node", func(*corev1.Node, bool) { s.wakeScheduler() }, func(n *corev1.Node) string {
 		return fmt.Sprintf("ready=%t cordoned=%t %v", simReady(n), n.Spec.Unschedulable, n.Annotations)
 	})
 	s.namespaces.open(s, "namespace", nil, func(ns *corev1.Namespace) string { return fmt.Sprint(ns.Labels) })
@@ -156,7 +163,7 @@ func simDescribeJob(job *v1alpha1.GPUJob) string {
 
 func simDescribePod(pod *corev1.Pod) string {
 	words := []string{string(pod.UID), string(pod.Status.Phase), pod.Spec.NodeName, pod.Status.Reason}
-	if worker.Gated(pod) {
+	if podset.Gated(pod) {
 		words = append(words, "gated")
 	}
 	for _, c := range pod.Status.Conditions {

@@ -75,7 +75,7 @@ func simulateMany(t *testing.T, scenario func(*simulation), runs int) map[string
 		t.Errorf("seed %d breaks: %s: %s", seed, failures[seed].rule, failures[seed].detail)
 		if i == 0 {
 			trace := slices.DeleteFunc(simulate(seed, scenario, nil, true).trace, func(line string) bool {
-				return strings.Contains(line, " cache: ") || strings.Contains(line, " reconcile: ")
+				return strings.Contains(line, " cache: ") || strings.Contains(line, " sync: ")
 			})
 			t.Logf("the end of its trace:\n%s\nFor all of it: go test ./pkg/controller -run '^%s$' -v -simulation.seed=%d",
 				strings.Join(trace[max(len(trace)-60, 0):], "\n"), t.Name(), seed)
@@ -101,8 +101,8 @@ func simWantSeen(t *testing.T, seen map[string]int, wanted ...string) {
 
 func TestSimulatedClusterKeepsTheRulesThroughFaults(t *testing.T) {
 	simWantSeen(t, simulateMany(t, simMixed, *simRuns*40/100),
-		"crash", "stall", "relist", "conflict", "lost request", "lost reply", "late write", "take-back",
-		"abandoned pod", "agent down", "crash through no fault of the job", "exit 0 on SIGTERM", "rescued by a nudge",
+		"crash", "stall", "relist", "conflict", "lost request", "lost reply", "late write", "rollback",
+		"abandoned pod", "node back behind a stalled watch", "claim torn away", "agent down", "crash through no fault of the job", "exit 0 on SIGTERM", "rescued by a nudge",
 		"bound by kube-scheduler", "quota refusal", "refused pod", "promise kept", "bad job left waiting",
 		"deleted job: foregroundDeletion", "deleted job: orphan", "job made again", "expired job",
 		"ended: Completed", "ended: WorkerFailed", "ended: TimeLimitExceeded", "ended: Preempted",
@@ -110,7 +110,7 @@ func TestSimulatedClusterKeepsTheRulesThroughFaults(t *testing.T) {
 }
 
 func TestSimulatedRacesAroundOneJobKeepTheRules(t *testing.T) {
-	simWantSeen(t, simulateMany(t, simRaces, *simRuns*50/100), "take-back", "ended: Edited", "ended: Suspended", "ended: Preempted")
+	simWantSeen(t, simulateMany(t, simRaces, *simRuns*50/100), "rollback", "ended: Edited", "ended: Suspended", "ended: Preempted")
 }
 
 func TestSimulatedPreemptionTakesNoMoreThanItNeeds(t *testing.T) {
@@ -136,6 +136,8 @@ type simSabotage struct {
 	tamper func(*controller)
 	// store changes a status on its way to storage, and not in the reply.
 	store func(*v1alpha1.GPUJobStatus)
+	// cachedNodes has a read of a node answered from the controller's own cache.
+	cachedNodes bool
 }
 
 func TestSimulationCatchesAMissingSafeguard(t *testing.T) {
@@ -145,18 +147,28 @@ func TestSimulationCatchesAMissingSafeguard(t *testing.T) {
 	}{
 		"the in-memory hold": {breaks: simRuleOneClaim, sabotage: simSabotage{tamper: func(c *controller) {
 			// A launched job's GPUs are then taken only once the cache shows its claims.
-			for _, id := range slices.Sorted(maps.Keys(c.memories.jobs)) {
-				if c.memories.jobs[id].spent {
-					c.ledger.with(func(books *scheduler.Scheduler) { books.Dequeue(id) })
+			for _, id := range slices.Sorted(maps.Keys(c.jobs.byID)) {
+				if c.jobs.byID[id].allocated != nil {
+					c.scheduler.scheduler.Dequeue(id)
 				}
 			}
 		}}},
 		"the expectations": {breaks: simRuleTrueCause, sabotage: simSabotage{tamper: func(c *controller) {
-			for _, m := range c.memories.jobs {
-				m.expectations.pending = nil
+			for _, state := range c.jobs.byID {
+				state.expectations.pending = nil
 			}
 		}}},
-		"the stop cause": {breaks: simRuleCauseFirst, sabotage: simSabotage{store: func(status *v1alpha1.GPUJobStatus) { status.Stopping = nil }}},
+		"the hold of a deleted claim": {breaks: simRuleLivePod, sabotage: simSabotage{tamper: func(c *controller) {
+			for _, job := range c.cache.JobsIn("") {
+				for _, w := range job.Status.Workers {
+					if c.cache.Claim(job.Namespace, w.Pod) == nil {
+						c.scheduler.scheduler.RemoveHold("claim/" + job.Namespace + "/" + w.Pod)
+					}
+				}
+			}
+		}}},
+		"the fresh read of a lost node": {breaks: simRuleLostNode, sabotage: simSabotage{cachedNodes: true}},
+		"the stop cause":                {breaks: simRuleCauseFirst, sabotage: simSabotage{store: func(status *v1alpha1.GPUJobStatus) { status.Stopping = nil }}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := uint64(1); seed <= 300; seed++ {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -20,18 +21,10 @@ type simTruth struct {
 	// everyJob and workers hold all that there have ever been, oldest first.
 	everyJob []*simJob
 	workers  []*simWorker
-	// takenOut has a node's name and a reason, once an admin has given that reason.
-	takenOut map[string]bool
-	// policyAt is when each namespace's quota or admission last changed.
-	policyAt map[string]time.Time
+	// sender is that of the request that is landing.
+	sender simSender
 
-	// blindUntil ends the latest time in which evidence could not reach the controller.
-	blindUntil time.Time
-	crashedAt  time.Time
-	// hungUntil is, by job name, when a request for it last hung for longer than a launch waits.
-	// The launch is then given up with its turn and its promise, so that idle GPUs are not held for ever.
-	hungUntil map[string]time.Time
-	ambushes  []simAmbush
+	ambushes []simAmbush
 	// unchecked is set once an object has changed, until the rules have been checked.
 	unchecked    bool
 	booksChecked time.Time
@@ -40,28 +33,25 @@ type simTruth struct {
 func newSimTruth() simTruth {
 	return simTruth{
 		jobByUID: map[types.UID]*simJob{}, workerByUID: map[types.UID]*simWorker{},
-		takenOut: map[string]bool{}, policyAt: map[string]time.Time{}, hungUntil: map[string]time.Time{},
 	}
 }
 
 type simJob struct {
-	// unrecorded is the time for which it held GPUs outside of attempts.
-	unrecorded time.Duration
-
 	// object is the last version that was stored.
 	object *v1alpha1.GPUJob
 	gone   bool
 	habits simHabits
 
 	attempts []*simAttempt
-	// haltedAt is since when it has been deleted, suspended or cancelled.
-	haltedAt time.Time
-	// changedAt is when its spec last changed.
-	changedAt     time.Time
-	everSuspended bool
-	// mightPreempt is the highest priority with which it has been allowed to preempt.
-	mightPreempt *int32
-	promise      *simPromise
+	// halted is set while it is deleted, suspended or cancelled.
+	halted bool
+	// refusedAt is when admission last refused a pod of it.
+	refusedAt time.Time
+	// hungUntil is when a request for it last stopped hanging.
+	hungUntil time.Time
+	// startFailingSince is since when its start has got no further, and startStalledAt when that had last gone on for too long.
+	startFailingSince, startStalledAt time.Time
+	promise                           *simPromise
 }
 
 // simAttempt exists from when its first pod is bound or has its gate lifted.
@@ -69,9 +59,9 @@ type simAttempt struct {
 	number     int32
 	workers    []*simWorker
 	launchedAt time.Time
-	// crashedAt is when a worker first crashed through no fault of the job.
-	crashedAt time.Time
-	closedAt  time.Time
+	crash      *simCrash
+	// recordedAt is when a status first told of it.
+	recordedAt, closedAt time.Time
 }
 
 // simWorker is a pod. Its job is nil if it is somebody else's.
@@ -84,6 +74,9 @@ type simWorker struct {
 	attempt      *simAttempt
 	number, rank int32
 	spec         simSpec
+	// creator is the leader that made the pod.
+	creator    *simLeader
+	bindSentAt time.Time
 	// node and gpus are set once it has been allocated them.
 	node string
 	gpus []string
@@ -93,8 +86,12 @@ type simWorker struct {
 	startedAt time.Time
 	// succeeded is an exit of its own with code 0, and successShown that its pod showed this before anything disturbed it.
 	succeeded, successShown bool
-	reportedExit            bool
-	forced, abandoned       bool
+	// successStored is set once the job's status has told of it.
+	successStored bool
+	// stopped is set if the controller was the first to delete it.
+	stopped           bool
+	reportedExit      bool
+	forced, abandoned bool
 	// unschedulable has kube-scheduler refuse it, for a reason that the controller cannot see.
 	unschedulable bool
 	// tornEarly is set if its claim was removed before any success showed, which rightly begins a stop.
@@ -119,26 +116,38 @@ func (w *simWorker) live() bool { return !w.gone && !simEnded(w.pod) }
 
 func (w *simWorker) befell(reasons ...string) { w.mishaps = append(w.mishaps, reasons...) }
 
-func (s *simulation) befallHolders(gpu, reason string) {
-	for _, w := range s.workers {
-		if slices.Contains(w.gpus, gpu) {
-			w.befell(reason)
-		}
-	}
-}
-
 // workersWhere leaves out other people's pods.
 func (s *simulation) workersWhere(test func(*simWorker) bool) []*simWorker {
 	return slices.DeleteFunc(slices.Clone(s.workers), func(w *simWorker) bool { return w.job == nil || !test(w) })
 }
 
-func (s *simulation) blindFor(d time.Duration) {
-	if until := s.now.Add(d + 2*time.Second); until.After(s.blindUntil) {
-		s.blindUntil = until
+// jobNamed returns the latest job that an object of this name can belong to, or nil.
+func (s *simulation) jobNamed(name string) *simJob {
+	name, _, _ = strings.Cut(name, "-")
+	for _, job := range slices.Backward(s.everyJob) {
+		if job.object.Name == name {
+			return job
+		}
+	}
+	return nil
+}
+
+func (s *simulation) noteBindSent(pod *corev1.Pod) {
+	w := s.workerByUID[pod.UID]
+	if w.job.startFailingSince = (time.Time{}); w.bindSentAt.IsZero() {
+		w.bindSentAt = s.now
 	}
 }
 
-func (s *simulation) blindSince(t time.Time) bool { return s.blindUntil.After(t) }
+func (s *simulation) noteStop(pod *corev1.Pod) {
+	if !podset.Deleting(pod) {
+		s.workerByUID[pod.UID].stopped = true
+	}
+}
+
+func simHalted(job *v1alpha1.GPUJob, gone bool) bool {
+	return gone || podset.Deleting(job) || job.Spec.Suspend || job.Spec.Cancel
+}
 
 func (s *simulation) noteJob(object *v1alpha1.GPUJob, gone bool) {
 	s.unchecked = true
@@ -147,22 +156,9 @@ func (s *simulation) noteJob(object *v1alpha1.GPUJob, gone bool) {
 		s.everyJob = append(s.everyJob, job)
 	}
 	if job.object == nil || job.object.Generation != object.Generation {
-		job.changedAt, job.promise = s.now, nil
+		job.promise = nil
 	}
-	job.object, job.gone = object, gone
-	job.everSuspended = job.everSuspended || object.Spec.Suspend
-	if halted := gone || deleting(object) || object.Spec.Suspend || object.Spec.Cancel; !halted {
-		job.haltedAt = time.Time{}
-	} else if job.haltedAt.IsZero() {
-		job.haltedAt = s.now
-	}
-	priority, may := int32(0), true
-	if class := s.classes.get("", object.Spec.PriorityClassName); class != nil {
-		priority, may = class.Value, class.PreemptionPolicy == nil
-	}
-	if may && (job.mightPreempt == nil || priority > *job.mightPreempt) {
-		job.mightPreempt = &priority
-	}
+	job.object, job.gone, job.halted = object, gone, simHalted(object, gone)
 }
 
 func (s *simulation) notePod(pod *corev1.Pod, gone bool) *simWorker {
@@ -183,9 +179,9 @@ func (s *simulation) notePod(pod *corev1.Pod, gone bool) *simWorker {
 	if pod.Spec.NodeName != before.Spec.NodeName {
 		s.checkBinding(w)
 	}
-	if !w.abandoned && simHasCondition(pod, conditionAbandoned, corev1.ConditionTrue) {
-		w.abandoned, s.machine(w.node).touched = true, s.now
-		s.checkAbandonment(w)
+	if !w.abandoned && simHasCondition(pod, podset.ConditionAbandoned, corev1.ConditionTrue) {
+		w.abandoned = true
+		s.count("abandoned pod")
 	}
 	return w
 }
@@ -196,6 +192,7 @@ func (s *simulation) newWorker(pod *corev1.Pod) *simWorker {
 	if w.job == nil {
 		return w
 	}
+	w.creator = s.sender.leader
 	main := pod.Spec.Containers[slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == simMainContainer })]
 	variable := func(name string) int32 {
 		n, err := strconv.ParseInt(main.Env[slices.IndexFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == name })].Value, 10, 32)

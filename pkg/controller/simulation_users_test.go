@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -44,7 +45,6 @@ func (s *simulation) setQuota(namespace string) {
 // changeNamespace changes a quota, or whether pods with hostIPC are refused.
 func (s *simulation) changeNamespace() {
 	namespace := simPick(s, s.namespaces.all...).DeepCopy()
-	s.policyAt[namespace.Name] = s.now
 	if s.chance(0.5) {
 		s.setQuota(namespace.Name)
 		return
@@ -207,7 +207,7 @@ func (s *simulation) cancel() {
 
 func (s *simulation) deleteSomeJob() {
 	job := s.someJob()
-	if job == nil || deleting(job) {
+	if job == nil || podset.Deleting(job) {
 		return
 	}
 	s.deleteJob(job, simPick(s, "", "", metav1.FinalizerDeleteDependents, metav1.FinalizerOrphanDependents))
@@ -237,10 +237,12 @@ func (s *simulation) deleteJob(job *v1alpha1.GPUJob, finalizer string) {
 // deleteSomePod may as well pick one that has ended, as a collector of old pods would.
 func (s *simulation) deleteSomePod() {
 	w := simPick(s, s.workersWhere(func(w *simWorker) bool { return !w.gone && !w.job.object.Status.Phase.Finished() })...)
-	if w == nil {
-		return
+	if w != nil {
+		s.deletePodAsUser(w, s.chance(0.4))
 	}
-	force := s.chance(0.4)
+}
+
+func (s *simulation) deletePodAsUser(w *simWorker, force bool) {
 	s.logf("a user deletes pod %s; by force: %t", w.pod.Name, force)
 	if force && w.stage == simRunning {
 		s.count("force delete")

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/gpujob/gpujob/internal/cluster"
 )
 
 // simFeed is one informer. Its watch is in order, its FIFO is in order only for
@@ -18,6 +20,9 @@ type simFeed struct {
 	kind    string
 	list    func() []metav1.Object
 	handler cache.ResourceEventHandler
+	// history and unseen are the table's.
+	history map[string]simHistory
+	unseen  *simHistory
 
 	// wire is what the server has sent, fifo what has arrived, and notices what the handler has yet to see.
 	wire, fifo []simDelta
@@ -126,7 +131,7 @@ func (f *simFeed) pop() {
 func (f *simFeed) apply(d simDelta) {
 	var obj any = d.obj
 	if pod, ok := obj.(*corev1.Pod); ok {
-		obj = slim(pod)
+		obj = cluster.TrimPod(pod)
 	}
 	if s := f.leader.s; s.tracing {
 		s.logf("        cache: %s %s @%s gone=%t", f.kind, simKey(d.obj), d.obj.GetResourceVersion(), d.gone)
@@ -148,6 +153,14 @@ func (f *simFeed) apply(d simDelta) {
 	}
 	if err != nil {
 		panic(err)
+	}
+	if !d.inferred {
+		versions, handle := f.history[simKey(d.obj)], f.notices[len(f.notices)-1]
+		version := versions[slices.IndexFunc(versions, func(v *simVersion) bool { return v.obj == d.obj && v.gone == d.gone })]
+		f.notices[len(f.notices)-1] = func() {
+			handle()
+			f.leader.noteHandled(version)
+		}
 	}
 }
 
@@ -202,13 +215,14 @@ func (s *simulation) stallWatches() {
 		feeds = slices.DeleteFunc(slices.Clone(l.feeds), func(*simFeed) bool { return s.chance(0.3) })
 	}
 	for _, f := range feeds {
-		s.logf("FAULT: the %s watch stalls for %s", f.kind, length)
-		if until := s.now.Add(length); until.After(f.stalledUntil) {
-			f.stalledUntil = until
-		}
-		f.expired = f.expired || expires
-		f.move()
+		f.stall(length, expires)
 	}
 	s.count("stall")
-	s.blindFor(length)
+}
+
+func (f *simFeed) stall(length time.Duration, expires bool) {
+	s := f.leader.s
+	s.logf("FAULT: the %s watch stalls for %s", f.kind, length)
+	f.stalledUntil, f.expired = simLater(f.stalledUntil, s.now.Add(length)), f.expired || expires
+	f.move()
 }

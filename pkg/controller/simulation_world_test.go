@@ -31,6 +31,9 @@ type simulation struct {
 	stormy bool
 	// sabotage, if set, disables a safeguard of the controller.
 	sabotage *simSabotage
+	// beforeRequest, if set, is called as the controller sends a request. expectsPanics lets it panic.
+	beforeRequest func(verb, name string)
+	expectsPanics bool
 
 	jobs       simTable[*v1alpha1.GPUJob]
 	pods       simTable[*corev1.Pod]

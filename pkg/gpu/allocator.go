@@ -15,8 +15,8 @@ func (s Set) Len() int { return bits.OnesCount64(uint64(s)) }
 
 func (s Set) first() int { return bits.TrailingZeros64(uint64(s)) }
 
-// lowest returns the first n members, or all if there are fewer.
-func (s Set) lowest(n int) Set {
+// Lowest returns the first n members, or all if there are fewer.
+func (s Set) Lowest(n int) Set {
 	rest := s
 	for ; n > 0 && rest != 0; n-- {
 		rest &= rest - 1

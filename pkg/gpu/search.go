@@ -14,8 +14,8 @@ const (
 // best returns the best set of size GPUs in free, which has at least that many.
 func (a *Allocator) best(free, prefer Set, size int) Set {
 	if a.weight == nil {
-		kept := (free & prefer).lowest(size)
-		return kept | (free &^ prefer).lowest(size-kept.Len())
+		kept := (free & prefer).Lowest(size)
+		return kept | (free &^ prefer).Lowest(size-kept.Len())
 	}
 	var best Set
 	var top quality
@@ -87,7 +87,7 @@ func (a *Allocator) subsets(set Set, q quality, from Set, more int, visit func(S
 func (a *Allocator) groups(set Set) (groups []Set) {
 	worst := a.rate(set).worst
 	for set != 0 {
-		group := set.lowest(1)
+		group := set.Lowest(1)
 		for todo := group; todo != 0; {
 			i := todo.first()
 			todo &= todo - 1
@@ -136,7 +136,7 @@ func (a *Allocator) richest(free Set, size int, visit func(Set, quality)) []Set 
 func (a *Allocator) grown(free Set, size int, visit func(Set, quality)) []Set {
 	best, sums := make([]Set, min(free.Len(), size)+1), [65]int{}
 	for seeds := free; seeds != 0; seeds &= seeds - 1 {
-		set, q := seeds.lowest(1), flawless
+		set, q := seeds.Lowest(1), flawless
 		for n := 1; n < len(best); n++ {
 			if n > 1 {
 				set, q = a.grow(set, q, free)
@@ -155,7 +155,7 @@ func (a *Allocator) grown(free Set, size int, visit func(Set, quality)) []Set {
 func (a *Allocator) grow(set Set, q quality, free Set) (grown Set, top quality) {
 	for rest := free &^ set; rest != 0; rest &= rest - 1 {
 		if with := a.extend(q, set, rest.first()); with.compare(top) > 0 {
-			grown, top = set|rest.lowest(1), with
+			grown, top = set|rest.Lowest(1), with
 		}
 	}
 	return grown, top
@@ -191,7 +191,7 @@ func (p *packing) open(free Set) {
 		p.best = append(p.best[:0], p.sets...)
 	}
 	for ; p.promising(free); free &= free - 1 {
-		p.fill(free, free.lowest(1), free&p.peers[free.first()])
+		p.fill(free, free.Lowest(1), free&p.peers[free.first()])
 	}
 }
 
@@ -204,7 +204,7 @@ func (p *packing) fill(free, set, from Set) {
 		return
 	}
 	for ; set.Len()+from.Len() >= p.size && p.promising(free); from &= from - 1 {
-		p.fill(free, set|from.lowest(1), from&p.peers[from.first()])
+		p.fill(free, set|from.Lowest(1), from&p.peers[from.first()])
 	}
 }
 

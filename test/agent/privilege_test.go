@@ -69,7 +69,7 @@ func TestAnAgentMayWriteOnlyItsOwnNodesSlicesOfOurDriver(t *testing.T) {
 		"its pool elsewhere":  {slice(inventory.Driver, "other", n.name), "the agent on " + n.name},
 		"another node's pool": {slice(inventory.Driver, n.name, "other"), "the agent on " + n.name},
 		"all nodes":           {slice(inventory.Driver, "", n.name), "the agent on " + n.name},
-		"another driver":      {slice(inventory.RivalDriver, n.name, n.name), "only slices of the driver"},
+		"another driver":      {slice(inventory.NVIDIADriver, n.name, n.name), "only slices of the driver"},
 	} {
 		for verb, err := range sliceWrites(t, n.cfg.Client, c.slice) {
 			t.Run(verb+" for "+name, func(t *testing.T) { refused(t, err, c.want) })
@@ -81,7 +81,7 @@ func TestAnAgentMayWriteOnlyItsOwnNodesSlicesOfOurDriver(t *testing.T) {
 	must(t, err)
 	for _, moved := range []*resourcev1.ResourceSlice{
 		slice(inventory.Driver, "other", n.name), slice(inventory.Driver, "", n.name),
-		slice(inventory.Driver, n.name, "other"), slice(inventory.RivalDriver, n.name, n.name),
+		slice(inventory.Driver, n.name, "other"), slice(inventory.NVIDIADriver, n.name, n.name),
 	} {
 		moved.ObjectMeta = own.ObjectMeta
 		_, err = n.cfg.Client.ResourceV1().ResourceSlices().Update(t.Context(), moved, metav1.UpdateOptions{})

@@ -41,14 +41,22 @@ func TestDoctorFindsEachFaultAndGivesItsFix(t *testing.T) {
 
 	must(t, node.SetFault(t.Context(), 3, "XID 79"))
 	admin.kubectl("", "create", "quota", "old", "--hard=requests.nvidia.com/gpu=4")
-	rival, err := cluster.Kubelet.AddNode(t.Context(), localcluster.NodeSpec{
+	shared, err := cluster.Kubelet.AddNode(t.Context(), localcluster.NodeSpec{
 		Name: "shared", Machine: "dgx-a100", DevicePlugin: true, Labels: map[string]string{v1alpha1.LabelEnabled: "true"},
 	})
 	must(t, err)
 	admin.fails("doctor").shows(`GPU 3 \(XID 79\)`, "gpus clear "+node.Name+" 3", "^problem GPU managers .*also offers nvidia.com/gpu: shared",
 		"device-plugin=false", "^warning Quotas .*"+u.namespace+"/old")
+
+	// The device plugin stops, and its pod runs on.
+	admin.kubectl("", "run", "legacy", "--image=example.com/train", "--override-type=strategic",
+		`--overrides={"spec":{"nodeName":"shared","containers":[{"name":"legacy","resources":{"limits":{"nvidia.com/gpu":1}}}]}}`)
+	admin.kubectl("", "patch", "node", "shared", "--subresource=status", `--patch={"status":{"allocatable":{"nvidia.com/gpu":"0"}}}`)
+	admin.fails("doctor").shows("^problem GPU managers .*still holds nvidia.com/gpu: " + u.namespace + "/legacy on shared").hides("device-plugin=false")
+	admin.ok("gpus shared").shows("the node runs a pod that requests nvidia.com/gpu")
+	admin.kubectl("", "delete", "pod", "legacy")
 	admin.kubectl("", "delete", "pod", "agent", "-n", "gpujob-system")
-	must(t, rival.Remove(t.Context()), node.Remove(t.Context()))
+	must(t, shared.Remove(t.Context()), node.Remove(t.Context()))
 }
 
 func TestCardsAreCordonedAndClearedWithoutLosingConcurrentEdits(t *testing.T) {

@@ -16,7 +16,11 @@ import (
 	"github.com/gpujob/gpujob/test/localcluster"
 )
 
-var cluster *localcluster.Cluster
+var (
+	cluster *localcluster.Cluster
+	// controller may be restarted by a test that runs alone.
+	controller *localcluster.Controller
+)
 
 func TestMain(m *testing.M) {
 	klog.SetLogger(klog.Logger{})
@@ -43,7 +47,7 @@ func run(m *testing.M) (code int, err error) {
 	defer func() { err = errors.Join(err, cluster.Kubelet.Check(), cluster.Stop()) }()
 	cluster.Kubelet.Handle("/exec/{namespace}/{pod}/{container}", remoteHandler(serveExec))
 	cluster.Kubelet.Handle("/attach/{namespace}/{pod}/{container}", remoteHandler(serveAttach))
-	if _, err := cluster.StartController(ctx, localcluster.ControllerOptions{}); err != nil {
+	if controller, err = cluster.StartController(ctx, localcluster.ControllerOptions{}); err != nil {
 		return 1, err
 	}
 	return m.Run(), nil

@@ -55,8 +55,8 @@ func TestNodeIsMovedOverFromTheGPUOperator(t *testing.T) {
 	enable()
 	awaitWholeCluster(t)
 	u.submit("train", idle, on(nodeB))
-	u.awaitMessage("train", v1alpha1.PhaseQueued, inventory.RivalResource)
-	must(t, contains(u.gpujob("doctor").exits(1), nodeB, inventory.RivalResource))
+	u.awaitMessage("train", v1alpha1.PhaseQueued, inventory.NVIDIAResource)
+	must(t, contains(u.gpujob("doctor").exits(1), nodeB, inventory.NVIDIAResource))
 
 	u.kubectl("delete", "pod", "old")
 	offer(0)

@@ -166,6 +166,6 @@ func TestAJobThatPodSecurityRefusesStartsOnceThatIsRelaxed(t *testing.T) {
 func TestAQuotaOnTheOldKeyGetsAWarningThatNamesTheNewOne(t *testing.T) {
 	w := parallel(t)
 	w.node("a", "dgx-h100:2")
-	w.quota("requests."+inventory.RivalResource, "1")
+	w.quota("requests."+inventory.NVIDIAResource, "1")
 	w.run("job", 2).awaitWarning(inventory.QuotaKey)
 }

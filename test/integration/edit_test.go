@@ -130,7 +130,7 @@ func TestApplyingAJobAgainFindsNothingToChange(t *testing.T) {
 	w := parallel(t)
 	w.node("a", "dgx-h100:2")
 	manifest := w.asJSON(w.manifest("job", 1, workers(2), podSpec(func(p *corev1.PodSpec) {
-		p.RestartPolicy, p.Containers[0].Resources.Limits = corev1.RestartPolicyOnFailure, resources(inventory.RivalResource, "1")
+		p.RestartPolicy, p.Containers[0].Resources.Limits = corev1.RestartPolicyOnFailure, resources(inventory.NVIDIAResource, "1")
 	})))
 	w.kubectl(manifest, "apply", "--server-side", "-f-")
 	j := w.follow("job")

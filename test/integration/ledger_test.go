@@ -48,6 +48,8 @@ type jobRecord struct {
 
 type podRecord struct {
 	last *corev1.Pod
+	// workers is the count that the pod was made with. Tests edit the annotation that leads to it.
+	workers string
 	// live is from its binding to its terminal phase or removal.
 	live span
 }
@@ -129,7 +131,7 @@ func (l *ledger) recordJob(object *v1alpha1.GPUJob) string {
 func (l *ledger) recordPod(pod *corev1.Pod, revision int64, gone bool) string {
 	r := l.pods[pod.UID]
 	if r == nil {
-		r = &podRecord{live: span{never, never}}
+		r = &podRecord{live: span{never, never}, workers: envOf(gpuContainer(pod))["GPUJOB_WORKERS"]}
 		l.pods[pod.UID] = r
 		if uid := types.UID(pod.Labels[v1alpha1.LabelJobUID]); uid != "" && pod.Annotations[annotationForged] == "" {
 			l.byJob[uid] = append(l.byJob[uid], r)

@@ -262,28 +262,28 @@ func TestAJobRunsOnWhenTheSliceGoesAndNothingNewGoesThere(t *testing.T) {
 func TestNoJobGoesToANodeWithASecondGPUManager(t *testing.T) {
 	t.Parallel()
 	offer := func(w *world, node *localcluster.Node, count string) {
-		patch := fmt.Appendf(nil, `{"status":{"capacity":{%[1]q:%[2]q},"allocatable":{%[1]q:%[2]q}}}`, inventory.RivalResource, count)
+		patch := fmt.Appendf(nil, `{"status":{"capacity":{%[1]q:%[2]q},"allocatable":{%[1]q:%[2]q}}}`, inventory.NVIDIAResource, count)
 		w.ok(cluster.Kube.CoreV1().Nodes().Patch(w.ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status"))
 	}
 	for name, c := range map[string]struct {
 		says  string
 		setUp func(*world, *localcluster.Node) (undo func())
 	}{
-		"a device plugin": {inventory.RivalResource, func(w *world, node *localcluster.Node) func() {
+		"a device plugin": {inventory.NVIDIAResource, func(w *world, node *localcluster.Node) func() {
 			offer(w, node, "2")
 			return func() { offer(w, node, "0") }
 		}},
-		"a pod left from one": {inventory.RivalResource, func(w *world, node *localcluster.Node) func() {
+		"a pod left from one": {inventory.NVIDIAResource, func(w *world, node *localcluster.Node) func() {
 			w.bystander("old", node, func(pod *corev1.Pod) {
-				pod.Spec.Containers[0].Resources.Limits = resources(inventory.RivalResource, "1")
+				pod.Spec.Containers[0].Resources.Limits = resources(inventory.NVIDIAResource, "1")
 			})
 			offer(w, node, "0")
 			return func() { w.must(cluster.Kubelet.Exit(w.ns, "old", exit{})) }
 		}},
-		"a DRA driver": {inventory.RivalDriver, func(w *world, node *localcluster.Node) func() {
+		"a DRA driver": {inventory.NVIDIADriver, func(w *world, node *localcluster.Node) func() {
 			offer(w, node, "0")
 			w.kubectl(fmt.Sprintf(`{"apiVersion":"resource.k8s.io/v1","kind":"ResourceSlice","metadata":{"name":%[1]q},"spec":{"driver":%[2]q,
-				"nodeName":%[1]q,"pool":{"name":%[1]q,"generation":1,"resourceSliceCount":1},"devices":[{"name":"gpu-0"}]}}`, node.Name, inventory.RivalDriver), "create", "-f-")
+				"nodeName":%[1]q,"pool":{"name":%[1]q,"generation":1,"resourceSliceCount":1},"devices":[{"name":"gpu-0"}]}}`, node.Name, inventory.NVIDIADriver), "create", "-f-")
 			return func() {
 				w.must(cluster.Kube.ResourceV1().ResourceSlices().Delete(w.ctx, node.Name, metav1.DeleteOptions{}))
 			}
@@ -291,7 +291,7 @@ func TestNoJobGoesToANodeWithASecondGPUManager(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := parallel(t)
-			node := w.node("a", "dgx-h100:2", offering(inventory.RivalResource, "2"))
+			node := w.node("a", "dgx-h100:2", offering(inventory.NVIDIAResource, "2"))
 			undo := c.setUp(w, node)
 			w.awaitEvent("Node", node.Name, c.says)
 			j := w.submit("job", 1)

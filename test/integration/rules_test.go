@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/gpujob/gpujob/internal/worker"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -96,8 +96,8 @@ func checkPods(pods []*podRecord, allocatedAt map[types.UID]int64, attemptsMayOv
 				errs = append(errs, fmt.Errorf("%s and %s ran at once", a.last.Name, b.last.Name))
 			}
 		}
-		if want := envOf(gpuContainer(a.last))["GPUJOB_WORKERS"]; strconv.Itoa(len(ready)) != want {
-			errs = append(errs, fmt.Errorf("%s was bound when %d of %s workers had GPUs", a.last.Name, len(ready), want))
+		if strconv.Itoa(len(ready)) != a.workers {
+			errs = append(errs, fmt.Errorf("%s was bound when %d of %s workers had GPUs", a.last.Name, len(ready), a.workers))
 		}
 	}
 	return errs
@@ -107,7 +107,7 @@ func TestTheLedgerCatchesEachBrokenRule(t *testing.T) {
 	object := (&world{}).manifest("job", 1, workers(2))
 	object.Namespace, object.UID = "ns", "job"
 	podOf := func(attempt, rank int32) *corev1.Pod {
-		pod := worker.Pod(object, attempt, rank)
+		pod := podset.Pod(object, attempt, rank)
 		pod.UID = types.UID(pod.Name)
 		return pod
 	}
@@ -117,8 +117,8 @@ func TestTheLedgerCatchesEachBrokenRule(t *testing.T) {
 		return pod
 	}
 	allocated := func(attempt, rank int32, gpu string) *resourcev1.ResourceClaim {
-		claim := worker.Claim(object, podOf(attempt, rank), attempt, rank)
-		claim.UID, claim.Status = types.UID(claim.Name), worker.Allocation(podOf(attempt, rank), "node", []v1alpha1.Device{{UUID: gpu}})
+		claim := podset.Claim(object, podOf(attempt, rank), attempt, rank)
+		claim.UID, claim.Status = types.UID(claim.Name), podset.Allocation(podOf(attempt, rank), "node", []v1alpha1.Device{{UUID: gpu}})
 		return claim
 	}
 	says := func(s status) metav1.Object {

@@ -28,7 +28,7 @@ func tainted(key string) func(*localcluster.NodeSpec) {
 
 func TestAPastedTemplateRunsAndItsGPURequestPicksTheContainer(t *testing.T) {
 	w := parallel(t)
-	w.node("a", "dgx-h100", tainted(inventory.RivalResource), offering("hugepages-2Mi", "8Gi", "vpc.amazonaws.com/efa", "4"))
+	w.node("a", "dgx-h100", tainted(inventory.NVIDIAResource), offering("hugepages-2Mi", "8Gi", "vpc.amazonaws.com/efa", "4"))
 	w.must(w.post(`
 apiVersion: gpujob.dev/v1alpha1
 kind: GPUJob
@@ -52,12 +52,12 @@ spec:
 `))
 	j := w.follow("pasted")
 	j.expectExactGPUs(j.awaitCurrent(), 2, 1)
-	j.awaitWarning(inventory.RivalResource, "8", "2")
+	j.awaitWarning(inventory.NVIDIAResource, "8", "2")
 
 	pod := j.pod(0)
 	train := gpuContainer(pod)
 	w.expect(train.Name == "train" && len(pod.Spec.Containers[0].Resources.Claims) == 0, "the GPUs went to %q", train.Name)
-	w.expect(!strings.Contains(w.asJSON(train.Resources), inventory.RivalResource), "resources %s", w.asJSON(train.Resources))
+	w.expect(!strings.Contains(w.asJSON(train.Resources), inventory.NVIDIAResource), "resources %s", w.asJSON(train.Resources))
 	w.expect(pod.Spec.RestartPolicy == corev1.RestartPolicyNever && pod.Labels["team"] == "vision" && pod.Annotations["note"] == "$(kept)", "pod %s", w.asJSON(pod))
 	position := func(name string) int {
 		return slices.IndexFunc(train.Env, func(v corev1.EnvVar) bool { return v.Name == name })

@@ -72,7 +72,7 @@ func (k *Kubelet) log(key, container string) (text string, started, ended bool) 
 		return "", false, r.ended
 	}
 	text = fmt.Sprintf("[simulated] no program runs in this container on %s\n", r.node.Name)
-	if container != pod.Spec.Containers[mainContainer(pod)].Name && !r.initFailed {
+	if container != pod.Spec.Containers[r.mainIndex].Name && !r.initFailed {
 		return text, true, r.ended
 	}
 	for _, device := range r.devices {

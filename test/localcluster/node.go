@@ -87,7 +87,7 @@ func (k *Kubelet) AddNode(ctx context.Context, spec NodeSpec) (_ *Node, err erro
 		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"), corev1.ResourcePods: resource.MustParse("110"),
 	}
 	if spec.DevicePlugin {
-		n.allocatable[inventory.RivalResource] = *resource.NewQuantity(int64(len(n.devices)), resource.DecimalSI)
+		n.allocatable[inventory.NVIDIAResource] = *resource.NewQuantity(int64(len(n.devices)), resource.DecimalSI)
 	}
 	maps.Copy(n.allocatable, spec.Resources)
 

@@ -28,9 +28,8 @@ func (r *run) status(pod *corev1.Pod) corev1.PodStatus {
 	for i, container := range pod.Spec.InitContainers {
 		status.InitContainerStatuses = append(status.InitContainerStatuses, r.containerStatus(container, r.initState(container, i), r.initFailed && i == 0))
 	}
-	main := mainContainer(pod)
 	for i, container := range pod.Spec.Containers {
-		status.ContainerStatuses = append(status.ContainerStatuses, r.containerStatus(container, r.state(i == main), i == main))
+		status.ContainerStatuses = append(status.ContainerStatuses, r.containerStatus(container, r.state(i == r.mainIndex), i == r.mainIndex))
 	}
 
 	ready := !r.startedAt.IsZero() && r.main == nil

@@ -29,6 +29,8 @@ type run struct {
 	requests corev1.ResourceList
 	devices  []string
 	sidecars bool
+	// mainIndex is fixed at the start, because editing an annotation does not change what a container runs.
+	mainIndex int
 
 	admittedAt, preparedAt, startedAt, signalledAt time.Time
 	// refusedAt and refusedMeta are the time and the pod of the last failed prepare.
@@ -52,7 +54,7 @@ func newRun(pod *corev1.Pod, node *Node, behaviour Behaviour, serial uint32) *ru
 		Behaviour: behaviour, key: pod.Namespace + "/" + pod.Name, uid: pod.UID, node: node, admittedAt: time.Now(),
 		ip:       netip.AddrFrom4([4]byte{10, 128 | byte(serial>>16), byte(serial >> 8), byte(serial)}).String(),
 		requests: resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}),
-		sidecars: len(pod.Spec.Containers) > 1,
+		sidecars: len(pod.Spec.Containers) > 1, mainIndex: mainContainer(pod),
 	}
 	r.requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
 	if r.Reject != "" {

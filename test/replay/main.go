@@ -67,7 +67,7 @@ func run(args []string, stdout, stderr io.Writer) error {
 		return fmt.Errorf("%s: %w", paths[0], err)
 	}
 	for _, job := range trace {
-		if d := demandOf(job); d.Workers > *nodes {
+		if d := podSetOf(job); d.Workers > *nodes {
 			return fmt.Errorf("%s: line %d: the job of %d GPUs needs -nodes %d or more", paths[0], job.line, job.gpus, d.Workers)
 		}
 	}

@@ -91,19 +91,16 @@ func replay(trace []traceJob, nodes int, factor float64) ([]time.Duration, error
 }
 
 func newNode(name string) scheduler.Node {
-	node := scheduler.Node{Object: &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
-	}}
+	node := scheduler.Node{Object: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}}
 	for i := range gpusPerNode {
 		node.GPUs = append(node.GPUs, gpu.Device{UUID: fmt.Sprintf("gpu-%s-%d", name, i), Index: i, Model: "Simulated"})
 	}
 	return node
 }
 
-// demandOf rounds a job of more than one node up to whole nodes.
-func demandOf(job traceJob) scheduler.Demand {
-	return scheduler.Demand{Workers: (job.gpus + gpusPerNode - 1) / gpusPerNode, GPUs: min(job.gpus, gpusPerNode)}
+// podSetOf rounds a job of more than one node up to whole nodes.
+func podSetOf(job traceJob) scheduler.PodSet {
+	return scheduler.PodSet{Workers: (job.gpus + gpusPerNode - 1) / gpusPerNode, GPUs: min(job.gpus, gpusPerNode)}
 }
 
 func (c *cluster) submission(i int) time.Time {
@@ -122,7 +119,7 @@ func (c *cluster) submit(i int) {
 	name := strconv.Itoa(i)
 	c.scheduler.Enqueue(scheduler.Job{
 		ID: scheduler.JobID(name), Namespace: namespace, Name: name,
-		Created: c.submission(i), Limit: c.trace[i].limit(c.factor), Demand: demandOf(c.trace[i]),
+		Created: c.submission(i), Limit: c.trace[i].limit(c.factor), Demand: scheduler.Demand{podSetOf(c.trace[i])},
 	})
 }
 

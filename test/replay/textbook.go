@@ -73,7 +73,7 @@ func (t *textbook) pass(now time.Duration) {
 			return false
 		}
 		job, barred := t.trace[i], held
-		r := textbookRun{ends: now + job.duration, deadline: now + job.limit(t.factor), gpus: demandOf(job).GPUs}
+		r := textbookRun{ends: now + job.duration, deadline: now + job.limit(t.factor), gpus: podSetOf(job).GPUs}
 		if r.deadline <= until {
 			barred = nil
 		}
@@ -104,7 +104,7 @@ func (t *textbook) soonest(job traceJob) ([]int, time.Duration) {
 }
 
 func bestFit(free []int, job traceJob, barred []int) (nodes []int) {
-	d := demandOf(job)
+	d := podSetOf(job)
 	for gpus := d.GPUs; gpus <= gpusPerNode; gpus++ {
 		for node := range free {
 			if free[node] != gpus || slices.Contains(barred, node) {

@@ -1,11 +1,13 @@
 package convert
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -26,23 +28,36 @@ var lineBreaks = strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n
 func Read(in io.Reader) ([]Object, error) {
 	limited := &io.LimitedReader{R: in, N: maxFileBytes + 1}
 	data, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if limited.N == 0 {
+	case limited.N == 0:
 		return nil, fmt.Errorf("the file is larger than the limit of %d MiB", maxFileBytes>>20)
 	}
 	text := lineBreaks.Replace(string(data))
-	expected, err := validate(text)
+	if !utf8.ValidString(text) {
+		return nil, explain(text, errors.New("the file is not UTF-8"))
+	}
+	checked, syntaxErr, err := checkLimits(text)
 	if err != nil {
 		return nil, err
 	}
+	documents, err := decode(text)
+	// In YAML the decoder drops whatever follows a document without a --- line.
+	if err != nil || syntaxErr != nil && len(documents) <= checked {
+		return nil, explain(text, cmp.Or(syntaxErr, err))
+	}
+	if len(documents) < checked {
+		return nil, fmt.Errorf("only %d of %d documents can be read: put a line with --- between them", len(documents), checked)
+	}
+	return unpack(nil, documents)
+}
 
-	var documents []any
+func decode(text string) (documents []any, err error) {
 	for decoder := utilyaml.NewYAMLOrJSONDecoder(strings.NewReader(text), len(text)); ; {
 		var raw json.RawMessage
 		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
-			break
+			return documents, nil
 		} else if err != nil {
 			return nil, err
 		}
@@ -56,11 +71,6 @@ func Read(in io.Reader) ([]Object, error) {
 		}
 		documents = append(documents, document)
 	}
-	// In YAML the decoder drops whatever follows a document without a --- line.
-	if len(documents) < expected {
-		return nil, fmt.Errorf("only %d of %d documents can be read: put a line with --- between them", len(documents), expected)
-	}
-	return unpack(nil, documents)
 }
 
 func unpack(objects []Object, value any) (_ []Object, err error) {

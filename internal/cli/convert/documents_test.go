@@ -87,8 +87,7 @@ func TestAFileIsRefusedWholeWithTheCauseOrTheLimit(t *testing.T) {
 		"many deep lines":            {nested(99, `"`+strings.Repeat(`a\n`, 400_000)+`"`), "limit of 16 MiB"},
 		"many deep words":            {nested(99, strings.Repeat("a ", 400_000)), "limit of 16 MiB"},
 		"an error in a later part":   {header + "---\n" + header + "a: b: c\n", "line 6"},
-		"YAML straight after JSON":   {json + "\n" + aliases(5000), "document start"},
-		"JSON after a comment":       {"# two\n" + json + "\n" + json, "only 1 of 2 documents"},
+		"JSON after a comment":       {"# two\n" + json + "\n" + json, "document start"},
 		"a stray indent":             {"  apiVersion: v1\n  kind: ConfigMap\ndata: {}\n", "document start"},
 		"bad UTF-8 after a BOM":      {"\ufeff" + header + "data: \xe9\n", "line 3 is not UTF-8"},
 	} {

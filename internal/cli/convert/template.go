@@ -20,8 +20,8 @@ func gpuContainer(pod *corev1.PodSpec) (index int, count int32, err error) {
 		return 0, 0, errors.New("the pod has no containers")
 	}
 	for i, c := range pod.Containers {
-		request, requested := c.Resources.Requests[inventory.RivalResource]
-		asked, limited := c.Resources.Limits[inventory.RivalResource]
+		request, requested := c.Resources.Requests[inventory.NVIDIAResource]
+		asked, limited := c.Resources.Limits[inventory.NVIDIAResource]
 		if !limited {
 			asked = request
 		}
@@ -55,7 +55,7 @@ func (c *conversion) adoptTemplate() error {
 	}
 	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 		for _, name := range slices.Concat(slices.Sorted(maps.Keys(container.Resources.Limits)), slices.Sorted(maps.Keys(container.Resources.Requests))) {
-			if strings.HasPrefix(string(name), "nvidia.com/") && name != inventory.RivalResource || name == "amd.com/gpu" {
+			if strings.HasPrefix(string(name), "nvidia.com/") && name != inventory.NVIDIAResource || name == "amd.com/gpu" {
 				return fmt.Errorf("container %s asks for %s, and gpujob has only whole NVIDIA GPUs: remove it and pass --gpus", container.Name, name)
 			}
 		}
@@ -64,18 +64,18 @@ func (c *conversion) adoptTemplate() error {
 	case c.GPUs > 0:
 		spec.GPUs = c.GPUs
 	case count == 0:
-		return fmt.Errorf("no container asks for %s: say how many GPUs each worker gets with --gpus", inventory.RivalResource)
+		return fmt.Errorf("no container asks for %s: say how many GPUs each worker gets with --gpus", inventory.NVIDIAResource)
 	}
 
 	resources := &pod.Containers[index].Resources
-	delete(resources.Requests, inventory.RivalResource)
+	delete(resources.Requests, inventory.NVIDIAResource)
 	if index == 0 {
-		delete(resources.Limits, inventory.RivalResource)
+		delete(resources.Limits, inventory.NVIDIAResource)
 	} else { // the request is what marks a container other than the first
 		if resources.Limits == nil {
 			resources.Limits = corev1.ResourceList{}
 		}
-		resources.Limits[inventory.RivalResource] = *resource.NewQuantity(int64(spec.GPUs), resource.DecimalSI)
+		resources.Limits[inventory.NVIDIAResource] = *resource.NewQuantity(int64(spec.GPUs), resource.DecimalSI)
 	}
 
 	pod.RestartPolicy = ""

@@ -86,6 +86,10 @@ type GPUJobStatus struct {
 	// +optional
 	Priority int32 `json:"priority,omitempty"`
 
+	// The priority at which a running job waits for its next attempt, if that differs.
+	// +optional
+	NextPriority *int32 `json:"nextPriority,omitempty"`
+
 	// The number of the latest attempt, from 1.
 	// +optional
 	Attempt int32 `json:"attempt,omitempty"`
@@ -120,6 +124,15 @@ type GPUJobStatus struct {
 	// GPUs that are kept for the next attempt while their holders stop.
 	// +optional
 	Promised *Promise `json:"promised,omitempty"`
+
+	// The nodes that are reserved for this job while it waits.
+	// +optional
+	// +listType=atomic
+	ReservedNodes []string `json:"reservedNodes,omitempty"`
+
+	// When this waiting job was fixed ahead of the others of its priority, whatever fair share says later.
+	// +optional
+	TurnTime *metav1.MicroTime `json:"turnTime,omitempty"`
 
 	// The jobs of spec.after that have succeeded, even if deleted since.
 	// +optional
@@ -177,6 +190,10 @@ type WorkerStatus struct {
 	// +optional
 	// +listType=atomic
 	Devices []Device `json:"devices,omitempty"`
+
+	// When its pod ended, and so stopped holding those GPUs.
+	// +optional
+	EndTime *metav1.Time `json:"endTime,omitempty"`
 }
 
 // Device names one GPU of a node.

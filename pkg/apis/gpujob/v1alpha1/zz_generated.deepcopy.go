@@ -182,6 +182,11 @@ func (in *GPUJobStatus) DeepCopyInto(out *GPUJobStatus) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.NextPriority != nil {
+		in, out := &in.NextPriority, &out.NextPriority
+		*out = new(int32)
+		**out = **in
+	}
 	if in.Workers != nil {
 		in, out := &in.Workers, &out.Workers
 		*out = make([]WorkerStatus, len(*in))
@@ -205,6 +210,15 @@ func (in *GPUJobStatus) DeepCopyInto(out *GPUJobStatus) {
 		in, out := &in.Promised, &out.Promised
 		*out = new(Promise)
 		(*in).DeepCopyInto(*out)
+	}
+	if in.ReservedNodes != nil {
+		in, out := &in.ReservedNodes, &out.ReservedNodes
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
+	if in.TurnTime != nil {
+		in, out := &in.TurnTime, &out.TurnTime
+		*out = (*in).DeepCopy()
 	}
 	if in.AfterSucceeded != nil {
 		in, out := &in.AfterSucceeded, &out.AfterSucceeded
@@ -300,6 +314,10 @@ func (in *WorkerStatus) DeepCopyInto(out *WorkerStatus) {
 		in, out := &in.Devices, &out.Devices
 		*out = make([]Device, len(*in))
 		copy(*out, *in)
+	}
+	if in.EndTime != nil {
+		in, out := &in.EndTime, &out.EndTime
+		*out = (*in).DeepCopy()
 	}
 	return
 }

@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+const (
+	byJob       = "job"
+	byNode      = "node"
+	byPod       = "pod"
+	byReference = "reference"
+	// byClosedNode has the pods that close their nodes.
+	byClosedNode = "closedNode"
+)
+
+var indexes = map[Resource]cache.Indexers{
+	Jobs: {
+		byJob:       indexOne(func(job *v1alpha1.GPUJob) string { return string(IDOf(job)) }),
+		byReference: indexMany(referencesOf),
+	},
+	Pods: {
+		byJob:        indexOne(func(pod *corev1.Pod) string { return string(OwnerOf(pod)) }),
+		byNode:       indexOne(nodeOfWorker),
+		byClosedNode: indexOne(nodeClosedBy),
+	},
+	Claims: {
+		byJob:  indexOne(func(claim *resourcev1.ResourceClaim) string { return string(LabelledJob(claim)) }),
+		byNode: indexOne(podset.NodeOf),
+		byPod:  indexMany(podKeysOf),
+	},
+	Slices: {byNode: indexOne(func(slice *resourcev1.ResourceSlice) string { return ptr.Deref(slice.Spec.NodeName, "") })},
+	Events: {byPod: indexOne(func(event *corev1.Event) string { return event.Namespace + "/" + string(event.InvolvedObject.UID) })},
+}
+
+func indexMany[T any](values func(T) []string) cache.IndexFunc {
+	return func(obj any) ([]string, error) { return values(obj.(T)), nil }
+}
+
+// indexOne leaves out objects whose value is empty.
+func indexOne[T any](value func(T) string) cache.IndexFunc {
+	return indexMany(func(obj T) []string {
+		if v := value(obj); v != "" {
+			return []string{v}
+		}
+		return nil
+	})
+}
+
+// Reference names an object whose change may let a job start.
+type Reference struct {
+	Resource        Resource
+	Namespace, Name string
+}
+
+func (r Reference) String() string { return string(r.Resource) + "/" + r.Namespace + "/" + r.Name }
+
+func referencesOf(job *v1alpha1.GPUJob) []string {
+	if job.Status.Phase.Finished() {
+		return nil
+	}
+	refs := []string{
+		Reference{Resource: Namespaces, Name: job.Namespace}.String(),
+		Reference{Resource: PriorityClasses, Name: podset.PriorityClassName(job)}.String(),
+	}
+	for _, name := range podset.WaitsFor(job) {
+		refs = append(refs, Reference{Jobs, job.Namespace, name}.String())
+	}
+	for _, name := range podset.VolumeClaims(&job.Spec.Template.Spec) {
+		refs = append(refs, Reference{VolumeClaims, job.Namespace, name}.String())
+	}
+	return refs
+}
+
+func nodeOfWorker(pod *corev1.Pod) string {
+	if OwnerOf(pod) == "" || !podset.Active(pod) {
+		return ""
+	}
+	return pod.Spec.NodeName
+}
+
+type podRef struct {
+	name string
+	uid  types.UID
+}
+
+func podRefs(claim *resourcev1.ResourceClaim) []podRef {
+	var refs []podRef
+	if owner := metav1.GetControllerOfNoCopy(claim); owner != nil && owner.Kind == "Pod" {
+		refs = append(refs, podRef{owner.Name, owner.UID})
+	}
+	for _, consumer := range claim.Status.ReservedFor {
+		if ref := (podRef{consumer.Name, consumer.UID}); !slices.Contains(refs, ref) {
+			refs = append(refs, ref)
+		}
+	}
+	return refs
+}
+
+func podKeysOf(claim *resourcev1.ResourceClaim) (keys []string) {
+	if podset.NodeOf(claim) == "" {
+		return nil
+	}
+	for _, ref := range podRefs(claim) {
+		keys = append(keys, claim.Namespace+"/"+ref.name)
+	}
+	return keys
+}

@@ -1,0 +1,110 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// Priority is what admission will give a job's pods.
+type Priority struct {
+	Value    int32
+	Preempts bool
+}
+
+// PriorityOf fails if the job names a PriorityClass that does not exist.
+func (c *Cache) PriorityOf(job *v1alpha1.GPUJob) (Priority, error) {
+	var class *schedulingv1.PriorityClass
+	if name := podset.PriorityClassName(job); name == "" {
+		for _, candidate := range list[*schedulingv1.PriorityClass](c, PriorityClasses) {
+			if candidate.GlobalDefault && (class == nil || candidate.Value < class.Value) {
+				class = candidate
+			}
+		}
+	} else if class = get[schedulingv1.PriorityClass](c, PriorityClasses, "", name); class == nil {
+		return Priority{}, fmt.Errorf("there is no PriorityClass named %q", name)
+	}
+
+	never := func(policy *corev1.PreemptionPolicy) bool { return ptr.Deref(policy, "") == corev1.PreemptNever }
+	p := Priority{Preempts: !never(job.Spec.Template.Spec.PreemptionPolicy)}
+	if class != nil {
+		p.Value, p.Preempts = class.Value, p.Preempts && !never(class.PreemptionPolicy)
+	}
+	return p, nil
+}
+
+// VolumeNeeds is what a pod's PersistentVolumeClaims ask of its placement.
+type VolumeNeeds struct {
+	Nodes []*corev1.NodeSelector
+	// KubeScheduler is set if one is not bound yet, or may count against an attach limit.
+	KubeScheduler bool
+}
+
+// VolumeNeedsOf fails if a PersistentVolumeClaim is missing.
+func (c *Cache) VolumeNeedsOf(namespace string, spec *corev1.PodSpec) (VolumeNeeds, error) {
+	var needs VolumeNeeds
+	for _, name := range podset.VolumeClaims(spec) {
+		claim := get[corev1.PersistentVolumeClaim](c, VolumeClaims, namespace, name)
+		if claim == nil || podset.Deleting(claim) {
+			return needs, fmt.Errorf("the PersistentVolumeClaim %q does not exist or is being deleted", name)
+		}
+		volume := get[corev1.PersistentVolume](c, Volumes, "", claim.Spec.VolumeName)
+		if volume == nil {
+			needs.KubeScheduler = true
+			continue
+		}
+		if affinity := volume.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
+			needs.Nodes = append(needs.Nodes, affinity.Required)
+		}
+		plain := volume.Spec.NFS != nil || volume.Spec.HostPath != nil || volume.Spec.Local != nil
+		needs.KubeScheduler = needs.KubeScheduler || !plain || claim.Status.Phase != corev1.ClaimBound
+	}
+	return needs, nil
+}
+
+// Restrict returns a demand that keeps to the volumes' nodes, and off those to avoid.
+func Restrict(demand scheduler.Demand, volumes VolumeNeeds, avoid []string) scheduler.Demand {
+	demand = slices.Clone(demand)
+	for i := range demand {
+		demand[i].VolumeNodes, demand[i].Avoid = volumes.Nodes, avoid
+	}
+	return demand
+}
+
+// WaitingJob is the scheduler's view of a job that asks for room.
+func WaitingJob(job *v1alpha1.GPUJob, priority int32, demand scheduler.Demand) scheduler.Job {
+	left, _ := podset.TimeLeft(job, &job.Status)
+	return scheduler.Job{
+		ID: IDOf(job), Namespace: job.Namespace, Name: job.Name, Created: job.CreationTimestamp.Time,
+		Priority: priority, Turn: TurnOf(job), Limit: max(left, 0), Demand: demand,
+	}
+}
+
+// QueuePriorityOf returns the priority at which the job's status says that it waits.
+func QueuePriorityOf(job *v1alpha1.GPUJob) int32 {
+	return ptr.Deref(job.Status.NextPriority, job.Status.Priority)
+}
+
+// TurnOf returns the turn in the job's status, unless the job has been edited since.
+func TurnOf(job *v1alpha1.GPUJob) time.Time {
+	if job.Status.TurnTime == nil || job.Status.ObservedGeneration != job.Generation {
+		return time.Time{}
+	}
+	return job.Status.TurnTime.Time
+}
+
+// RunningJob is the scheduler's view of a job whose attempt began at started.
+func RunningJob(job *v1alpha1.GPUJob, priority int32, started time.Time) scheduler.Run {
+	return scheduler.Run{
+		ID: IDOf(job), Namespace: job.Namespace, Name: job.Name, Priority: priority,
+		Started: started, Deadline: podset.Deadline(job, started), Stopping: job.Status.Stopping != nil,
+	}
+}

@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// TrimPod keeps only what gpujob reads of a pod, since every pod of the cluster
+// is cached. The containers' resources are summed into Spec.Resources.
+func TrimPod(pod *corev1.Pod) *corev1.Pod {
+	if len(pod.Spec.Containers) == 0 && pod.Spec.Resources != nil {
+		return pod // An informer may transform an object twice.
+	}
+	options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
+	out := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+			DeletionTimestamp: pod.DeletionTimestamp,
+		},
+		Spec: corev1.PodSpec{
+			NodeName:  pod.Spec.NodeName,
+			Resources: &corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, options)},
+		},
+		Status: corev1.PodStatus{Phase: pod.Status.Phase},
+	}
+	for _, kind := range []corev1.PodConditionType{podset.ConditionAbandoned, corev1.DisruptionTarget} {
+		if condition := podset.Condition(pod, kind, corev1.ConditionTrue); condition != nil {
+			out.Status.Conditions = append(out.Status.Conditions, *condition)
+		}
+	}
+	if OwnerOf(pod) != "" {
+		copyWorkerFields(out, pod)
+	}
+	return out
+}
+
+func copyWorkerFields(out, pod *corev1.Pod) {
+	out.CreationTimestamp, out.OwnerReferences = pod.CreationTimestamp, pod.OwnerReferences
+	out.Annotations = map[string]string{
+		podset.AnnotationPlacement:      pod.Annotations[podset.AnnotationPlacement],
+		v1alpha1.AnnotationGPUContainer: podset.GPUContainerOf(pod),
+	}
+	out.Spec.SchedulerName, out.Spec.SchedulingGates = pod.Spec.SchedulerName, pod.Spec.SchedulingGates
+	out.Spec.Priority, out.Spec.PriorityClassName = pod.Spec.Priority, pod.Spec.PriorityClassName
+	out.Spec.ActiveDeadlineSeconds = pod.Spec.ActiveDeadlineSeconds
+	out.Spec.Resources.Limits = resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
+
+	out.Status.Reason, out.Status.Message = pod.Status.Reason, pod.Status.Message
+	out.Status.NominatedNodeName = pod.Status.NominatedNodeName
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse || c.Type == corev1.PodReadyToStartContainers {
+			out.Status.Conditions = append(out.Status.Conditions, c)
+		}
+	}
+	out.Status.InitContainerStatuses = trimStatuses(pod.Status.InitContainerStatuses)
+	out.Status.ContainerStatuses = trimStatuses(pod.Status.ContainerStatuses)
+}
+
+func trimStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+	out := make([]corev1.ContainerStatus, len(statuses))
+	for i, s := range statuses {
+		out[i] = corev1.ContainerStatus{Name: s.Name, State: s.State}
+	}
+	return out
+}
+
+// requestsOf reads a trimmed pod.
+func requestsOf(pod *corev1.Pod) corev1.ResourceList { return pod.Spec.Resources.Requests }

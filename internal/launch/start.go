@@ -1,0 +1,185 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+var (
+	// ErrStartOver ends a launch through no fault of the job.
+	ErrStartOver = errors.New("the placement no longer holds")
+	// ErrNeedsKubeScheduler ends a launch whose pods admission has changed into ones that gpujob cannot bind.
+	ErrNeedsKubeScheduler = fmt.Errorf("%w: the admitted pod needs kube-scheduler", ErrStartOver)
+	// errNameTaken is for a pod or a claim that something else has made under a worker's name.
+	errNameTaken = errors.New("its name is taken")
+)
+
+// Launch is an attempt on its way through the first three writes of each worker:
+// the pod, the claim and the allocation. Until it is bound it can be rolled back.
+type Launch struct {
+	Job      *v1alpha1.GPUJob
+	Number   int32
+	Revision string
+	// Workers has the node and GPUs of each rank.
+	Workers []v1alpha1.WorkerStatus
+	// Pods and Claims are the server's replies by rank, or nil.
+	Pods   []*corev1.Pod
+	Claims []*resourcev1.ResourceClaim
+	// RollingBack is set once RollBack has been called, which may take several tries.
+	RollingBack bool
+
+	viaKubeScheduler bool
+	// unanswered marks the ranks that may have a child whose reply never came.
+	unanswered []bool
+	failures   failures
+}
+
+// Grant is the room that the scheduler keeps for a launch. Both methods return ErrStartOver if it no longer does.
+type Grant interface {
+	Check() error
+	// Refit has the room charged for what admission made of a pod.
+	Refit(admitted *corev1.Pod) error
+}
+
+// NewLaunch makes no request. viaKubeScheduler is for a job that has met ErrNeedsKubeScheduler before.
+func (e Exclusive) NewLaunch(job *v1alpha1.GPUJob, number int32, revision string, workers []v1alpha1.WorkerStatus, viaKubeScheduler bool) *Launch {
+	n := len(workers)
+	return &Launch{
+		Job: job, Number: number, Revision: revision, Workers: workers,
+		Pods: make([]*corev1.Pod, n), Claims: make([]*resourcev1.ResourceClaim, n), unanswered: make([]bool, n),
+		viaKubeScheduler: viaKubeScheduler || e.needsKubeScheduler(podset.Pod(job, number, 0)),
+	}
+}
+
+func (e Exclusive) needsKubeScheduler(pod *corev1.Pod) bool {
+	volumes, err := e.Cache.VolumeNeedsOf(pod.Namespace, &pod.Spec)
+	return podset.NeedsScheduler(pod) || volumes.KubeScheduler || err != nil
+}
+
+// Allocate takes all workers through each step before any takes the next. After an error it can be called again.
+func (e Exclusive) Allocate(ctx context.Context, l *Launch, grant Grant) error {
+	everyRank := func(write func(context.Context, *Launch, int) error) func() error {
+		return func() error { return e.slowStart(len(l.Workers), func(rank int) error { return write(ctx, l, rank) }) }
+	}
+	for _, step := range []func() error{
+		grant.Check,
+		// The Service comes first, because a failed lookup of rank 0 is cached.
+		func() error { return e.createServiceIfNeeded(ctx, l) },
+		everyRank(e.createPod),
+		func() error { return e.checkAdmitted(l, grant) },
+		everyRank(e.createClaim),
+		grant.Check,
+		everyRank(e.allocateClaim),
+		grant.Check,
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e Exclusive) createPod(ctx context.Context, l *Launch, rank int) error {
+	if l.Pods[rank] != nil {
+		return nil
+	}
+	want, w := podset.Pod(l.Job, l.Number, int32(rank)), l.Workers[rank]
+	podset.Place(want, podset.Placement{Revision: l.Revision, Workers: int32(len(l.Workers)), Node: w.Node, Devices: w.Devices}, l.viaKubeScheduler)
+	pod, err := e.Client.CreatePod(ctx, want, false)
+	l.unanswered[rank] = l.unanswered[rank] || err != nil && !apiclient.IsRefused(err)
+	if apierrors.IsAlreadyExists(err) {
+		pod, err = e.Client.GetPod(ctx, want.Namespace, want.Name)
+		switch {
+		case apierrors.IsNotFound(err):
+			err = ErrStartOver
+		case err != nil:
+		case cluster.OwnerOf(pod) != cluster.IDOf(l.Job):
+			err = errNameTaken
+		case cluster.LabelledJob(pod) != cluster.IDOf(l.Job):
+			err = ErrStartOver // A user made it, and the admission policy would not protect it.
+		case podset.Deleting(pod) || podset.Launched(pod) || pod.Annotations[podset.AnnotationPlacement] != want.Annotations[podset.AnnotationPlacement]:
+			err = ErrStartOver // An earlier try left it.
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("creating pod %s: %w", want.Name, err)
+	}
+	l.Pods[rank] = pod
+	return nil
+}
+
+// checkAdmitted judges the fit, and the way of binding, by what admission made of the pods.
+func (e Exclusive) checkAdmitted(l *Launch, grant Grant) error {
+	err := grant.Refit(l.Pods[0])
+	if !l.viaKubeScheduler && slices.ContainsFunc(l.Pods, e.needsKubeScheduler) {
+		return ErrNeedsKubeScheduler
+	}
+	return err
+}
+
+func (e Exclusive) createClaim(ctx context.Context, l *Launch, rank int) error {
+	if l.Claims[rank] != nil {
+		return nil
+	}
+	want := podset.Claim(l.Job, l.Pods[rank], l.Number, int32(rank))
+	claim, err := e.Client.CreateClaim(ctx, want)
+	l.unanswered[rank] = l.unanswered[rank] || err != nil && !apiclient.IsRefused(err)
+	if apierrors.IsAlreadyExists(err) {
+		claim, err = e.Client.GetClaim(ctx, want.Namespace, want.Name)
+		switch {
+		case apierrors.IsNotFound(err):
+			err = ErrStartOver
+		case err != nil:
+		case cluster.LabelledJob(claim) != cluster.IDOf(l.Job):
+			err = errNameTaken
+		case !sameClaim(claim, want):
+			err = ErrStartOver
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("creating claim %s: %w", want.Name, err)
+	}
+	l.Claims[rank] = claim
+	return nil
+}
+
+// sameClaim keeps a claim that a user made in our name, say for fewer GPUs than
+// the quota should count, from being allocated.
+func sameClaim(claim, want *resourcev1.ResourceClaim) bool {
+	return !podset.Deleting(claim) && slices.Contains(claim.Finalizers, resourcev1.Finalizer) &&
+		equality.Semantic.DeepEqual(claim.Spec, want.Spec) && equality.Semantic.DeepEqual(claim.OwnerReferences, want.OwnerReferences)
+}
+
+func (e Exclusive) allocateClaim(ctx context.Context, l *Launch, rank int) error {
+	pod, claim := l.Pods[rank], l.Claims[rank]
+	if podset.Serves(claim, pod) {
+		return nil
+	}
+	update := *claim
+	update.ManagedFields = nil // The server ignores them here, so it is not made to parse them.
+	update.Status = podset.Allocation(pod, l.Workers[rank].Node, l.Workers[rank].Devices)
+	allocated, err := e.Client.UpdateClaimStatus(ctx, &update)
+	switch {
+	case err == nil:
+		l.Claims[rank] = allocated
+		return nil
+	case apierrors.IsNotFound(err):
+		err = ErrStartOver
+	case apierrors.IsConflict(err):
+		// An earlier try may have landed. The next one reads the claim again.
+		l.Claims[rank], l.unanswered[rank] = nil, true
+	}
+	return fmt.Errorf("allocating claim %s: %w", claim.Name, err)
+}

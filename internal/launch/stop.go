@@ -1,0 +1,86 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/podset"
+)
+
+// DeletePods deletes pods with their full grace period. One that cannot be deleted does not keep the others running.
+func (e Exclusive) DeletePods(ctx context.Context, pods []*corev1.Pod) error {
+	errs := make([]error, len(pods))
+	_ = e.slowStart(len(pods), func(i int) error {
+		if errs[i] = apiclient.UnlessGone(e.Client.DeletePod(ctx, pods[i], false), "deleting pod", pods[i].Name); errs[i] == nil {
+			e.Expect(pods[i], Deleted)
+		}
+		return nil
+	})
+	return cmp.Or(errs...)
+}
+
+// DeletePodsOfDeletedJob does what the garbage collector would, but sooner, since GPUs
+// wait. A pod that was orphaned meanwhile has changed, and is spared.
+func (e Exclusive) DeletePodsOfDeletedJob(ctx context.Context, pods []*corev1.Pod) error {
+	return e.slowStart(len(pods), func(i int) error {
+		if !podset.Live(pods[i]) || podset.Deleting(pods[i]) {
+			return nil
+		}
+		return apiclient.UnlessGone(e.Client.DeletePod(ctx, pods[i], true), "deleting pod", pods[i].Name)
+	})
+}
+
+// DeleteUnallocatedClaims is for a deleted job, whose orphans nobody rolls back. A dead
+// leader's late write could still allocate such a claim, with GPUs that have gone to
+// another job. It returns a conflict if one has changed, since that may have happened.
+func (e Exclusive) DeleteUnallocatedClaims(ctx context.Context, claims []*resourcev1.ResourceClaim) error {
+	return e.slowStart(len(claims), func(i int) (err error) {
+		claim := claims[i]
+		if pod := e.Cache.Pod(claim.Namespace, claim.Name); claim.Status.Allocation != nil || !podset.Live(pod) || pod.Spec.NodeName != "" {
+			return nil
+		}
+		if !podset.Deleting(claim) {
+			err = e.Client.DeleteClaim(ctx, claim, true)
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("deleting claim %s: %w", claim.Name, err)
+		}
+		return e.dropFinalizer(ctx, claim)
+	})
+}
+
+// deleteUnlessInUse spares the claim of an orphan that runs on.
+func (e Exclusive) deleteUnlessInUse(ctx context.Context, claim *resourcev1.ResourceClaim, change Change) error {
+	if pod := e.Cache.Pod(claim.Namespace, claim.Name); podset.Live(pod) && podset.Launched(pod) && podset.Serves(claim, pod) {
+		return nil
+	}
+	if err := e.deleteClaim(ctx, claim); err != nil {
+		return err
+	}
+	e.Expect(claim, change)
+	return nil
+}
+
+// deleteClaim frees a claim's GPUs and quota without waiting for kube-controller-manager.
+func (e Exclusive) deleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim) error {
+	if !podset.Deleting(claim) {
+		if err := apiclient.UnlessGone(e.Client.DeleteClaim(ctx, claim, false), "deleting claim", claim.Name); err != nil {
+			return err
+		}
+	}
+	return e.dropFinalizer(ctx, claim)
+}
+
+func (e Exclusive) dropFinalizer(ctx context.Context, claim *resourcev1.ResourceClaim) error {
+	if !slices.Contains(claim.Finalizers, resourcev1.Finalizer) {
+		return nil
+	}
+	return apiclient.UnlessGone(e.Client.DropClaimFinalizer(ctx, claim), "removing the finalizer of claim", claim.Name)
+}

@@ -1,0 +1,135 @@
+package lifecycle
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/backoff"
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+const (
+	// maxRefusalBackoff bounds how long a job takes to notice that its pod would now be accepted.
+	maxRefusalBackoff = time.Minute
+	// maxDryRunErrors in a row count as a refusal, as from a webhook that is down.
+	maxDryRunErrors = 5
+)
+
+// PodVersion tells apart the pods of one job that admission may treat differently.
+type PodVersion struct{ revision, priorityClass string }
+
+// PodVersion is that of the pods that the job would get now.
+func (o *Observation) PodVersion() PodVersion {
+	return PodVersion{o.Spec.Revision, podset.PriorityClassName(o.Job)}
+}
+
+// Admission is what the API server has said of one version of a job's pods, to a dry run or a real create.
+type Admission struct {
+	Version PodVersion
+	// Demand is the template's at first, and the admitted pod's once there is one.
+	Demand scheduler.Demand
+	// NeedsKubeScheduler is set if admission turned the pod into one that gpujob cannot bind itself.
+	NeedsKubeScheduler bool
+	// usage is what quotas count of the admitted pod, or nil.
+	usage *corev1.Pod
+
+	// refusal stands until retryAt, or until the namespace changes.
+	refusal          *Reason
+	refusals         int
+	retryAt          time.Time
+	namespaceVersion string
+	// errors counts the dry runs in a row that got no clear answer.
+	errors int
+}
+
+// Update forgets what was said of an earlier version. A job that wants no room is spared the work.
+func (a *Admission) Update(o *Observation) {
+	if version := o.PodVersion(); o.wantsRoom() && (a.Demand == nil || a.Version != version) {
+		*a = Admission{Version: version, Demand: podset.Demand(o.Job)}
+	}
+}
+
+// Admitted reports whether a pod or a dry run has passed.
+func (a *Admission) Admitted() bool { return a.usage != nil }
+
+// Admit records a pod as the server returned it.
+func (a *Admission) Admit(job *v1alpha1.GPUJob, pod *corev1.Pod) {
+	a.Demand, a.usage, a.refusal, a.errors = podset.DemandOf(job, pod), cluster.QuotaUsage(pod), nil, 0
+}
+
+// Refuse records that the server turned down a pod or a claim.
+func (a *Admission) Refuse(err error, namespaceVersion string, now time.Time) {
+	a.refusal, a.namespaceVersion = &Reason{ReasonRefused, OneLine(err.Error())}, namespaceVersion
+	if apiclient.IsOverQuota(err) {
+		a.refusal.Name = scheduler.ReasonQuotaExceeded
+	}
+	a.backOff(now)
+}
+
+// Launched resets the backoff. A dry run does not, since it cannot show that claims or later pods would pass.
+func (a *Admission) Launched() { a.refusals = 0 }
+
+func (a *Admission) backOff(now time.Time) {
+	a.refusals++
+	a.retryAt = now.Add(backoff.Delay(time.Second, a.refusals, maxRefusalBackoff))
+}
+
+// DryRunDue reports whether a dry run could give a new answer now.
+func (a *Admission) DryRunDue(o *Observation, timer *Timer) bool {
+	if (a.refusal == nil || a.namespaceVersion == o.NamespaceVersion) && timer.WaitsFor(a.retryAt) {
+		return false
+	}
+	// Claims that hold no GPU use quota too, unknown to the scheduler and to a pod's dry run.
+	if a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil &&
+		cluster.GPUQuotaFull(o.quotas, int(podset.Count(o.Job)*o.Job.Spec.GPUs)) {
+		a.backOff(o.Now)
+		a.namespaceVersion = o.NamespaceVersion
+		timer.WaitsFor(a.retryAt)
+		return false
+	}
+	return true
+}
+
+// DryRun is the server's answer about a podset.Draft.
+type DryRun struct {
+	Version PodVersion
+	// NamespaceVersion is from before the request.
+	NamespaceVersion string
+	Pod              *corev1.Pod
+	Err              error
+}
+
+// Record takes in a dry run, unless it was of another version.
+func (a *Admission) Record(o *Observation, r DryRun) {
+	if r.Version != a.Version || r.Version != o.PodVersion() {
+		return
+	}
+	switch {
+	case r.Err == nil:
+		a.Admit(o.Job, r.Pod)
+	case apierrors.IsAlreadyExists(r.Err),
+		// Quota is checked last, so the rest has passed. checkQuotas takes over, which can count the job's own pods out.
+		apiclient.IsOverQuota(r.Err) && (o.Attempt != nil || o.checkQuotas(cluster.QuotaUsage(podset.Draft(o.Job))) != nil):
+		a.Admit(o.Job, podset.Draft(o.Job))
+	case !apiclient.IsRefused(r.Err) && a.refusal == nil && a.errors < maxDryRunErrors:
+		// A refusal would cost the job its turn and its reservation.
+		a.errors++
+		a.retryAt = o.Now.Add(backoff.Delay(50*time.Millisecond, a.errors, time.Second))
+	default:
+		a.Refuse(fmt.Errorf("the pod would be refused: %w", r.Err), r.NamespaceVersion, o.Now)
+	}
+}
+
+func (o *Observation) checkQuotas(usage *corev1.Pod) error {
+	return cluster.CheckQuotas(o.quotas, usage, podset.Count(o.Job), o.Attempt.pods())
+}
+
+// WaitsForDryRun reports whether an edit or a preemption may be waiting for the job's dry run.
+func (o *Observation) WaitsForDryRun() bool { return o.edited() || o.priority.Value > 0 }

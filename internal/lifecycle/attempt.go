@@ -1,0 +1,204 @@
+package lifecycle
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+	"github.com/gpujob/gpujob/pkg/gpu"
+)
+
+// Attempt is one launch of all of a job's workers.
+type Attempt struct {
+	Number   int32
+	Revision string
+	Priority int32
+	Started  time.Time
+	// workers are by rank.
+	workers []worker
+}
+
+// PodHistory is how a worker's pod looked before it was deleted. The cache cannot tell a pod
+// that succeeded and was then collected from one that was deleted and then exited 0.
+type PodHistory struct {
+	// BeforeDeletion is the pod as last seen before its deletion began, or nil.
+	BeforeDeletion *corev1.Pod
+	// Last is the pod as last seen at all, or nil.
+	Last *corev1.Pod
+	// Deleted is set once its deletion has begun.
+	Deleted bool
+	// ExitOrder counts from 1 the job's pods that were seen to exit.
+	ExitOrder int
+}
+
+// worker is one pod of an attempt, and what surrounds it.
+type worker struct {
+	v1alpha1.WorkerStatus
+	PodHistory
+	// pod is nil if it is gone. claim is nil unless it serves a pod that is live and not being deleted.
+	pod   *corev1.Pod
+	claim *resourcev1.ResourceClaim
+	// node is nil if it is gone, and gpus if its slice is.
+	node *corev1.Node
+	gpus []gpu.Device
+
+	bindError    string
+	prepareError string
+}
+
+// WithWorkers returns the attempt with these workers, by rank.
+func (a Attempt) WithWorkers(workers []v1alpha1.WorkerStatus) *Attempt {
+	a.workers = make([]worker, len(workers))
+	for i, w := range workers {
+		a.workers[i].WorkerStatus = w
+	}
+	return &a
+}
+
+// NextAttempt is the number of the first attempt that has not ended.
+func NextAttempt(status *v1alpha1.GPUJobStatus) int32 {
+	if last := LastEnded(status); last != nil {
+		return last.Attempt + 1
+	}
+	return 1
+}
+
+// findAttempt goes by the status, or by memory until that is written, or after a crash by the pods.
+func (o *Observation) findAttempt(cache *cluster.Cache, launched *Attempt, current cluster.Children) *Attempt {
+	switch status := &o.Job.Status; {
+	case status.AttemptStartTime != nil:
+		return Attempt{Number: o.Number, Revision: status.Revision, Priority: status.Priority, Started: status.AttemptStartTime.Time}.WithWorkers(status.Workers)
+	case launched != nil && launched.Number == o.Number:
+		a := *launched
+		a.workers = slices.Clone(a.workers)
+		return &a
+	case status.Phase.Finished() || !slices.ContainsFunc(current.Pods, podset.Launched):
+		return nil
+	}
+	return o.recoverAttempt(cache, current)
+}
+
+// recoverAttempt describes an attempt that a dead leader launched and did not record.
+// It believes a pod's annotation only where there is no claim to go by.
+func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Children) *Attempt {
+	first, pods, claims := current.Pods[0], byName(current.Pods), byName(current.Claims)
+	count := podset.PlacementOf(first).Workers
+	for name := range pods {
+		_, rank, _ := podset.ParseName(o.Job, name)
+		count = max(count, rank+1)
+	}
+	workers := make([]v1alpha1.WorkerStatus, count)
+	for rank := range count {
+		w := v1alpha1.WorkerStatus{Rank: rank, Pod: podset.Name(o.Job, o.Number, rank), Phase: corev1.PodPending}
+		if pod := pods[w.Pod]; pod != nil {
+			placement := podset.PlacementOf(pod)
+			if w.Node, w.Devices = placement.Node, placement.Devices; podset.Serves(claims[w.Pod], pod) {
+				w.Node, w.Devices = devicesOf(claims[w.Pod], cache, placement.Devices)
+			}
+		}
+		workers[rank] = w
+	}
+	return Attempt{
+		Number: o.Number, Revision: podset.PlacementOf(first).Revision, Priority: ptr.Deref(first.Spec.Priority, 0), Started: first.CreationTimestamp.Time,
+	}.WithWorkers(workers)
+}
+
+// devicesOf finds the indices of a claim's GPUs in the node's slice, or else among those annotated.
+func devicesOf(claim *resourcev1.ResourceClaim, cache *cluster.Cache, annotated []v1alpha1.Device) (node string, devices []v1alpha1.Device) {
+	node, names := inventory.Claimed(claim)
+	if object := cache.Node(node); object != nil {
+		annotated = slices.Concat(toDevices(cache.GPUs(object)), annotated)
+	}
+	for _, name := range names {
+		device := v1alpha1.Device{UUID: name}
+		if i := slices.IndexFunc(annotated, func(d v1alpha1.Device) bool { return inventory.DeviceName(d.UUID) == name }); i >= 0 {
+			device = annotated[i]
+		}
+		devices = append(devices, device)
+	}
+	return node, devices
+}
+
+// observeWorkers reports false if a pod's handler is behind the cache.
+func (a *Attempt) observeWorkers(cache *cluster.Cache, r Remembered, current cluster.Children) (upToDate bool) {
+	pods, claims := byName(current.Pods), byName(current.Claims)
+	upToDate = true
+	for i := range a.workers {
+		w := &a.workers[i]
+		if w.pod, w.node = pods[w.Pod], cache.Node(w.Node); w.node != nil {
+			w.gpus = cache.GPUs(w.node)
+		}
+		history, ok := r.PodHistory(w.Pod, w.pod)
+		w.PodHistory, upToDate = history, upToDate && ok
+		if !podset.Live(w.pod) || podset.Deleting(w.pod) {
+			continue
+		}
+		w.bindError, w.prepareError = r.BindErrors[w.pod.UID], prepareError(w.pod, cache)
+		if podset.Serves(claims[w.Pod], w.pod) {
+			w.claim = claims[w.Pod]
+		}
+	}
+	return upToDate
+}
+
+// PodsWithoutClaims lists the pods that would stop the attempt because their claim is gone. Mostly
+// such a pod has just ended, and the watch of claims is ahead of that of pods. So the caller must read them again.
+func (o *Observation) PodsWithoutClaims() (pods []*corev1.Pod) {
+	if o.Attempt == nil || o.Job.Status.Stopping != nil {
+		return nil
+	}
+	for i := range o.Attempt.workers {
+		if w := &o.Attempt.workers[i]; podset.Active(w.pod) && !podset.Deleting(w.pod) && w.claim == nil {
+			pods = append(pods, w.pod)
+		}
+	}
+	return pods
+}
+
+// pods lists the attempt's pods, with nil for one that is gone. A nil attempt has none.
+func (a *Attempt) pods() (pods []*corev1.Pod) {
+	if a == nil {
+		return nil
+	}
+	for i := range a.workers {
+		pods = append(pods, a.workers[i].pod)
+	}
+	return pods
+}
+
+func (a *Attempt) all(test func(*worker) bool) bool {
+	for i := range a.workers {
+		if !test(&a.workers[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+// firstCause skips workers that have succeeded, since nothing that happens to them matters any more.
+func (a *Attempt) firstCause(find func(*worker) *v1alpha1.AttemptRecord) *v1alpha1.AttemptRecord {
+	for i := range a.workers {
+		if w := &a.workers[i]; !w.succeeded() {
+			if cause := find(w); cause != nil {
+				return cause
+			}
+		}
+	}
+	return nil
+}
+
+func byName[T metav1.Object](objects []T) map[string]T {
+	named := make(map[string]T, len(objects))
+	for _, o := range objects {
+		named[o.GetName()] = o
+	}
+	return named
+}

@@ -1,0 +1,286 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// Plan is what to do about a job, and what to say of it.
+type Plan struct {
+	Status v1alpha1.GPUJobStatus
+	// Undecided is set if the status must wait for the next scheduling pass.
+	Undecided bool
+
+	// Launch makes the next attempt. Nothing else is done in the same sync.
+	Launch bool
+	// RollBack are the leftovers of an attempt that was never launched.
+	RollBack cluster.Children
+	// Bind has the node of each pod that is still to be bound, in order of rank.
+	Bind []Binding
+	// RetryPrepare are pods whose GPUs the kubelet failed to prepare.
+	RetryPrepare []*corev1.Pod
+	// DeletePods are deleted with their full grace period.
+	DeletePods                   []*corev1.Pod
+	CreateService, DeleteService bool
+	// KeepOutputOf is a pod that is about to be deleted, whose log belongs in Status.Stopping.
+	KeepOutputOf *corev1.Pod
+	// DeleteJob is set once the job's time to live has passed.
+	DeleteJob bool
+}
+
+// Binding is a pod and the node of its GPUs.
+type Binding struct {
+	Pod  *corev1.Pod
+	Node string
+}
+
+// decision is one call of Decide.
+type decision struct {
+	*Observation
+	queue QueueState
+	timer *Timer
+	Plan
+}
+
+// Decide returns the next step for a job.
+//
+// Two orderings keep a crash harmless. Pods are deleted only once the stored status has
+// the cause, so their exit codes are never taken for an outcome. And the pods of a
+// later attempt are made only once the stored status has its number.
+func Decide(o *Observation, queue QueueState, timer *Timer) *Plan {
+	d := &decision{Observation: o, queue: queue, timer: timer, Plan: Plan{Status: *o.Job.Status.DeepCopy(), RollBack: o.leftovers}}
+	d.Status.ObservedGeneration = o.Job.Generation
+	switch {
+	case o.Job.Status.Phase.Finished():
+		d.decideFinished()
+	case o.Attempt != nil:
+		d.recordQueueState()
+		d.decideAttempt()
+	default:
+		d.recordQueueState()
+		d.decideWaiting()
+	}
+	d.DeletePods = append(d.DeletePods, o.podsToCollect()...)
+	d.setConditions()
+	return &d.Plan
+}
+
+func (d *decision) setPhase(phase v1alpha1.Phase, why Reason) {
+	d.Status.Phase, d.Status.Reason, d.Status.Message = phase, why.Name, OneLine(why.Message)
+}
+
+func (d *decision) recordQueueState() {
+	s, q := &d.Status, &d.queue
+	s.Warnings, s.AfterSucceeded = d.warnings(), d.dependencies.succeeded
+	s.EstimatedStartTime, s.ReservedNodes, s.TurnTime, s.NextPriority = nil, nil, nil, nil
+	if d.Attempt != nil && d.wantsRoom() && d.priority.Value != d.Attempt.Priority {
+		s.NextPriority = new(d.priority.Value)
+	}
+	if !q.Turn.IsZero() {
+		s.TurnTime = new(metav1.NewMicroTime(q.Turn))
+	}
+	if q.Wait != nil {
+		s.ReservedNodes = q.Wait.ReservedNodes
+		if !q.Wait.EstimatedStart.IsZero() && d.Attempt == nil {
+			s.EstimatedStartTime = timestamp(q.Wait.EstimatedStart)
+		}
+	}
+	// Room that is not taken up at once is stored, so that the next leader keeps it too.
+	switch {
+	case q.hasRoom() && (q.Grant.State == scheduler.Pending || d.Attempt != nil || s.Promised != nil):
+		s.Promised = &v1alpha1.Promise{Revision: d.Spec.Revision, Workers: WorkersIn(q.Grant.Slots)}
+	case !q.AwaitsPass || d.promise() == nil:
+		s.Promised = nil
+	}
+}
+
+func (d *decision) decideFinished() {
+	job := d.Job
+	d.DeleteService = d.Service != nil && !podset.Deleting(d.Service) && cluster.LabelledJob(d.Service) == cluster.IDOf(job)
+	ttl, finished := job.Spec.TTLSecondsAfterFinished, job.Status.CompletionTime
+	if ttl == nil || finished == nil || d.timer.WaitsFor(finished.Add(seconds(*ttl))) {
+		return
+	}
+	if d.DeleteJob = !d.awaited; d.awaited {
+		d.timer.WaitsFor(d.Now.Add(time.Second))
+	}
+}
+
+func (d *decision) decideAttempt() {
+	a, stored := d.Attempt, d.Job.Status.Stopping
+	cause := stored.DeepCopy()
+	if stored == nil {
+		d.recordAttempt()
+		cause = d.stopReason()
+	}
+	if d.recordEndedWorkers(); cause == nil {
+		d.decideRunning()
+		return
+	}
+	if stored == nil {
+		cause.Attempt, cause.StartTime, cause.StopTime = a.Number, timestamp(a.Started), timestamp(d.Now)
+	}
+	if cause = rootCause(a, cause); !d.keepsRoom(cause.Reason) {
+		d.Status.Promised = nil
+	}
+
+	if a.all((*worker).ended) && (cause.Reason != v1alpha1.ReasonWorkerFailed || !d.timer.WaitsFor(cause.StopTime.Add(faultReportDelay))) {
+		d.closeAttempt(cause)
+		d.decideAfterAttempt(cause)
+		return
+	}
+	d.Status.Stopping = cause
+	d.setPhase(v1alpha1.PhaseStopping, Reason{cause.Reason, cause.Message})
+	for _, pod := range a.pods() {
+		switch {
+		case !podset.Live(pod) || podset.AllContainersExited(pod):
+			// It ends unasked, and keeps its log.
+		case stored != nil && !podset.Deleting(pod):
+			d.DeletePods = append(d.DeletePods, pod)
+		case stored == nil && pod.Name == cause.Pod && cause.ExitCode != nil && cause.Output == "":
+			d.KeepOutputOf = pod
+		}
+	}
+}
+
+func (d *decision) decideRunning() {
+	a := d.Attempt
+	var problem *Reason
+	notStarted := 0
+	for i := range a.workers {
+		w := &a.workers[i]
+		if w.claim != nil && !podset.Launched(w.pod) {
+			d.Bind = append(d.Bind, Binding{w.pod, podset.NodeOf(w.claim)})
+		}
+		if w.prepareError != "" {
+			d.RetryPrepare = append(d.RetryPrepare, w.pod)
+		}
+		if !w.started() {
+			notStarted++
+			problem = cmp.Or(problem, w.whyNotStarted())
+		}
+		if problem == nil && !w.ended() && !inventory.Ready(w.node) {
+			problem = &Reason{ReasonNodeNotReady, fmt.Sprintf("node %s of rank %d is not ready; if that lasts, the job restarts elsewhere", w.Node, w.Rank)}
+		}
+	}
+
+	phase, why := v1alpha1.PhaseRunning, Reason{}
+	switch edit := d.whyEditWaits(); {
+	case a.all((*worker).succeeded):
+		phase, why = v1alpha1.PhaseStopping, Reason{v1alpha1.ReasonCompleted, "the workers have exited, and their nodes have yet to confirm it"}
+	case notStarted > 0:
+		phase, why = v1alpha1.PhaseStarting, Reason{ReasonWorkersStarting, fmt.Sprintf("%d of %d workers have yet to start", notStarted, len(a.workers))}
+	case edit != nil:
+		why = Reason{edit.Name, "the workers of the earlier spec run on: " + edit.Message}
+	}
+	d.setPhase(phase, *cmp.Or(problem, &why))
+	d.Undecided = d.edited() && d.whyEditWaits() == nil
+	// Right after a launch, the Service that it made may not be cached yet.
+	d.CreateService = len(a.workers) > 1 && d.Service == nil && phase == d.Job.Status.Phase
+}
+
+// whyEditWaits says why an edit has not replaced the workers. It is nil until the scheduler has decided.
+func (d *decision) whyEditWaits() *Reason {
+	switch q := &d.queue; {
+	case !d.edited():
+		return nil
+	case q.Blocked != nil:
+		return q.Blocked
+	case q.Wait != nil:
+		return &Reason{q.Wait.Reason, q.Wait.Message}
+	case q.Grant.State == scheduler.Pending:
+		return &Reason{ReasonWaitingForStop, q.Grant.Detail}
+	}
+	return nil
+}
+
+// decideAfterAttempt says what follows an attempt that has just ended.
+func (d *decision) decideAfterAttempt(cause *v1alpha1.AttemptRecord) {
+	switch s := &d.Status; {
+	case d.finishOrSuspend():
+	case s.RetryTime != nil && !d.edited():
+		d.setPhase(v1alpha1.PhaseQueued, backingOff(s))
+		if s.RetryTime.Sub(d.Now) > maxIdleBackoff {
+			s.Promised = nil
+		}
+	case s.Promised != nil && d.queue.hasRoom() && !d.queue.Grant.Others:
+		d.setStarting(d.Number + 1)
+	default:
+		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonRestarting, describeEnd(cause)})
+	}
+}
+
+// finishOrSuspend reports whether a job with no attempt is finished or suspended.
+func (d *decision) finishOrSuspend() bool {
+	s := &d.Status
+	switch cause := finalCause(d.Job, s); {
+	case cause != nil && cause.Reason == v1alpha1.ReasonCompleted:
+		d.setPhase(v1alpha1.PhaseSucceeded, Reason{cause.Reason, cause.Message})
+	case cause != nil:
+		d.setPhase(v1alpha1.PhaseFailed, Reason{cause.Reason, cause.Message})
+	case d.Job.Spec.Suspend:
+		d.setPhase(v1alpha1.PhaseSuspended, Reason{v1alpha1.ReasonSuspended, "the job holds no GPUs; set spec.suspend to false to resume it"})
+	default:
+		return false
+	}
+	s.Promised, s.EstimatedStartTime, s.ReservedNodes, s.TurnTime, s.NextPriority = nil, nil, nil, nil, nil
+	if s.Phase.Finished() {
+		s.CompletionTime, s.RetryTime = timestamp(d.Now), nil
+		s.Nodes, s.Devices = columns(s.Workers)
+	}
+	return true
+}
+
+func (d *decision) setStarting(number int32) {
+	if number > 1 {
+		d.Status.Attempt, d.Status.Workers = number, nil
+	}
+	d.Status.RetryTime = nil
+	d.setPhase(v1alpha1.PhaseStarting, Reason{ReasonCreatingPods, fmt.Sprintf("the pods of attempt %d are being created", number)})
+}
+
+// decideWaiting is for an unfinished job with no attempt.
+func (d *decision) decideWaiting() {
+	if d.launching != nil {
+		d.Launch = true
+		if d.setStarting(d.Number); d.launching.Name != "" {
+			d.setPhase(v1alpha1.PhaseStarting, *d.launching)
+		}
+		return
+	}
+	if d.finishOrSuspend() {
+		return
+	}
+	d.Status.Priority = d.priority.Value
+	switch q := &d.queue; {
+	case q.Blocked != nil:
+		d.setPhase(v1alpha1.PhaseQueued, *q.Blocked)
+	case d.backoffUntil().After(d.Now):
+		d.setPhase(v1alpha1.PhaseQueued, backingOff(&d.Status))
+	case q.Grant.State == scheduler.Ready && d.HasLeftovers():
+		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonCleaningUp, "waits for the pods and claims of a start that was rolled back to go"})
+	case q.Grant.State == scheduler.Ready:
+		d.setStarting(d.Number)
+		d.Launch = d.Number == 1 || d.Job.Status.Attempt == d.Number
+	case q.Grant.State == scheduler.Pending:
+		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonWaitingForStop, q.Grant.Detail})
+	case q.Wait != nil:
+		why := Reason{q.Wait.Reason, q.Wait.Message}
+		if last := LastEnded(&d.Status); last != nil && Unplanned(last.Reason) && !spendsRetry(last.Reason) {
+			why.Message += "; " + describeEnd(last)
+		}
+		d.setPhase(v1alpha1.PhaseQueued, why)
+	default:
+		d.Undecided = true
+	}
+}

@@ -1,0 +1,73 @@
+package lifecycle
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// This file says when a worker must leave its GPUs or its node. None of that spends a retry.
+
+// hardwareFailure returns a record if the worker's node is lost or one of its GPUs has failed.
+// A GPU that the slice does not list is unknown, not broken.
+func (w *worker) hardwareFailure() *v1alpha1.AttemptRecord {
+	if w.Last != nil && podset.Abandoned(w.Last) {
+		return w.cause(v1alpha1.ReasonNodeLost, "was given up, because the node stopped answering")
+	}
+	for _, device := range w.Devices {
+		for _, gpu := range w.gpus {
+			if gpu.UUID == device.UUID && gpu.Fault != "" && !setByAdmin(gpu.Fault) {
+				return w.cause(v1alpha1.ReasonGPUFailed, "lost GPU %d (%s): %s", device.Index, device.UUID, gpu.Fault)
+			}
+		}
+	}
+	return nil
+}
+
+func setByAdmin(fault string) bool {
+	return strings.HasPrefix(fault, inventory.FaultCordoned) || strings.HasPrefix(fault, inventory.FaultDrained)
+}
+
+// nodeOutage returns a record if the worker's node is not answering, or was not when the worker exited.
+func (w *worker) nodeOutage(attemptStarted time.Time) *v1alpha1.AttemptRecord {
+	if !inventory.Ready(w.node) {
+		if podset.Live(w.pod) && w.pod.Spec.NodeName != "" {
+			return w.cause(v1alpha1.ReasonNodeLost, "was cut off, because the node stopped answering")
+		}
+		return nil
+	}
+	if w.Last == nil {
+		return nil
+	}
+	// Both times are by the node's clock.
+	exit, back := podset.GPUContainerState(w.Last).Terminated, cluster.ReadinessChanged(w.node)
+	if exit != nil && !exit.FinishedAt.IsZero() && back.After(attemptStarted) && exit.FinishedAt.Time.Before(back) {
+		return w.cause(v1alpha1.ReasonNodeLost, "exited while the node was not answering")
+	}
+	return nil
+}
+
+// drainedByAdmin returns a record if an admin wants the worker off its node or one of its GPUs.
+func (w *worker) drainedByAdmin() *v1alpha1.AttemptRecord {
+	switch {
+	case w.node == nil:
+		return nil
+	case inventory.Drained(w.node):
+		return w.cause(v1alpha1.ReasonNodeDrained, "must move, because the node is being drained")
+	case w.node.Spec.Unschedulable && podset.Live(w.pod) && w.pod.Spec.NodeName == "":
+		return w.cause(v1alpha1.ReasonNodeDrained, "must move, because the node was cordoned before the pod was bound")
+	}
+	// The annotation decides, not the slice, which may lag behind an uncordon.
+	cordoned := inventory.Cordoned(w.node)
+	for _, device := range w.Devices {
+		if slices.Contains(cordoned, inventory.DeviceName(device.UUID)) {
+			return w.cause(v1alpha1.ReasonGPUCordoned, "must move, because GPU %d (%s) was cordoned", device.Index, device.UUID)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+package lifecycle
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/usage"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// This file records attempts in the status.
+
+const (
+	historyLength = 5
+	// keptFailures is how many failed attempts keep a pod, so that its log can be read.
+	keptFailures = 3
+)
+
+// LastEnded returns the record of the latest attempt that has ended, or nil.
+func LastEnded(status *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
+	if len(status.History) == 0 {
+		return nil
+	}
+	return &status.History[len(status.History)-1]
+}
+
+// NewlyEnded returns the record of an attempt that has ended between two statuses, or nil.
+func NewlyEnded(before, after *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
+	if NextAttempt(before) == NextAttempt(after) {
+		return nil
+	}
+	return LastEnded(after)
+}
+
+// recordAttempt describes a running attempt.
+func (d *decision) recordAttempt() {
+	a, s := d.Attempt, &d.Status
+	s.Attempt, s.Revision, s.Priority, s.RetryTime = a.Number, a.Revision, a.Priority, nil
+	s.AttemptStartTime = timestamp(a.Started)
+	s.StartTime = cmp.Or(s.StartTime, s.AttemptStartTime)
+	s.Workers, s.GPUs = make([]v1alpha1.WorkerStatus, len(a.workers)), 0
+	for i := range a.workers {
+		w := &a.workers[i]
+		s.Workers[i] = w.WorkerStatus
+		switch {
+		case w.succeeded() && !w.unconfirmed():
+			s.Workers[i].Phase = corev1.PodSucceeded
+		case w.exitedItself() && !w.unconfirmed():
+			s.Workers[i].Phase = corev1.PodFailed
+		case w.started():
+			s.Workers[i].Phase = corev1.PodRunning
+		}
+		s.GPUs = max(s.GPUs, int32(len(w.Devices)))
+	}
+	s.Nodes, s.Devices = columns(s.Workers)
+}
+
+// recordEndedWorkers stops counting the GPUs of workers whose pods have ended. Other jobs may have them by now.
+func (d *decision) recordEndedWorkers() {
+	s := &d.Status
+	for i := range s.Workers {
+		if w := &d.Attempt.workers[i]; w.ended() && w.EndTime == nil {
+			s.Workers[i].EndTime = timestamp(w.endTime(d.Attempt.Started, d.Now))
+		}
+	}
+	s.ActiveWorkers = int32(len(usage.ActiveWorkers(s)))
+}
+
+// endTime is when the last container exited, if that is known, because the controller may
+// have been down since. It is kept within bounds, because a node's clock may be off.
+func (w *worker) endTime(earliest, now time.Time) time.Time {
+	if w.Last == nil || !podset.AllContainersExited(w.Last) {
+		return latest(earliest, now)
+	}
+	end := earliest
+	for _, s := range w.Last.Status.ContainerStatuses {
+		at := s.State.Terminated.FinishedAt.Time
+		if at.IsZero() || at.After(now) {
+			at = now
+		}
+		end = latest(end, at)
+	}
+	return end
+}
+
+// closeAttempt moves an attempt whose pods have all ended into the history.
+func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
+	s, end := &d.Status, d.Attempt.Started
+	for i := range s.Workers {
+		w := &s.Workers[i]
+		if cause.Reason == v1alpha1.ReasonTimeLimit && w.Phase != corev1.PodSucceeded {
+			// A node whose clock is behind must not leave the job time for another attempt.
+			w.EndTime = timestamp(latest(w.EndTime.Time, cause.StopTime.Time))
+		}
+		if end = latest(end, w.EndTime.Time); w.Phase != corev1.PodSucceeded {
+			w.Phase = corev1.PodFailed
+		}
+	}
+	cause.EndTime = timestamp(end)
+	held := end.Sub(d.Attempt.Started)
+	s.HeldSeconds, s.GPUSeconds = int64(usage.HeldTime(s, end).Seconds()), int64(usage.GPUSeconds(s, end))
+	s.History = append(s.History[max(len(s.History)-historyLength+1, 0):], *cause)
+	s.Stopping, s.AttemptStartTime, s.GPUs, s.Nodes, s.Devices = nil, nil, 0, "", ""
+
+	if held >= shortAttempt || !Unplanned(cause.Reason) {
+		s.ShortAttempts = 0
+	}
+	if Unplanned(cause.Reason) {
+		s.ShortAttempts++
+	}
+	if spendsRetry(cause.Reason) {
+		s.Failures++
+	}
+	if delay := backoffAfter(cause.Reason, int(s.ShortAttempts)); delay > 0 {
+		s.RetryTime = timestamp(d.Now.Add(delay + time.Second - 1)) // This rounds up.
+	}
+}
+
+// podsToCollect are the pods of ended attempts, less those kept for their logs:
+// the last attempt's, and the first to fail in each of the last three that failed.
+func (o *Observation) podsToCollect() (pods []*corev1.Pod) {
+	history := o.Job.Status.History
+	failedFirst := func(pod earlierPod) bool {
+		if i := slices.IndexFunc(history, func(r v1alpha1.AttemptRecord) bool { return r.Attempt == pod.attempt }); i >= 0 {
+			return history[i].Pod == pod.Name && Unplanned(history[i].Reason)
+		}
+		return pod.Status.Phase == corev1.PodFailed // It was kept while its record was still there.
+	}
+
+	newestFirst := func(a, b earlierPod) int { return cmp.Compare(b.attempt, a.attempt) }
+	var kept []int32
+	for _, pod := range slices.SortedStableFunc(slices.Values(o.earlierPods), newestFirst) {
+		switch {
+		case podset.Deleting(pod):
+		case podset.Live(pod.Pod):
+			pods = append(pods, pod.Pod) // It was abandoned, or made by a write that landed late.
+		case failedFirst(pod) && len(kept) < keptFailures && !slices.Contains(kept, pod.attempt):
+			kept = append(kept, pod.attempt)
+		case o.Attempt != nil || pod.attempt != o.Number-1:
+			pods = append(pods, pod.Pod)
+		}
+	}
+	return pods
+}

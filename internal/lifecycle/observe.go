@@ -1,0 +1,171 @@
+// Package lifecycle decides what happens next to one job. It makes no API calls and
+// reads no clock. A sync calls three functions, in this order:
+//
+//	Observe      the cached objects -> an Observation
+//	RequestRoom  the Observation    -> what to ask of the scheduler
+//	Decide       both               -> a Plan and a status
+//
+// Users can edit their pods and claims and make their own, so nothing here may assume that they are well formed.
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// Remembered is what the controller knows of a job that the cache does not.
+type Remembered struct {
+	Spec Spec
+	// Launching is set while an attempt's pods and claims are being made. It is empty unless that has met an error.
+	Launching *Reason
+	// Launched describes an attempt from when it is bound until the status does.
+	Launched *Attempt
+	// PodHistory takes the cached pod of a name, or nil. It reports false if the pod's handler is behind the cache.
+	PodHistory func(name string, cached *corev1.Pod) (PodHistory, bool)
+	// BindErrors are the server's reasons for refusing to bind pods.
+	BindErrors map[types.UID]string
+	// Cycle is set if the job's spec.after leads back to it; see FindCycles.
+	Cycle []string
+	// LeftoversSince is since when every Observation has had leftovers, or zero.
+	LeftoversSince time.Time
+}
+
+// Observation is all that is known of a job at one moment.
+type Observation struct {
+	Job  *v1alpha1.GPUJob
+	Spec Spec
+	Now  time.Time
+	// Stale is set if the cache is in the middle of a change, which will queue the job again.
+	Stale bool
+
+	// Number is that of the attempt that runs, or else of the next.
+	Number int32
+	// Attempt is set from when its first pod is launched until its last has ended.
+	Attempt   *Attempt
+	launching *Reason
+	// leftovers are the children of an attempt that was never launched.
+	leftovers      cluster.Children
+	leftoversSince time.Time
+	// earlierPods belong to attempts that have ended.
+	earlierPods []earlierPod
+	// Service is nil if the job has none.
+	Service *corev1.Service
+
+	// NamespaceVersion changes with the namespace's labels, which set its pod security.
+	NamespaceVersion string
+	quotas           []*corev1.ResourceQuota
+	priority         cluster.Priority
+	volumes          cluster.VolumeNeeds
+	// missing is set if the spec names a PriorityClass or a volume that does not exist.
+	missing      *Reason
+	dependencies dependencies
+	// awaited is set while a job that waits for this one has yet to record its success.
+	awaited bool
+}
+
+type earlierPod struct {
+	*corev1.Pod
+	attempt int32
+}
+
+// Observe reads all that a sync needs from the cache.
+func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.Time) *Observation {
+	o := &Observation{
+		Job: job, Spec: r.Spec, Now: now, Number: NextAttempt(&job.Status), launching: r.Launching, leftoversSince: r.LeftoversSince,
+		Service: cache.Service(job.Namespace, podset.ServiceName(job)),
+	}
+	if job.Status.Phase.Finished() {
+		o.awaited = isAwaited(job, cache)
+	} else {
+		o.observeReferences(cache)
+		o.dependencies = observeDependencies(job, cache, r.Cycle)
+	}
+
+	current := o.splitByAttempt(cache.ChildrenOf(cluster.IDOf(job)))
+	if r.Launching != nil {
+		return o
+	}
+	if o.Attempt = o.findAttempt(cache, r.Launched, current); o.Attempt == nil {
+		o.leftovers = current
+	} else {
+		o.Stale = !o.Attempt.observeWorkers(cache, r, current)
+	}
+	return o
+}
+
+func (o *Observation) observeReferences(cache *cluster.Cache) {
+	job := o.Job
+	if namespace := cache.Namespace(job.Namespace); namespace != nil {
+		o.NamespaceVersion = namespace.ResourceVersion
+	}
+	o.quotas = cache.Quotas(job.Namespace)
+	var err error
+	if o.volumes, err = cache.VolumeNeedsOf(job.Namespace, &job.Spec.Template.Spec); err != nil {
+		o.missing = &Reason{ReasonVolumeMissing, err.Error()}
+	}
+	if o.priority, err = cache.PriorityOf(job); err != nil {
+		o.missing = &Reason{ReasonPriorityClassMissing, err.Error()}
+	}
+}
+
+// splitByAttempt notes the pods of earlier attempts, and returns the children of the current one.
+func (o *Observation) splitByAttempt(all cluster.Children) (current cluster.Children) {
+	for _, pod := range all.Pods {
+		switch number, _, ok := podset.ParseName(o.Job, pod.Name); {
+		case ok && number == o.Number:
+			current.Pods = append(current.Pods, pod)
+		case ok && number < o.Number:
+			o.earlierPods = append(o.earlierPods, earlierPod{pod, number})
+		}
+	}
+	for _, claim := range all.Claims {
+		if number, _, ok := podset.ParseName(o.Job, claim.Name); ok && number == o.Number {
+			current.Claims = append(current.Claims, claim)
+		}
+	}
+	return current
+}
+
+// HasLeftovers reports whether pods or claims must go before the next attempt can be made.
+// An earlier pod can still run if a dead leader's late write closed its attempt.
+func (o *Observation) HasLeftovers() bool {
+	return o.Attempt == nil && (!o.leftovers.Empty() || slices.ContainsFunc(o.earlierPods, func(p earlierPod) bool { return podset.Active(p.Pod) }))
+}
+
+// Run is the scheduler's view of the attempt, or nil if there is none.
+func (o *Observation) Run() *scheduler.Run {
+	if o.Attempt == nil {
+		return nil
+	}
+	return new(cluster.RunningJob(o.Job, o.Attempt.Priority, o.Attempt.Started))
+}
+
+// edited reports whether the running attempt is of an earlier spec.
+func (o *Observation) edited() bool { return o.Attempt != nil && o.Attempt.Revision != o.Spec.Revision }
+
+// promise is the room that the status keeps for the current spec, if any. A pod of that spec has been admitted before.
+func (o *Observation) promise() *v1alpha1.Promise {
+	if promised := o.Job.Status.Promised; promised != nil && promised.Revision == o.Spec.Revision {
+		return promised
+	}
+	return nil
+}
+
+func (o *Observation) warnings() []string {
+	quota := cluster.IneffectiveQuota(o.quotas)
+	if quota == nil {
+		return o.Spec.warnings
+	}
+	return append(slices.Clip(o.Spec.warnings), fmt.Sprintf("quota %s limits requests.%s, which does not count GPUJobs: use the key %s",
+		quota.Name, inventory.NVIDIAResource, inventory.QuotaKey))
+}

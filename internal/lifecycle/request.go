@@ -1,0 +1,162 @@
+package lifecycle
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+	"github.com/gpujob/gpujob/pkg/gpu"
+)
+
+const (
+	// maxIdleBackoff is the longest backoff for which a job keeps its GPUs idle.
+	maxIdleBackoff = 10 * time.Second
+	// maxCleanUpTime is how long a job keeps GPUs idle for leftovers. A finalizer can keep those for ever.
+	maxCleanUpTime = 30 * time.Second
+)
+
+// Request is what a job asks of the scheduler. The zero value takes it out of the queue.
+type Request struct {
+	// Entry, if set, is enqueued.
+	Entry *scheduler.Job
+	// Promised is the room that the status keeps for the job, if any.
+	Promised []scheduler.Slot
+	// Unchanged leaves the job as it is, in or out of the queue.
+	Unchanged bool
+	// Blocked says why the job wants room and may not ask for it yet.
+	Blocked *Reason
+	// DryRun is set if a dry run could lift the block.
+	DryRun bool
+}
+
+// QueueState is where a job stands with the scheduler.
+type QueueState struct {
+	Blocked *Reason
+	// Grant is room for the current spec.
+	Grant scheduler.Grant
+	// Wait is set if a pass has found no room.
+	Wait *scheduler.Wait
+	// AwaitsPass is set if the job is enqueued and has neither.
+	AwaitsPass bool
+	Turn       time.Time
+	// Preemptor is the job for which this one must stop.
+	Preemptor *scheduler.Job
+}
+
+func (q *QueueState) hasRoom() bool {
+	return q.Grant.State == scheduler.Ready || q.Grant.State == scheduler.Pending
+}
+
+// RequestRoom decides whether the job joins the queue. granted says whether it has room already.
+func RequestRoom(o *Observation, admission *Admission, avoid []string, granted bool, timer *Timer) Request {
+	if !o.wantsRoom() {
+		return Request{}
+	}
+	newEdit := o.edited() && o.promise() == nil
+	if newEdit && o.Job.Status.Stopping == nil && o.Spec.err == nil && timer.WaitsFor(o.Spec.changedAt.Add(editDelay)) {
+		return Request{Unchanged: true, Blocked: &Reason{ReasonEditPending, "the workers will be replaced once the new ones can start"}}
+	}
+	if blocked := o.whyNotQueued(granted, timer); blocked != nil {
+		return Request{Blocked: blocked}
+	}
+	switch {
+	case admission.refusal != nil:
+		return Request{Blocked: admission.refusal, DryRun: true}
+	case newEdit && !admission.Admitted():
+		return Request{Unchanged: true, Blocked: &Reason{ReasonEditPending, "the new pod is about to be checked with the API server"}, DryRun: true}
+	case admission.Admitted() && !granted:
+		if err := o.checkQuotas(admission.usage); err != nil {
+			return Request{Blocked: &Reason{scheduler.ReasonQuotaExceeded, err.Error()}}
+		}
+	}
+
+	request := Request{Entry: o.queueEntry(admission, avoid)}
+	if promised := o.promise(); promised != nil && len(promised.Workers) == int(podset.Count(o.Job)) {
+		request.Promised = slotsOf(promised.Workers)
+	}
+	return request
+}
+
+// wantsRoom reports whether the job is to have another attempt. It asks while the
+// last one is still stopping, or a large job would lose all of its nodes to one bad GPU.
+func (o *Observation) wantsRoom() bool {
+	switch stopping := o.Job.Status.Stopping; {
+	case !MayStart(o.Job):
+		return false
+	case o.Attempt == nil:
+		return true
+	case stopping == nil:
+		return o.edited()
+	default:
+		return o.keepsRoom(stopping.Reason)
+	}
+}
+
+// keepsRoom reports whether a job asks for room while its attempt stops for this reason.
+func (o *Observation) keepsRoom(reason string) bool {
+	if spendsRetry(reason) {
+		// With several workers, the last retry may yet turn out to be a GPU's fault.
+		return o.Job.Status.Failures < o.Job.Spec.BackoffLimit || len(o.Attempt.workers) > 1
+	}
+	return !slices.Contains([]string{v1alpha1.ReasonCompleted, v1alpha1.ReasonTimeLimit, v1alpha1.ReasonPreempted}, reason) && !refusedByNode(reason)
+}
+
+// whyNotQueued is what keeps a job from starting, whatever the cluster has free.
+func (o *Observation) whyNotQueued(granted bool, timer *Timer) *Reason {
+	switch until := o.backoffUntil(); {
+	case o.Spec.err != nil:
+		return &Reason{ReasonInvalidSpec, "the spec cannot be read: " + o.Spec.err.Error()}
+	case timer.WaitsFor(until) && (!granted || until.Sub(o.Now) > maxIdleBackoff):
+		return new(backingOff(&o.Job.Status))
+	case o.dependencies.blocked != nil:
+		return o.dependencies.blocked
+	case o.HasLeftovers() && !timer.WaitsFor(cmp.Or(o.leftoversSince, o.Now).Add(maxCleanUpTime)):
+		return &Reason{ReasonCleaningUp, "pods or claims named " + podset.ServiceName(o.Job) + "-* are in the way and do not go; check their finalizers"}
+	}
+	return o.missing
+}
+
+func (o *Observation) queueEntry(admission *Admission, avoid []string) *scheduler.Job {
+	entry := cluster.WaitingJob(o.Job, o.priority.Value, cluster.Restrict(admission.Demand, o.volumes, avoid))
+	stopping := o.Job.Status.Stopping
+	// Nobody is evicted for a pod that might be refused, or for a retry that may not come.
+	entry.MayPreempt = o.priority.Preempts && (admission.Admitted() || o.promise() != nil) && (stopping == nil || !spendsRetry(stopping.Reason))
+	// A start that a dead leader left half made had its turn. Users cannot allocate a claim, so they cannot forge this.
+	for _, claim := range o.leftovers.Claims {
+		if entry.Turn.IsZero() && podset.NodeOf(claim) != "" {
+			entry.Turn = claim.CreationTimestamp.Time
+		}
+	}
+	return &entry
+}
+
+func slotsOf(workers []v1alpha1.WorkerStatus) []scheduler.Slot {
+	slots := make([]scheduler.Slot, len(workers))
+	for i, w := range workers {
+		slots[i].Node = w.Node
+		for _, d := range w.Devices {
+			slots[i].GPUs = append(slots[i].GPUs, gpu.Device{UUID: d.UUID, Index: int(d.Index)})
+		}
+	}
+	return slots
+}
+
+// WorkersIn gives the rank, node and GPUs of the worker in each slot.
+func WorkersIn(slots []scheduler.Slot) []v1alpha1.WorkerStatus {
+	workers := make([]v1alpha1.WorkerStatus, len(slots))
+	for i, slot := range slots {
+		workers[i] = v1alpha1.WorkerStatus{Rank: int32(i), Node: slot.Node, Devices: toDevices(slot.GPUs)}
+	}
+	return workers
+}
+
+func toDevices(gpus []gpu.Device) (devices []v1alpha1.Device) {
+	for _, d := range gpus {
+		devices = append(devices, v1alpha1.Device{UUID: d.UUID, Index: int32(d.Index)})
+	}
+	return devices
+}

@@ -1,0 +1,162 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+const (
+	defaultStartTimeoutSeconds = 1800
+	// unschedulableGrace outlasts kube-scheduler's brief refusals.
+	unschedulableGrace = 10 * time.Second
+	// peerReportDelay gives the other kubelets time to report, before the worker that
+	// failed first is named and the rest are deleted with their logs.
+	peerReportDelay = 2 * time.Second
+	// faultReportDelay gives the agent time to report a dead GPU before a crash spends a retry.
+	// It counts from a time that the status rounds down, so only 6 s are certain.
+	faultReportDelay = 7 * time.Second
+)
+
+// stopReason says why a running attempt must stop, or is nil. Where there are
+// several causes, those that spend no retry come before the job's own failure.
+func (d *decision) stopReason() *v1alpha1.AttemptRecord {
+	a := d.Attempt
+	if a.all((*worker).succeeded) {
+		if !a.all(func(w *worker) bool { return !w.unconfirmed() }) {
+			return nil
+		}
+		return completed(a)
+	}
+	if d.Job.Spec.Cancel {
+		return cancelled()
+	}
+	if deadline := podset.Deadline(d.Job, a.Started); !deadline.IsZero() && !d.timer.WaitsFor(deadline) {
+		return outOfTime(d.Job)
+	}
+	if cause := cmp.Or(a.firstCause((*worker).hardwareFailure), a.firstCause((*worker).interruption), a.firstCause((*worker).drainedByAdmin)); cause != nil {
+		return cause
+	}
+	if failure, failedAt := firstFailure(a); failure != nil {
+		// The node's clock may be ahead of ours, so a time far in the future is not waited for.
+		reported := failedAt.Add(peerReportDelay)
+		allExited := a.all(func(w *worker) bool { return w.ended() || podset.Exited(w.pod) })
+		if !allExited && reported.Before(d.Now.Add(2*peerReportDelay)) && d.timer.WaitsFor(reported) {
+			return nil
+		}
+		return failure
+	}
+	if cause := d.requestedStop(); cause != nil {
+		return cause
+	}
+	return a.firstCause(d.failureToStart)
+}
+
+func completed(a *Attempt) *v1alpha1.AttemptRecord {
+	record := &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonCompleted, Message: "the worker succeeded", ExitCode: ptr.To[int32](0)}
+	if len(a.workers) > 1 {
+		record.Message = fmt.Sprintf("all %d workers succeeded", len(a.workers))
+	}
+	// A pod that a sidecar keeps alive is about to be deleted. Naming it has its output kept.
+	for i := range a.workers {
+		if w := &a.workers[i]; !w.ended() {
+			record.Rank, record.Pod, record.Node = ptr.To(w.Rank), w.Pod, w.Node
+			break
+		}
+	}
+	return record
+}
+
+func cancelled() *v1alpha1.AttemptRecord {
+	return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonCancelled, Message: "the job was cancelled"}
+}
+
+func outOfTime(job *v1alpha1.GPUJob) *v1alpha1.AttemptRecord {
+	return &v1alpha1.AttemptRecord{
+		Reason:  v1alpha1.ReasonTimeLimit,
+		Message: fmt.Sprintf("the job reached its time limit of %s", seconds(*job.Spec.TimeLimitSeconds)),
+	}
+}
+
+// firstFailure goes by the containers' own times, and within one second by the order in which they were reported.
+func firstFailure(a *Attempt) (first *v1alpha1.AttemptRecord, firstAt time.Time) {
+	firstOrder := 0
+	for i := range a.workers {
+		failure, at := a.workers[i].ownFailure()
+		order := cmp.Or(a.workers[i].ExitOrder, math.MaxInt)
+		if failure != nil && (first == nil || at.Before(firstAt) || at.Equal(firstAt) && order < firstOrder) {
+			first, firstAt, firstOrder = failure, at, order
+		}
+	}
+	return first, firstAt
+}
+
+func (d *decision) requestedStop() *v1alpha1.AttemptRecord {
+	switch grant, by := d.queue.Grant, d.queue.Preemptor; {
+	case d.Job.Spec.Suspend:
+		return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonSuspended, Message: "the job was suspended"}
+	case by != nil:
+		who := "a job of namespace " + by.Namespace // This job's owner may not be allowed to know its name.
+		if by.Namespace == d.Job.Namespace {
+			who = "job " + by.Name
+		}
+		return &v1alpha1.AttemptRecord{
+			Reason:  v1alpha1.ReasonPreempted,
+			Message: fmt.Sprintf("preempted by %s, whose priority of %d is above this job's %d", who, by.Priority, d.Attempt.Priority),
+		}
+	case d.edited() && (grant.State == scheduler.Ready || grant.State == scheduler.Pending && !grant.Others):
+		return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonEdited, Message: "the job was edited, and its workers are replaced"}
+	}
+	return nil
+}
+
+func (d *decision) failureToStart(w *worker) *v1alpha1.AttemptRecord {
+	if w.started() {
+		return nil
+	}
+	if c := w.unschedulable(); c != nil && !d.timer.WaitsFor(c.LastTransitionTime.Add(unschedulableGrace)) {
+		return w.cause(v1alpha1.ReasonUnschedulable, "was refused by kube-scheduler: %s", c.Message)
+	}
+	timeout := seconds(ptr.Deref(d.Job.Spec.StartTimeoutSeconds, defaultStartTimeoutSeconds))
+	if d.timer.WaitsFor(d.Attempt.Started.Add(timeout)) {
+		return nil
+	}
+	cause := w.cause(v1alpha1.ReasonStartTimeout, "did not start within %s", timeout)
+	if why := w.whyNotStarted(); why != nil {
+		cause.Message = OneLine(fmt.Sprintf("the workers did not start within %s; %s", timeout, why.Message))
+	}
+	return cause
+}
+
+// rootCause replaces the job's own failure if that turns out to follow from
+// something else. Peers crash before a dead GPU or node is reported.
+func rootCause(a *Attempt, cause *v1alpha1.AttemptRecord) *v1alpha1.AttemptRecord {
+	if cause.Reason != v1alpha1.ReasonWorkerFailed && cause.Reason != v1alpha1.ReasonStartTimeout {
+		return cause
+	}
+	root := a.firstCause(func(w *worker) *v1alpha1.AttemptRecord {
+		byKubelet := w.endedByKubelet()
+		if byKubelet != nil && byKubelet.Reason == v1alpha1.ReasonWorkerFailed {
+			byKubelet = nil
+		}
+		var lost *v1alpha1.AttemptRecord
+		// After a restart, only the status tells whether the exit of a pod that is gone was confirmed.
+		if w.neverConfirmed() || w.Last == nil && w.Pod == cause.Pod && cause.ExitCode != nil && w.Phase != corev1.PodFailed {
+			lost = w.cause(v1alpha1.ReasonPodLost, "lost its pod %s before the kubelet said why it ended", w.Pod)
+		}
+		return cmp.Or(w.hardwareFailure(), w.nodeOutage(a.Started), byKubelet, lost)
+	})
+	if root == nil {
+		return cause
+	}
+	root.Attempt, root.StartTime, root.StopTime, root.Output = cause.Attempt, cause.StartTime, cause.StopTime, cause.Output
+	return root
+}

@@ -1,0 +1,77 @@
+package podset
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+	"github.com/gpujob/gpujob/pkg/gpu"
+)
+
+// Demand is the room that the job needs, as far as its spec tells. Admission may add to it.
+func Demand(job *v1alpha1.GPUJob) scheduler.Demand { return DemandOf(job, Draft(job)) }
+
+// Draft returns a pod like the job's workers, for sizing and dry runs. No worker has its name.
+func Draft(job *v1alpha1.GPUJob) *corev1.Pod {
+	pod := Pod(job, 0, 0)
+	// The API server does this to pods, but not to templates.
+	for _, c := range containers(&pod.Spec) {
+		for name, limit := range c.Resources.Limits {
+			if _, ok := c.Resources.Requests[name]; !ok {
+				if c.Resources.Requests == nil {
+					c.Resources.Requests = corev1.ResourceList{}
+				}
+				c.Resources.Requests[name] = limit
+			}
+		}
+	}
+	return pod
+}
+
+// DemandOf is the room that the job needs if its workers are like this pod.
+func DemandOf(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Demand {
+	d := scheduler.PodSet{
+		Workers:      int(Count(job)),
+		GPUs:         int(job.Spec.GPUs),
+		Requests:     scheduler.RequestsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
+		NodeSelector: pod.Spec.NodeSelector,
+		Affinity:     withoutPin(pod),
+		Tolerations:  pod.Spec.Tolerations,
+		OnePerNode:   Count(job) > 1 && (hasHostPorts(&pod.Spec) || repelsPeers(pod)),
+	}
+	if s := job.Spec.GPUSelector; s != nil {
+		d.Selector = gpu.Selector{Models: s.Models, NVLink: s.NVLink}
+		if s.MinMemory != nil {
+			d.Selector.MinMemory = s.MinMemory.Value()
+		}
+	}
+	return scheduler.Demand{d}
+}
+
+// repelsPeers reports whether the pod's required anti-affinity matches its fellow workers.
+func repelsPeers(pod *corev1.Pod) bool {
+	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
+		return false
+	}
+	terms := pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
+		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
+		return err == nil && selector.Matches(labels.Set(pod.Labels))
+	})
+}
+
+// VolumeClaims names the PersistentVolumeClaims that a pod mounts.
+func VolumeClaims(spec *corev1.PodSpec) []string {
+	var names []string
+	for i := range spec.Volumes {
+		if claim := spec.Volumes[i].PersistentVolumeClaim; claim != nil {
+			names = append(names, claim.ClaimName)
+		}
+	}
+	return names
+}

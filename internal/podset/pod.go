@@ -1,0 +1,147 @@
+package podset
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+const (
+	// claimInPod is what a pod calls its ResourceClaim.
+	claimInPod = "gpujob-gpus"
+	shmVolume  = "gpujob-shm"
+	shmPath    = "/dev/shm"
+)
+
+// Pod returns a worker's pod before it has a place; see Place.
+func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
+	template := job.Spec.Template.DeepCopy()
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            Name(job, attempt, rank),
+			Namespace:       job.Namespace,
+			Labels:          merged(template.Labels, workerLabels(job, attempt, rank)),
+			OwnerReferences: ownedBy(job),
+			Annotations: merged(map[string]string{
+				"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+				"karpenter.sh/do-not-disrupt":                    "true",
+			}, template.Annotations),
+		},
+		Spec: template.Spec,
+	}
+	spec := &pod.Spec
+	spec.RestartPolicy = corev1.RestartPolicyNever
+	spec.SchedulerName = SchedulerName
+	spec.PriorityClassName = PriorityClassName(job)
+	// Admission fills these from the class, and refuses a pod that disagrees.
+	spec.Priority, spec.PreemptionPolicy = nil, nil
+	if spec.NodeName != "" {
+		requireNode(spec, spec.NodeName)
+		spec.NodeName = ""
+	}
+	if Count(job) > 1 {
+		spec.Hostname, spec.Subdomain = hostname(job, rank), ServiceName(job)
+		if spec.HostNetwork && cmp.Or(spec.DNSPolicy, corev1.DNSClusterFirst) == corev1.DNSClusterFirst {
+			spec.DNSPolicy = corev1.DNSClusterFirstWithHostNet // or rank 0's name would not resolve
+		}
+	}
+	if len(spec.Containers) == 0 {
+		return pod // the API server says what is wrong with it
+	}
+
+	main := &spec.Containers[gpuContainer(spec)]
+	giveGPUs(pod, main)
+	main.Env = withVariables(main.Env, variables(job, attempt, rank))
+	addSharedMemory(spec, main)
+	pod.Annotations[v1alpha1.AnnotationGPUContainer] = main.Name
+	if len(spec.Containers) > 1 {
+		pod.Annotations = merged(map[string]string{"kubectl.kubernetes.io/default-container": main.Name}, pod.Annotations)
+	}
+	for _, c := range containers(spec) {
+		c.Env = hideOtherGPUs(c.Env)
+		// The kubelet then puts the end of a failed container's output in its status.
+		c.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
+	}
+	return pod
+}
+
+// PriorityClassName is the class that the job's next pods get, or empty for the cluster's default.
+func PriorityClassName(job *v1alpha1.GPUJob) string {
+	return cmp.Or(job.Spec.PriorityClassName, job.Spec.Template.Spec.PriorityClassName)
+}
+
+func merged(base, over map[string]string) map[string]string {
+	out := make(map[string]string, len(base)+len(over))
+	maps.Copy(out, base)
+	maps.Copy(out, over)
+	return out
+}
+
+func containers(spec *corev1.PodSpec) []*corev1.Container {
+	var all []*corev1.Container
+	for _, list := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range list {
+			all = append(all, &list[i])
+		}
+	}
+	return all
+}
+
+// askedGPUs is the container's nvidia.com/gpu.
+func askedGPUs(c *corev1.Container) int64 {
+	limit, request := c.Resources.Limits[inventory.NVIDIAResource], c.Resources.Requests[inventory.NVIDIAResource]
+	return max(limit.Value(), request.Value())
+}
+
+func gpuContainer(spec *corev1.PodSpec) int {
+	return max(slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return askedGPUs(&c) > 0 }), 0)
+}
+
+// GPUContainerOf names the container of a worker's pod whose exit decides. It reads
+// the spec, because that cannot be edited and the annotation can.
+func GPUContainerOf(pod *corev1.Pod) string {
+	for _, c := range pod.Spec.Containers {
+		if slices.ContainsFunc(c.Resources.Claims, func(claim corev1.ResourceClaim) bool { return claim.Name == claimInPod }) {
+			return c.Name
+		}
+	}
+	return ""
+}
+
+// giveGPUs swaps every request for nvidia.com/gpu for the worker's claim.
+func giveGPUs(pod *corev1.Pod, main *corev1.Container) {
+	spec := &pod.Spec
+	spec.ResourceClaims = append(spec.ResourceClaims, corev1.PodResourceClaim{Name: claimInPod, ResourceClaimName: ptr.To(pod.Name)})
+	for _, c := range containers(spec) {
+		if c == main || askedGPUs(c) > 0 {
+			c.Resources.Claims = append(c.Resources.Claims, corev1.ResourceClaim{Name: claimInPod})
+		}
+		delete(c.Resources.Limits, inventory.NVIDIAResource)
+		delete(c.Resources.Requests, inventory.NVIDIAResource)
+	}
+	usual := corev1.Toleration{Key: inventory.NVIDIAResource, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
+	if !slices.Contains(spec.Tolerations, usual) {
+		spec.Tolerations = append(spec.Tolerations, usual)
+	}
+}
+
+// addSharedMemory lifts the runtime's 64 MiB, which data loaders and NCCL overrun.
+func addSharedMemory(spec *corev1.PodSpec, main *corev1.Container) {
+	mounted := slices.ContainsFunc(main.VolumeMounts, func(m corev1.VolumeMount) bool { return path.Clean(m.MountPath) == shmPath })
+	if mounted || spec.HostIPC {
+		return
+	}
+	spec.Volumes = append(spec.Volumes, corev1.Volume{
+		Name:         shmVolume,
+		VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}},
+	})
+	main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: shmVolume, MountPath: shmPath})
+}

@@ -1,0 +1,163 @@
+package scheduler
+
+import (
+	"fmt"
+
+	"github.com/gpujob/gpujob/internal/display"
+)
+
+// The reasons of a Wait.
+const (
+	// ReasonInsufficientGPUs means that too few GPUs that suit the job are free.
+	ReasonInsufficientGPUs = "InsufficientGPUs"
+	// ReasonFragmented means that enough are free in total, but not together.
+	ReasonFragmented = "Fragmented"
+	// ReasonInsufficientResources means that nodes with the GPUs lack CPU, memory or the like.
+	ReasonInsufficientResources = "InsufficientResources"
+	// ReasonReserved means that the free room is held for a job ahead.
+	ReasonReserved = "Reserved"
+	// ReasonInQueue means that the job is too far back for more to be said.
+	ReasonInQueue = "InQueue"
+	// ReasonQuotaExceeded means that the namespace's quota has no room for the job.
+	ReasonQuotaExceeded = "QuotaExceeded"
+	// ReasonNoMatchingNode means that the job's selectors, affinity, volumes or tolerations leave no node.
+	ReasonNoMatchingNode = "NoMatchingNode"
+	// ReasonNodesUnavailable means that the job needs nodes or GPUs that are out of service.
+	ReasonNodesUnavailable = "NodesUnavailable"
+	// ReasonTooLarge means that the job would not fit even the empty cluster.
+	ReasonTooLarge = "TooLarge"
+)
+
+// briefWait is for the jobs behind the front. It has no figure that changes as jobs and nodes come and go.
+func (s *Scheduler) briefWait(q *subQueue) Wait {
+	account, gpus := q.account, q.class.totalGPUs()
+	// A namespace at its quota dips under it each time that a job ends. That must not rewrite every status.
+	stillOverQuota := q.wait.Reason == ReasonQuotaExceeded && q.key.only == nil && !account.allows(account.waiting)
+	switch state := s.stateOf(q); {
+	case state == unfit:
+		return Wait{Reason: q.fitError.reason, Message: q.class.needs(q.fitError.brief)}
+	case state == overQuota && gpus > account.quota:
+		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s, more than the namespace's whole quota of %d", display.Count(gpus, "GPU"), account.quota)}
+	case state == overQuota || stillOverQuota:
+		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s; the namespace's running and waiting jobs need more than its quota of %d", display.Count(gpus, "GPU"), account.quota)}
+	case q.wait.Reason == ReasonInQueue:
+		return q.wait
+	}
+	return Wait{Reason: ReasonInQueue, Message: q.class.needs("waiting behind other jobs")}
+}
+
+// detailedWait is for a job at the front, and has today's figures.
+func (s *Scheduler) detailedWait(j *job) Wait {
+	q, gpus := j.subQueue, j.class.totalGPUs()
+	switch state := s.stateOf(q); {
+	case state == unfit:
+		return Wait{Reason: q.fitError.reason, Message: j.class.needs(q.fitError.detailed)}
+	case state == overQuota && gpus > q.account.quota:
+		return s.briefWait(q)
+	case state == overQuota:
+		others := q.account.used - (gpus - j.growth())
+		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s; the namespace's other jobs hold %d of its quota of %d", display.Count(gpus, "GPU"), others, q.account.quota)}
+	}
+	reason, cause := s.whyNoRoom(j)
+	if closed := s.describeClosedNodes(j.class, namedNodes); closed != "" {
+		cause += "; " + closed
+	}
+	return Wait{Reason: reason, Message: j.class.needs(cause), ReservedNodes: s.reservedNodes(j)}
+}
+
+// freeRoom sums up what the nodes that a job may use have free for it.
+type freeRoom struct {
+	// best is the node with the most free GPUs of one model.
+	best *node
+	most int
+	// gpus and workers are of the model that has most. Counting stops at what the job needs.
+	gpus, workers int
+	// noResources has the GPUs for one more worker, but only resourcesLeft of the rest.
+	noResources   *node
+	resourcesLeft resourceVector
+	// noNVLink has the GPUs for one more worker, but not the links.
+	noNVLink *node
+}
+
+func (s *Scheduler) freeRoomFor(j *job) (sum freeRoom) {
+	class, q := j.class, searchFor(j, ignoreReservations)
+	gpusByModel, workersByModel := map[string]int{}, map[string]int{}
+	add := func(n *node) {
+		if !class.mayUse(n) {
+			return
+		}
+		r := s.roomOn(q, n)
+		for model, gpus := range class.models(n) {
+			free, workers := (r.gpus & gpus).Len(), class.workersIn(n, r, gpus)
+			gpusByModel[model] += free
+			workersByModel[model] += workers
+			sum.gpus, sum.workers = max(sum.gpus, gpusByModel[model]), max(sum.workers, workersByModel[model])
+			if free > sum.most || free == sum.most && free > 0 && n.name < sum.best.name {
+				sum.best, sum.most = n, free
+			}
+			switch {
+			case workers >= min(free/class.GPUs, class.Workers) || class.OnePerNode && workers == 1:
+			case r.resources.fits(class.requests) > workers:
+				sum.noNVLink = n
+			case sum.noResources == nil:
+				sum.noResources, sum.resourcesLeft = n, r.resources.minus(class.requests.times(workers))
+			}
+		}
+	}
+	for _, n := range q.extra {
+		add(n)
+	}
+	s.byFree.Descend(func(e freeGPUs) bool {
+		if _, own := q.own[e.node]; !own {
+			add(e.node)
+		}
+		return sum.workers < class.Workers && (e.count >= class.GPUs || e.count > sum.most || sum.gpus < class.totalGPUs())
+	})
+	return sum
+}
+
+func (s *Scheduler) whyNoRoom(j *job) (reason, cause string) {
+	class, free := j.class, s.freeRoomFor(j)
+	partly := ""
+	if class.Workers > 1 {
+		partly = fmt.Sprintf("there is room for %d of the %d, and ", free.workers, class.Workers)
+	}
+	switch {
+	case free.workers >= class.Workers:
+		return s.whyHeldBack(j)
+	case free.noResources != nil:
+		wanted, has := free.resourcesLeft.firstShortfall(class.requests)
+		return ReasonInsufficientResources, fmt.Sprintf("%s%s has the GPUs free but only %s of the %s that a worker requests", partly, free.noResources.name, has.quantity(), wanted)
+	case free.noNVLink != nil:
+		return ReasonFragmented, fmt.Sprintf("%s%s has the GPUs free, but NVLink does not join them all", partly, free.noNVLink.name)
+	case free.gpus == 0:
+		return ReasonInsufficientGPUs, "none is free"
+	case class.Workers > 1 && free.gpus >= class.totalGPUs():
+		return ReasonFragmented, partly + "enough GPUs are free in total, but too few together on single nodes"
+	case class.Workers > 1:
+		return ReasonInsufficientGPUs, fmt.Sprintf("%sonly %d of %d GPUs are free", partly, free.gpus, class.totalGPUs())
+	case free.gpus >= class.totalGPUs():
+		return ReasonFragmented, fmt.Sprintf("enough are free in total, but on no single node: the most free is %d, on %s", free.most, free.best.name)
+	}
+	return ReasonInsufficientGPUs, fmt.Sprintf("the most free is %d, on %s", free.most, free.best.name)
+}
+
+// whyHeldBack explains a job for which there is room.
+func (s *Scheduler) whyHeldBack(j *job) (reason, cause string) {
+	r := s.blockingReservation(j)
+	switch {
+	case s.takesReservedQuota(j):
+		return ReasonReserved, fmt.Sprintf("what is left of the namespace's quota of %d is held for a job ahead of it", j.subQueue.account.quota)
+	case r == nil || r.job.queued == nil:
+		return ReasonInQueue, "there is room, and it is about to be tried"
+	}
+	ahead := "a job of another namespace"
+	if r.job.spec.Namespace == j.spec.Namespace {
+		ahead = "job " + r.job.spec.Name
+	}
+	cause = fmt.Sprintf("the free GPUs are held for %s, which is ahead of it and needs %d", ahead, r.job.class.totalGPUs())
+	if j.spec.Limit == 0 {
+		cause += "; a short timeLimitSeconds may let this job start first"
+	}
+	return ReasonReserved, cause
+}

@@ -1,0 +1,109 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/usage"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// Phase counts a job that the controller has yet to see as queued.
+func Phase(job *v1alpha1.GPUJob) v1alpha1.Phase {
+	return cmp.Or(job.Status.Phase, v1alpha1.PhaseQueued)
+}
+
+// StateCancelled is the one State that is not a phase.
+const StateCancelled = "Cancelled"
+
+// State is the phase as users speak of it: a cancelled job has not failed.
+func State(job *v1alpha1.GPUJob) string {
+	if job.Status.Phase == v1alpha1.PhaseFailed && job.Status.Reason == v1alpha1.ReasonCancelled {
+		return StateCancelled
+	}
+	return string(Phase(job))
+}
+
+func wantedGPUs(job *v1alpha1.GPUJob) int32 { return job.Spec.GPUs * podset.Count(job) }
+
+// pendingEdit returns the condition that says why old workers still run, or nil.
+func pendingEdit(job *v1alpha1.GPUJob) *metav1.Condition {
+	c := meta.FindStatusCondition(job.Status.Conditions, v1alpha1.ConditionUpToDate)
+	if c == nil || c.Status != metav1.ConditionFalse || job.Status.GPUs == 0 {
+		return nil
+	}
+	return c
+}
+
+// AttemptRecord returns how an attempt ended, or nil if it has not or is forgotten.
+func AttemptRecord(job *v1alpha1.GPUJob, attempt int32) *v1alpha1.AttemptRecord {
+	for i := range job.Status.History {
+		if job.Status.History[i].Attempt == attempt {
+			return &job.Status.History[i]
+		}
+	}
+	return nil
+}
+
+// Size words what a job asks for: "2 workers of 8 GPUs (H100)".
+func Size(spec *v1alpha1.GPUJobSpec) string {
+	text := display.Count(spec.GPUs, "GPU")
+	if spec.Workers > 1 {
+		text = fmt.Sprintf("%d workers of %s", spec.Workers, text)
+	}
+	if sel := spec.GPUSelector; sel != nil {
+		var terms []string
+		if len(sel.Models) > 0 {
+			terms = append(terms, strings.Join(sel.Models, " or "))
+		}
+		if sel.MinMemory != nil {
+			terms = append(terms, "at least "+sel.MinMemory.String())
+		}
+		if sel.NVLink {
+			terms = append(terms, "NVLink")
+		}
+		if len(terms) > 0 {
+			text += " (" + strings.Join(terms, ", ") + ")"
+		}
+	}
+	return text
+}
+
+// Summary says in one line where a job stands.
+func Summary(job *v1alpha1.GPUJob) string {
+	text, status := State(job), &job.Status
+	switch {
+	case status.Phase == "":
+		return text + ": the controller has not seen it yet"
+	case status.Phase == v1alpha1.PhaseRunning || (status.Phase == v1alpha1.PhaseStarting && status.Nodes != ""):
+		text += " on " + status.Nodes
+		if status.Attempt > 1 {
+			text += fmt.Sprintf(" (attempt %d)", status.Attempt)
+		}
+	case status.Phase == v1alpha1.PhaseSucceeded:
+		return text + " after " + display.Duration(usage.HeldTime(&job.Status, time.Time{}))
+	}
+	if detail := cmp.Or(status.Message, status.Reason); detail != "" {
+		text += ": " + detail
+	}
+	return text
+}
+
+// ExpectedStart is "in 2h", "soon" once that time has passed, or empty.
+func ExpectedStart(job *v1alpha1.GPUJob, now time.Time) string {
+	start := cmp.Or(job.Status.EstimatedStartTime, job.Status.RetryTime)
+	switch {
+	case start == nil || Phase(job) != v1alpha1.PhaseQueued:
+		return ""
+	case start.Sub(now) < time.Second:
+		return "soon"
+	}
+	return "in " + display.Duration(start.Sub(now))
+}

@@ -1,0 +1,161 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// WhyReport says where a job stands, and what would help.
+type WhyReport struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	State     string `json:"state"`
+	Reason    string `json:"reason,omitempty"`
+	Message   string `json:"message,omitempty"`
+	Wants     string `json:"wants"`
+	// RunsWith is the size of the running attempt, if an edit waits.
+	RunsWith string `json:"-"`
+	// EditWaits says why the workers of an earlier spec still run.
+	EditWaits          string       `json:"editWaits,omitempty"`
+	EstimatedStartTime *metav1.Time `json:"estimatedStartTime,omitempty"`
+	// Ahead counts the waiting jobs that SortQueue puts before this one.
+	Ahead         *int                     `json:"ahead,omitempty"`
+	ReservedNodes []string                 `json:"reservedNodes,omitempty"`
+	After         []Dependency             `json:"after,omitempty"`
+	Workers       []WorkerProblem          `json:"workers,omitempty"`
+	Nodes         []NodeFit                `json:"nodes,omitempty"`
+	InTheWay      []BlockingJob            `json:"inTheWay,omitempty"`
+	History       []v1alpha1.AttemptRecord `json:"history,omitempty"`
+	Warnings      []string                 `json:"warnings,omitempty"`
+	Advice        []string                 `json:"advice,omitempty"`
+	// MayOverstateRoom is set if pods that the user may not see could change the answer.
+	MayOverstateRoom bool `json:"-"`
+}
+
+// Dependency is a job of spec.after.
+type Dependency struct {
+	Name  string `json:"name"`
+	State string `json:"state"`
+}
+
+// WorkerProblem says why a worker has not started.
+type WorkerProblem struct {
+	Rank    int32  `json:"rank"`
+	Node    string `json:"node,omitempty"`
+	Problem string `json:"trouble"`
+}
+
+// WhyInput is a job, and what could be read around it. Needs says which part is worth reading.
+type WhyInput struct {
+	Job *v1alpha1.GPUJob
+	// Cluster should have the job's volumes and its namespace's quotas.
+	Cluster *Cluster
+	// NamespaceJobs has the jobs of the job's namespace.
+	NamespaceJobs *cluster.Cache
+	// Pods are those of the job's latest attempt, whole and by rank.
+	Pods []*corev1.Pod
+}
+
+// Need names a field of WhyInput.
+type Need int
+
+// What Why may need beside the job.
+const (
+	NeedsNothing Need = iota
+	NeedsCluster
+	NeedsNamespaceJobs
+	NeedsPods
+)
+
+// Needs says what would add to the job's status.
+func Needs(job *v1alpha1.GPUJob) Need {
+	switch {
+	case lacksRoom(job) || neverFits(job) || overQuota(job):
+		return NeedsCluster
+	case Phase(job) == v1alpha1.PhaseQueued && len(job.Spec.After) > 0:
+		return NeedsNamespaceJobs
+	case Phase(job) == v1alpha1.PhaseStarting:
+		return NeedsPods
+	}
+	return NeedsNothing
+}
+
+// Why starts from the job's status, which is always an answer, and adds what else was read.
+func Why(in WhyInput, now time.Time) *WhyReport {
+	job, status := in.Job, &in.Job.Status
+	r := &WhyReport{
+		Name: job.Name, Namespace: job.Namespace, State: State(job), Reason: status.Reason, Message: status.Message, Wants: Size(&job.Spec),
+		EstimatedStartTime: status.EstimatedStartTime, ReservedNodes: status.ReservedNodes, History: status.History, Warnings: status.Warnings,
+	}
+	if edit := pendingEdit(job); edit != nil {
+		r.EditWaits = cmp.Or(edit.Message, edit.Reason)
+		r.RunsWith = Size(&v1alpha1.GPUJobSpec{GPUs: status.GPUs, Workers: int32(len(status.Workers))})
+	}
+	switch need := Needs(job); {
+	case need == NeedsCluster && in.Cluster != nil:
+		r.explainRoom(job, in.Cluster, now)
+	case need == NeedsNamespaceJobs && in.NamespaceJobs != nil:
+		r.explainDependencies(job, in.NamespaceJobs)
+	case need == NeedsPods:
+		r.explainStart(in.Pods)
+	}
+	r.Advice = append(r.Advice, advice(job)...)
+	return r
+}
+
+func (r *WhyReport) explainDependencies(job *v1alpha1.GPUJob, jobs *cluster.Cache) {
+	stuck := false
+	for _, name := range job.Spec.After {
+		switch other := jobs.JobNamed(job.Namespace, name); {
+		case slices.Contains(job.Status.AfterSucceeded, name):
+			r.After = append(r.After, Dependency{name, string(v1alpha1.PhaseSucceeded)})
+		case other == nil:
+			r.After, stuck = append(r.After, Dependency{name, "does not exist"}), true
+		default:
+			r.After, stuck = append(r.After, Dependency{name, State(other)}), stuck || other.Status.Phase == v1alpha1.PhaseFailed
+		}
+	}
+	if stuck {
+		r.Advice = append(r.Advice, "Submit the missing or failed job under that name, or take it out of spec.after with 'kubectl edit gpujob "+job.Name+"'.")
+	}
+}
+
+func (r *WhyReport) explainStart(pods []*corev1.Pod) {
+	for _, pod := range pods {
+		if ContainerStarted(pod, "") {
+			continue
+		}
+		if len(r.Workers) == 0 {
+			r.Advice = append(r.Advice, "Read the kubelet's account with 'kubectl describe pod "+pod.Name+"'.")
+		}
+		r.Workers = append(r.Workers, WorkerProblem{Rank: PodRank(pod), Node: pod.Spec.NodeName, Problem: whyNotStarted(pod)})
+	}
+}
+
+func whyNotStarted(pod *corev1.Pod) string {
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if w := c.State.Waiting; w != nil && w.Reason != "PodInitializing" {
+			return strings.TrimSuffix(fmt.Sprintf("container %s: %s: %s", c.Name, w.Reason, w.Message), ": ")
+		}
+	}
+	for _, c := range pod.Status.InitContainerStatuses {
+		if c.State.Running != nil {
+			return "runs the init container " + c.Name
+		}
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+			return cmp.Or(c.Message, c.Reason)
+		}
+	}
+	return "is being set up"
+}

@@ -1,0 +1,62 @@
+package view
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// advice is what status alone suggests.
+func advice(job *v1alpha1.GPUJob) (all []string) {
+	say := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
+	status := &job.Status
+	switch {
+	case status.Phase == "":
+		say("If this lasts, check the controller with 'kubectl gpujob doctor'.")
+	case status.Phase == v1alpha1.PhaseSuspended:
+		say("Resume it with 'kubectl gpujob resume %s'.", job.Name)
+	case status.Phase == v1alpha1.PhaseStopping:
+		grace := ptr.Deref(job.Spec.Template.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+		say("Wait: its workers have up to %s to exit.", display.Duration(time.Duration(min(grace, 1<<30))*time.Second))
+	case status.Reason == v1alpha1.ReasonTimeLimit:
+		say("Submit it again with a longer --time. A job that still runs gets more with 'kubectl gpujob resize NAME --time'.")
+	case (waitReason(job) == scheduler.ReasonReserved || waitReason(job) == scheduler.ReasonInQueue) && job.Spec.TimeLimitSeconds == nil:
+		say("With a time limit it could use GPUs that are held for a larger job: 'kubectl gpujob resize %s --time 4h'.", job.Name)
+	}
+
+	last := AttemptRecord(job, status.Attempt)
+	if last == nil || job.Spec.Cancel {
+		return all
+	}
+	switch last.Reason {
+	case v1alpha1.ReasonOOMKilled:
+		say("Ask for more --memory, or use less: this is the container's own memory, not the GPU's.")
+	case v1alpha1.ReasonStorageLimit:
+		say("Write to a --volume, or raise the limit on ephemeral-storage.")
+	case v1alpha1.ReasonStartTimeout:
+		say("Check the image, Secrets and volumes; for a very large image, raise spec.startTimeoutSeconds.")
+	case v1alpha1.ReasonWorkerFailed:
+		if strings.Contains(last.Output, "CUDA out of memory") {
+			say("Use a smaller batch, or cards with more memory (--gpu-memory).")
+		}
+		if code := ptr.Deref(last.ExitCode, 0); code == 126 || code == 127 || code == 128 {
+			say("Check that the command exists in the image and is executable.")
+		}
+		flags := ""
+		if len(status.Workers) > 1 && last.Rank != nil {
+			flags = fmt.Sprintf(" --rank %d", *last.Rank)
+		}
+		if !status.Phase.Finished() {
+			flags += fmt.Sprintf(" --attempt %d", last.Attempt)
+		}
+		say("Read its output with 'kubectl gpujob logs %s%s'.", job.Name, flags)
+	}
+	return all
+}

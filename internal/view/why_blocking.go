@@ -1,0 +1,71 @@
+package view
+
+import (
+	"cmp"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/usage"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// BlockingJob is a job in another's way. Those that the user may not see are
+// summed by node, and have only Name, GPUs and Nodes.
+type BlockingJob struct {
+	Name     string       `json:"name"`
+	State    string       `json:"state,omitempty"`
+	GPUs     int          `json:"gpus"`
+	Nodes    string       `json:"nodes,omitempty"`
+	Priority *int32       `json:"priority,omitempty"`
+	EndsBy   *metav1.Time `json:"endsBy,omitempty"`
+}
+
+func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, nodes []Node, held allocations) (all []BlockingJob) {
+	ids, fullNodes := sets.New(d.InTheWay...), sets.New[string]()
+	// Where no end can be foreseen, all that is on a node without room is in the way.
+	if len(d.InTheWay) == 0 && !d.Fits && lacksRoom(job) {
+		for _, n := range d.Nodes {
+			if n.Workers == 0 {
+				ids.Insert(n.Jobs...)
+				fullNodes.Insert(n.Name)
+			}
+		}
+	}
+
+	var hidden []BlockingJob
+	claimed := map[scheduler.JobID]int{}
+	for _, n := range nodes {
+		sum := BlockingJob{Name: c.nameOf(nil), Nodes: n.Name}
+		for _, a := range held[n.Name] {
+			if claimed[a.id]++; a.job == nil && (ids.Has(a.id) || fullNodes.Has(n.Name)) {
+				sum.GPUs++
+			}
+		}
+		if sum.GPUs > 0 {
+			hidden = append(hidden, sum)
+		}
+	}
+
+	for _, other := range c.jobs() {
+		id, status := cluster.IDOf(other), &other.Status
+		sharesQuota := overQuota(job) && other.Namespace == job.Namespace && status.GPUs > 0
+		if other.UID == job.UID || (!ids.Has(id) && id != d.ReservedFor && !sharesQuota) {
+			continue
+		}
+		// A claim can outlast its job's attempt, and then the status counts nothing.
+		gpus := cmp.Or(int(usage.HeldGPUs(status)), claimed[id])
+		b := BlockingJob{Name: c.nameOf(other), State: State(other), GPUs: gpus, Nodes: status.Nodes, Priority: new(status.Priority)}
+		if id == d.ReservedFor {
+			b.State, b.GPUs, b.Nodes = "Ahead, with room reserved", int(wantedGPUs(other)), ""
+		} else if status.AttemptStartTime != nil && other.Spec.TimeLimitSeconds != nil {
+			b.EndsBy = &metav1.Time{Time: podset.Deadline(other, status.AttemptStartTime.Time)}
+		}
+		all = append(all, b)
+	}
+	return slices.Concat(all, hidden)
+}

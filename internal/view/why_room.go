@@ -1,0 +1,96 @@
+package view
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/usage"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// NodeFit is what one node has for a job.
+type NodeFit struct {
+	Name  string `json:"name"`
+	Free  int    `json:"free"`
+	Total int    `json:"total"`
+	// Workers is how many of the job's workers would fit now.
+	Workers int    `json:"workers"`
+	Lacks   string `json:"lacks,omitempty"`
+}
+
+// explainRoom asks a scheduler of its own, which knows only what the user may see.
+func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time) {
+	nodes, _ := Nodes(c.Cache)
+	jobs, held := c.jobs(), c.allocations(nodes)
+	s := c.newScheduler(jobs, held)
+	c.enqueue(s, job)
+	if c.AllJobs && waitReason(job) == scheduler.ReasonReserved {
+		// Only a pass makes the reservation that is in the way.
+		for _, other := range jobs {
+			if other.UID != job.UID && lacksRoom(other) && !podset.Deleting(other) {
+				c.enqueue(s, other)
+			}
+		}
+		s.Pass(now)
+	}
+	d := s.Diagnose(cluster.IDOf(job), now)
+
+	for _, n := range d.Nodes {
+		r.Nodes = append(r.Nodes, NodeFit{Name: n.Name, Free: n.Free, Total: n.Total, Workers: n.Workers, Lacks: n.Lacks})
+	}
+	r.InTheWay, r.Advice = c.blockingJobs(job, d, nodes, held), d.Advice
+	if c.AllJobs && sectionOf(job).waits() && !neverFits(job) {
+		r.Ahead = new(jobsAhead(job, jobs))
+	}
+	r.MayOverstateRoom = !c.AllPods && (d.Fits || waitReason(job) == scheduler.ReasonInsufficientResources)
+}
+
+func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, held allocations) *scheduler.Scheduler {
+	s := scheduler.New()
+	cluster.NewTranslator(c.Cache, s).SyncAll()
+	if !c.AllClaims {
+		holdUnlistedClaims(s, held)
+	}
+	for _, job := range jobs {
+		started := job.Status.AttemptStartTime
+		if started == nil {
+			continue
+		}
+		s.SetRun(cluster.RunningJob(job, job.Status.Priority, started.Time))
+		if !c.AllPods {
+			c.holdUnlistedPods(s, job)
+		}
+	}
+	return s
+}
+
+func holdUnlistedClaims(s *scheduler.Scheduler, held allocations) {
+	for node, devices := range held {
+		for device, a := range devices {
+			hold := scheduler.Hold{Job: a.id, Node: node, GPUs: []string{device}}
+			if a.job != nil {
+				hold.Namespace = a.job.Namespace
+			}
+			s.SetHold(fmt.Sprintf("unlisted GPU %s on %s", device, node), hold)
+		}
+	}
+}
+
+// holdUnlistedPods goes by the job's spec, which is the best account of what its pods request.
+func (c *Cluster) holdUnlistedPods(s *scheduler.Scheduler, job *v1alpha1.GPUJob) {
+	id, requests := cluster.IDOf(job), podset.Demand(job)[0].Requests
+	for _, w := range usage.ActiveWorkers(&job.Status) {
+		if c.Cache.Pod(job.Namespace, w.Pod) == nil {
+			s.SetHold(fmt.Sprintf("unlisted rank %d of %s", w.Rank, id), scheduler.Hold{Job: id, Namespace: job.Namespace, Node: w.Node, Requests: requests})
+		}
+	}
+}
+
+func (c *Cluster) enqueue(s *scheduler.Scheduler, job *v1alpha1.GPUJob) {
+	// The controller reports a volume claim that is missing. Here it is one that was not read.
+	volumes, _ := c.Cache.VolumeNeedsOf(job.Namespace, &job.Spec.Template.Spec)
+	s.Enqueue(cluster.WaitingJob(job, cluster.QueuePriorityOf(job), cluster.Restrict(podset.Demand(job), volumes, nil)))
+}

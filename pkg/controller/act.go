@@ -1,0 +1,77 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"maps"
+
+	"k8s.io/klog/v2"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/lifecycle"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// act carries out a plan. It reports whether an attempt was launched or rolled back, which makes the plan's status out of date.
+func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan *lifecycle.Plan, grant scheduler.Grant) (superseded bool, err error) {
+	if plan.Launch {
+		return s.launch(ctx, observed, grant)
+	}
+	job := observed.Job
+	errs := []error{
+		s.fenced(s.launcher.DeleteLeftovers(ctx, plan.RollBack)),
+		s.launcher.DeletePods(ctx, plan.DeletePods),
+	}
+	if plan.CreateService {
+		errs = append(errs, s.launcher.CreateService(ctx, job))
+	}
+	if plan.DeleteService {
+		errs = append(errs, s.launcher.DeleteService(ctx, observed.Service))
+	}
+	errs = append(errs, s.bind(ctx, plan.Bind))
+	s.state.prepareRetries, err = s.launcher.RetryPrepare(ctx, plan.RetryPrepare, s.state.prepareRetries, &s.timer)
+	if plan.DeleteJob {
+		errs = append(errs, apiclient.UnlessGone(s.client.DeleteJob(ctx, job), "deleting expired job", job.Name))
+	}
+	if plan.KeepOutputOf != nil {
+		s.keepOutput(ctx, plan)
+	}
+	return false, errors.Join(append(errs, err)...)
+}
+
+func (s *jobSync) bind(ctx context.Context, bindings []lifecycle.Binding) error {
+	refused, err := s.launcher.Bind(ctx, bindings)
+	if maps.Copy(refused, s.state.bindErrors); len(refused) > 0 {
+		s.state.bindErrors = refused
+	}
+	return err
+}
+
+// keepOutput copies the end of a log that will be deleted with its pod, as when a sidecar outlives the GPU container.
+func (s *jobSync) keepOutput(ctx context.Context, plan *lifecycle.Plan) {
+	pod := plan.KeepOutputOf
+	output, err := s.client.PodOutput(ctx, pod, pod.Annotations[v1alpha1.AnnotationGPUContainer])
+	if err != nil {
+		klog.FromContext(ctx).Info("A worker's last output could not be read", "pod", pod.Name, "err", err)
+		output = ""
+		if exit := podset.GPUContainerState(pod).Terminated; exit != nil {
+			output = exit.Message
+		}
+	}
+	plan.Status.Stopping.Output = lifecycle.OutputTail(output)
+}
+
+// cleanUpDeletedJob forgets a job that is gone or being deleted. Its claims keep their GPUs until its pods end.
+func (s *jobSync) cleanUpDeletedJob(ctx context.Context, job *v1alpha1.GPUJob) error {
+	// A claim that this finds allocated is translated by removeJob, before the start-up gate can open.
+	children := s.cache.ChildrenOf(s.id)
+	s.replaceGrant()
+	s.scheduler.removeJob(s.id, job, s.clock.Now())
+	s.jobs.forget(s.id)
+	if err := s.fenced(s.launcher.DeleteUnallocatedClaims(ctx, children.Claims)); err != nil || job != nil {
+		return err // While the job exists, the garbage collector knows whether its pods are to be orphaned.
+	}
+	return s.launcher.DeletePodsOfDeletedJob(ctx, children.Pods)
+}

@@ -1,0 +1,123 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/launch"
+	"github.com/gpujob/gpujob/internal/lifecycle"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// launch makes the attempt for which the job has a grant, or goes on with it.
+// It reports whether the attempt was bound or rolled back.
+func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, grant scheduler.Grant) (done bool, err error) {
+	job, state := observed.Job, s.state
+	if !s.acquireLaunchSlot(job) {
+		return false, nil
+	}
+	if state.launch == nil {
+		state.launch = s.launcher.NewLaunch(job, observed.Number, observed.Spec.Revision, lifecycle.WorkersIn(grant.Slots), state.admission.NeedsKubeScheduler)
+	}
+	err = s.launcher.Allocate(ctx, state.launch, launchGrant{s})
+	if err == nil {
+		return true, s.commitLaunch(ctx, job)
+	}
+	if errors.Is(err, launch.ErrStartOver) {
+		state.admission.NeedsKubeScheduler = state.admission.NeedsKubeScheduler || errors.Is(err, launch.ErrNeedsKubeScheduler)
+		klog.FromContext(ctx).V(2).Info("Rolling the attempt back", "attempt", observed.Number, "cause", err)
+		return true, s.rollBack(ctx)
+	}
+
+	now := s.clock.Now()
+	switch retry, after := state.launch.Failed(err, job.Status.Promised != nil, now); {
+	case !retry:
+		state.admission.Refuse(err, observed.NamespaceVersion, now)
+		return true, s.rollBack(ctx)
+	case after > 0:
+		s.timer.WaitsFor(now.Add(after))
+		return false, nil
+	}
+	return false, err
+}
+
+func (s *jobSync) acquireLaunchSlot(job *v1alpha1.GPUJob) bool {
+	if podset.Count(job) > 1 && len(s.cache.Quotas(job.Namespace)) > 0 {
+		// Two such jobs at once could each get half of their pods past the quota.
+		return s.limiter.acquire(jobKey(s.id), launchUnderQuota, 1)
+	}
+	// A webhook that hangs in one namespace must leave workers for the rest.
+	return s.limiter.acquire(jobKey(s.id), launchPods, max(s.options.Workers/2, 1))
+}
+
+func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error {
+	state, l, now := s.state, s.state.launch, s.clock.Now()
+	for rank := range l.Workers {
+		l.Workers[rank].Pod, l.Workers[rank].Phase = l.Pods[rank].Name, corev1.PodPending
+	}
+	bindings := s.launcher.Commit(l)
+	state.launched = lifecycle.Attempt{
+		Number: l.Number, Revision: l.Revision, Priority: ptr.Deref(l.Pods[0].Spec.Priority, 0), Started: now.Truncate(time.Second),
+	}.WithWorkers(l.Workers)
+	state.launch, state.allocated, state.status.changedAt = nil, l.Claims, time.Time{}
+	state.admission.Launched()
+	if job.Status.StartTime == nil {
+		s.metrics.waits.Observe(now.Sub(job.CreationTimestamp.Time).Seconds())
+	}
+	klog.FromContext(ctx).V(2).Info("Launching", "attempt", l.Number, "workers", len(l.Workers))
+	return s.bind(ctx, bindings)
+}
+
+// replaceGrant gives up a grant that has been used. The job's expectations must have been met.
+func (s *jobSync) replaceGrant() {
+	if s.state.allocated != nil {
+		s.scheduler.replaceGrant(s.id, s.state.allocated)
+		s.state.allocated = nil
+	}
+}
+
+// rollBackIfUnwanted ends a launch whose job has been changed or deleted since it began.
+func (s *jobSync) rollBackIfUnwanted(ctx context.Context, job *v1alpha1.GPUJob) error {
+	l := s.state.launch
+	if l == nil || !l.RollingBack && job != nil && lifecycle.MayStart(job) &&
+		s.state.spec.Revision == l.Revision && lifecycle.NextAttempt(&job.Status) == l.Number {
+		return nil
+	}
+	return s.rollBack(ctx)
+}
+
+func (s *jobSync) rollBack(ctx context.Context) error {
+	if err := s.launcher.RollBack(ctx, s.state.launch); err != nil {
+		return err
+	}
+	s.state.launch = nil
+	return nil
+}
+
+// launchGrant lets a launch check its grant between steps.
+type launchGrant struct{ *jobSync }
+
+func (g launchGrant) Check() error { return checkReady(g.scheduler.grant(g.id)) }
+
+func (g launchGrant) Refit(admitted *corev1.Pod) error {
+	admission := &g.state.admission
+	admission.Admit(g.state.launch.Job, admitted)
+	volumes, _ := g.cache.VolumeNeedsOf(admitted.Namespace, &admitted.Spec) // A pod with a missing volume goes to kube-scheduler.
+	return checkReady(g.scheduler.refit(g.id, cluster.Restrict(admission.Demand, volumes, g.state.avoided.Names(&g.timer))))
+}
+
+func checkReady(grant scheduler.Grant) error {
+	if grant.State != scheduler.Ready {
+		return fmt.Errorf("%w: %s", launch.ErrStartOver, grant.Detail)
+	}
+	return nil
+}

@@ -1,0 +1,238 @@
+package controller
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/lifecycle"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// schedulerCache owns the scheduler. Only this file touches it, always under the lock.
+type schedulerCache struct {
+	cache *cluster.Cache
+	// passWanted wakes the scheduling loop.
+	passWanted chan struct{}
+
+	mu         sync.Mutex
+	scheduler  *scheduler.Scheduler
+	translator *cluster.Translator
+	// nextPass is when the scheduler wants a pass even if nothing changes, or zero.
+	nextPass time.Time
+	gate     startupGate
+}
+
+func newSchedulerCache(cache *cluster.Cache, recorder record.EventRecorder) *schedulerCache {
+	s := scheduler.New()
+	translator := cluster.NewTranslator(cache, s)
+	translator.OnOtherGPUManager = func(node *corev1.Node, how string) {
+		recorder.Eventf(node, corev1.EventTypeWarning, "SecondGPUManager", "No GPUJob is placed here, because the node %s", how)
+	}
+	return &schedulerCache{cache: cache, passWanted: make(chan struct{}, 1), scheduler: s, translator: translator}
+}
+
+// lock is used as "defer sc.lock()()". A panic under the lock may have left the scheduler half
+// updated, and then GPUs could be given twice. So it keeps the lock and ends the process.
+func (sc *schedulerCache) lock() (unlock func()) {
+	sc.mu.Lock()
+	return func() {
+		if r := recover(); r != nil {
+			panic(unrecoverable{r})
+		}
+		if sc.scheduler.Dirty() {
+			sc.wantPass()
+		}
+		sc.mu.Unlock()
+	}
+}
+
+func (sc *schedulerCache) wantPass() {
+	select {
+	case sc.passWanted <- struct{}{}:
+	default:
+	}
+}
+
+func (sc *schedulerCache) podChanged(seen *corev1.Pod) {
+	defer sc.lock()()
+	sc.translator.SyncPod(seen)
+}
+
+func (sc *schedulerCache) claimChanged(seen *resourcev1.ResourceClaim) {
+	defer sc.lock()()
+	sc.translator.SyncClaim(seen)
+}
+
+func (sc *schedulerCache) nodeChanged(name string) {
+	defer sc.lock()()
+	sc.translator.SyncNode(name)
+}
+
+func (sc *schedulerCache) quotaChanged(namespace string) {
+	defer sc.lock()()
+	sc.translator.SyncQuota(namespace)
+}
+
+// replaceGrant swaps a grant for its pods and claims in one step, so that the room is never seen as
+// free. It takes the claims as they were allocated, in case one was deleted before the cache had its pod.
+func (sc *schedulerCache) replaceGrant(id scheduler.JobID, allocated []*resourcev1.ResourceClaim) {
+	defer sc.lock()()
+	for _, claim := range allocated {
+		sc.translator.SyncClaim(claim)
+	}
+	sc.dequeue(id)
+}
+
+// reportRun says whether the job has an attempt, and reports whether it has a grant.
+func (sc *schedulerCache) reportRun(o *lifecycle.Observation, first bool) (granted bool) {
+	id, status, run := cluster.IDOf(o.Job), &o.Job.Status, o.Run()
+	defer sc.lock()()
+	if run != nil {
+		sc.scheduler.SetRun(*run)
+	} else {
+		sc.scheduler.EndRun(id, o.Now, lifecycle.RanToItsEnd(status))
+	}
+	if first && run == nil && len(status.History) > 0 && !o.HasLeftovers() {
+		// The last leader knew that any claims still allocated are coming free. Were they
+		// taken to stay, they would break the promise or the reservation that waits for them.
+		sc.scheduler.SetLeaving(id, true)
+	}
+	return sc.scheduler.Grant(id).State != scheduler.NoGrant
+}
+
+// restore gives a job the room that an earlier leader promised it.
+func (sc *schedulerCache) restore(r lifecycle.Request) {
+	if r.Entry != nil && r.Promised != nil {
+		defer sc.lock()()
+		sc.scheduler.Restore(*r.Entry, r.Promised)
+	}
+}
+
+// request puts a job in the queue or takes it out, and returns where it stands.
+func (sc *schedulerCache) request(id scheduler.JobID, r lifecycle.Request, now time.Time) lifecycle.QueueState {
+	defer sc.lock()()
+	s := sc.scheduler
+	switch {
+	case r.Entry != nil:
+		if s.Enqueue(*r.Entry); s.Grant(id).State == scheduler.Broken {
+			s.Release(id)
+		}
+	case !r.Unchanged:
+		sc.dequeue(id)
+	}
+
+	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id)}
+	if r.Blocked != nil {
+		return state // Any room that it has is for an earlier spec.
+	}
+	state.Grant = s.Grant(id)
+	if wait, ok := s.Explain(id, now); ok {
+		state.Wait = &wait
+	}
+	state.AwaitsPass = r.Entry != nil && state.Wait == nil && state.Grant.State == scheduler.NoGrant
+	return state
+}
+
+// preemptorOf holds a victim back until its preemptor's status keeps the room.
+// Otherwise a crash would let the victim back in, and another be evicted as well.
+func (sc *schedulerCache) preemptorOf(id scheduler.JobID) *scheduler.Job {
+	preemptor, ok := sc.scheduler.Evictor(id)
+	if !ok {
+		return nil
+	}
+	job := sc.cache.Job(preemptor.ID)
+	if job == nil || job.Status.Promised == nil ||
+		!equality.Semantic.DeepEqual(job.Status.Promised.Workers, lifecycle.WorkersIn(sc.scheduler.Grant(preemptor.ID).Slots)) {
+		return nil
+	}
+	return &preemptor
+}
+
+// dequeue gives up a job's grant. The pods and claims that take its place are translated
+// first, since their handlers may not have run yet.
+func (sc *schedulerCache) dequeue(id scheduler.JobID) {
+	if sc.scheduler.Queued(id) {
+		sc.translator.SyncChildren(sc.cache.ChildrenOf(id))
+		sc.scheduler.Dequeue(id)
+	}
+}
+
+// removeJob is for a job that is being deleted, or is gone and nil. Unless its pods
+// are orphaned, its room is coming free, so nobody else need be evicted.
+func (sc *schedulerCache) removeJob(id scheduler.JobID, job *v1alpha1.GPUJob, now time.Time) {
+	defer sc.lock()()
+	children := sc.cache.ChildrenOf(id)
+	orphaned := job != nil && slices.Contains(job.Finalizers, metav1.FinalizerOrphanDependents) ||
+		slices.ContainsFunc(children.Claims, func(claim *resourcev1.ResourceClaim) bool {
+			return slices.ContainsFunc(sc.cache.PodsOf(claim), func(pod *corev1.Pod) bool { return podset.Live(pod) && cluster.OwnerOf(pod) != id })
+		})
+	sc.translator.SyncChildren(children)
+	sc.scheduler.Dequeue(id)
+	sc.scheduler.EndRun(id, now, false)
+	sc.scheduler.SetLeaving(id, !orphaned)
+}
+
+func (sc *schedulerCache) grant(id scheduler.JobID) scheduler.Grant {
+	defer sc.lock()()
+	return sc.scheduler.Grant(id)
+}
+
+func (sc *schedulerCache) refit(id scheduler.JobID, demand scheduler.Demand) scheduler.Grant {
+	defer sc.lock()()
+	return sc.scheduler.Refit(id, demand)
+}
+
+func (sc *schedulerCache) holdsGPUsFor(pod *corev1.Pod) bool {
+	defer sc.lock()()
+	return sc.translator.HoldsGPUsFor(pod)
+}
+
+func (sc *schedulerCache) occupancy() map[string][]int {
+	defer sc.lock()()
+	return sc.scheduler.Occupancy()
+}
+
+func (sc *schedulerCache) counts() (free, held, unhealthy int) {
+	defer sc.lock()()
+	return sc.scheduler.Counts()
+}
+
+func (sc *schedulerCache) setGate(gate startupGate) {
+	defer sc.lock()()
+	sc.gate = gate
+	sc.wantPass()
+}
+
+// markFenced says that no late write of the last leader's can give the job GPUs any more.
+func (sc *schedulerCache) markFenced(id scheduler.JobID) {
+	defer sc.lock()()
+	if sc.gate.unfenced.Has(id) {
+		sc.gate.unfenced.Delete(id)
+		sc.wantPass()
+	}
+}
+
+// pass runs the scheduler if that could change anything. Its Next is set even if it did not.
+func (sc *schedulerCache) pass(now time.Time) (outcome scheduler.Outcome, ran bool) {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	if !sc.gate.open(now) {
+		return scheduler.Outcome{Next: sc.gate.deadline}, false
+	}
+	if !sc.scheduler.Dirty() && (sc.nextPass.IsZero() || now.Before(sc.nextPass)) {
+		return scheduler.Outcome{Next: sc.nextPass}, false
+	}
+	outcome = sc.scheduler.Pass(now)
+	sc.nextPass = outcome.Next
+	return outcome, true
+}

@@ -1,0 +1,87 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+)
+
+// lateWriteWindow is how long the API server works on a request by default, whatever has become of its sender.
+const lateWriteWindow = time.Minute
+
+// startupGate keeps a new leader from handing out GPUs too soon. The zero value is closed.
+type startupGate struct {
+	// unfenced are the jobs with a claim that the last leader may have been about to allocate.
+	// Its write could still land, so the gate waits until such claims are deleted, or until the deadline.
+	unfenced sets.Set[scheduler.JobID]
+	deadline time.Time
+}
+
+func (g *startupGate) open(now time.Time) bool {
+	return !g.deadline.IsZero() && (g.unfenced.Len() == 0 || !now.Before(g.deadline))
+}
+
+// restore tells the scheduler of every job's run, promise and turn, before any worker or pass runs.
+// It reads only the cache, so no slow request and no error can leave a job out.
+func (c *controller) restore(ctx context.Context) {
+	c.started.Store(true)
+	jobs, namespaces := c.cache.JobsIn(metav1.NamespaceAll), sets.New[string]()
+	for _, job := range jobs {
+		namespaces.Insert(job.Namespace)
+	}
+	for namespace := range namespaces {
+		c.cycles.update(c.cache, namespace)
+	}
+	for _, job := range jobs {
+		// A job that panics here is reported when its first sync does.
+		_ = catchPanic(func() error {
+			c.newJobSync(cluster.IDOf(job)).restore()
+			return nil
+		})
+	}
+
+	gate := startupGate{unfenced: sets.New[scheduler.JobID](), deadline: c.clock.Now().Add(lateWriteWindow)}
+	for _, claim := range c.cache.AllClaims() {
+		id := cluster.LabelledJob(claim)
+		if id == "" {
+			continue
+		}
+		if c.cache.Job(id) == nil {
+			c.scheduler.removeJob(id, nil, c.clock.Now())
+		}
+		if claim.Status.Allocation == nil {
+			gate.unfenced.Insert(id)
+		}
+	}
+	c.scheduler.setGate(gate)
+	c.queue.Add(key{kind: occupancyKind})
+	klog.FromContext(ctx).V(1).Info("Restored the queue", "jobs", len(jobs), "halfMade", gate.unfenced.Len())
+}
+
+// restore is the part of a sync that informs the scheduler.
+func (s *jobSync) restore() {
+	if job := s.getJob(); job == nil || podset.Deleting(job) {
+		s.scheduler.removeJob(s.id, job, s.clock.Now())
+	} else {
+		s.requestRoom(s.observe(job))
+	}
+}
+
+// fenced takes the result of deleting a job's unallocated claims or their pods.
+// A conflict is no error, but it keeps the gate closed until the change has queued the job again.
+func (s *jobSync) fenced(err error) error {
+	if err == nil {
+		s.scheduler.markFenced(s.id)
+	} else if apiclient.IsGone(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,109 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/lifecycle"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+const (
+	// statusDelay lets a change that nothing depends on be replaced by the next one. Most starts take less.
+	statusDelay = time.Second
+	// waitingWritesPerNamespace bounds the writes in flight for jobs that only wait.
+	// A sweep has thousands of those, and they compete with starts for the API server.
+	waitingWritesPerNamespace = 2
+)
+
+// statusWriter makes every status write, and alone decides when.
+type statusWriter struct {
+	*environment
+	limiter *namespaceLimiter
+}
+
+// statusState is what the writer remembers of one job.
+type statusState struct {
+	// written is the job as the last write left it, and superseded the
+	// resource versions before that, until the cache has caught up.
+	written    *v1alpha1.GPUJob
+	superseded []string
+	// changedAt is since when the status has needed writing, or zero.
+	changedAt time.Time
+}
+
+// latest is the expectation on status writes. It stands in for the cache until that shows them.
+func (s *statusState) latest(cached *v1alpha1.GPUJob) *v1alpha1.GPUJob {
+	if cached != nil && slices.Contains(s.superseded, cached.ResourceVersion) {
+		return s.written
+	}
+	s.written, s.superseded = nil, nil
+	return cached
+}
+
+// write stores the status if it has changed and is due, on the condition that the job is
+// still the version that was read. If it is not due, the job will be synced again when it is.
+func (w *statusWriter) write(ctx context.Context, job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus, state *statusState, timer *lifecycle.Timer) (written bool, err error) {
+	before := &job.Status
+	if equality.Semantic.DeepEqual(before, status) {
+		state.changedAt = time.Time{}
+		return false, nil
+	}
+	if state.changedAt.IsZero() {
+		state.changedAt = timer.Now
+	}
+	if !isUrgent(before, status) {
+		if before.Phase != "" || status.Phase != v1alpha1.PhaseQueued {
+			if timer.WaitsFor(state.changedAt.Add(statusDelay)) {
+				return false, nil
+			}
+		}
+		if onlyWaits(before, status) && !w.limiter.acquire(jobKey(cluster.IDOf(job)), writeWaitingStatus, waitingWritesPerNamespace) {
+			return false, nil
+		}
+	}
+	return w.writeNow(ctx, job, status, state)
+}
+
+func (w *statusWriter) writeNow(ctx context.Context, job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus, state *statusState) (written bool, err error) {
+	updated, err := w.client.UpdateStatus(ctx, job, *status)
+	if apierrors.IsConflict(err) {
+		// The newer version queues the job when it arrives.
+		w.metrics.conflicts.Inc()
+		klog.FromContext(ctx).V(2).Info("Status was decided from a stale read, and will be decided again")
+	}
+	if err != nil {
+		return false, apiclient.UnlessGone(err, "writing the status of", job.Name)
+	}
+	if updated.ResourceVersion != job.ResourceVersion {
+		updated.ManagedFields = nil
+		state.written, state.superseded = updated, append(state.superseded, job.ResourceVersion)
+	}
+	state.changedAt = time.Time{}
+	w.recordEvents(ctx, job, status)
+	return true, nil
+}
+
+// isUrgent reports whether a user, the next step or the next leader is waiting for the change.
+func isUrgent(before, after *v1alpha1.GPUJobStatus) bool {
+	settled := after.Phase == v1alpha1.PhaseRunning || after.Phase == v1alpha1.PhaseSuspended || after.Phase.Finished()
+	return settled && after.Phase != before.Phase ||
+		lifecycle.NewlyEnded(before, after) != nil ||
+		before.Attempt != after.Attempt && after.AttemptStartTime == nil ||
+		before.ObservedGeneration != after.ObservedGeneration && after.ObservedGeneration > 1 ||
+		!equality.Semantic.DeepEqual(before.Stopping, after.Stopping) ||
+		after.Promised != nil && !equality.Semantic.DeepEqual(before.Promised, after.Promised)
+}
+
+// onlyWaits reports whether the job has no pods, and its place at the front of the queue is unchanged.
+func onlyWaits(before, after *v1alpha1.GPUJobStatus) bool {
+	return after.AttemptStartTime == nil && slices.Equal(before.ReservedNodes, after.ReservedNodes) &&
+		(after.Phase != v1alpha1.PhaseQueued || before.TurnTime.Equal(after.TurnTime))
+}

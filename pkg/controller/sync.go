@@ -1,0 +1,161 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/launch"
+	"github.com/gpujob/gpujob/internal/lifecycle"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// jobSync is one sync of one job.
+type jobSync struct {
+	*controller
+	id       scheduler.JobID
+	state    *jobState
+	launcher launch.Exclusive
+	timer    lifecycle.Timer
+}
+
+func (c *controller) newJobSync(id scheduler.JobID) *jobSync {
+	s := &jobSync{controller: c, id: id, state: c.jobs.get(id), launcher: c.newLauncher()}
+	s.launcher.Expect = s.expect
+	return s
+}
+
+// newLauncher returns one whose writes no job waits for.
+func (c *controller) newLauncher() launch.Exclusive {
+	return launch.Exclusive{Client: c.client, Cache: c.cache, Parallelism: c.parallelism}
+}
+
+// run looks at how things are, never at what changed, and writes the status at most once.
+func (s *jobSync) run(ctx context.Context) (requeueAt time.Time, err error) {
+	// Get.
+	job := s.getJob()
+	if job != nil {
+		ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("gpujob", klog.KObj(job)))
+	}
+	if err := s.rollBackIfUnwanted(ctx, job); err != nil {
+		return time.Time{}, err
+	}
+
+	// Check expectations.
+	if retryAt, err := s.checkExpectations(ctx); !retryAt.IsZero() {
+		return retryAt, err
+	}
+	if job == nil || podset.Deleting(job) {
+		return time.Time{}, s.cleanUpDeletedJob(ctx, job)
+	}
+
+	// Observe.
+	observed := s.observe(job)
+	if current, err := s.isCurrent(ctx, observed); !current {
+		return time.Time{}, err
+	}
+
+	// Decide.
+	queueState := s.requestRoom(observed)
+	plan := lifecycle.Decide(observed, queueState, &s.timer)
+
+	// Act.
+	superseded, actErr := s.act(ctx, observed, plan, queueState.Grant)
+	if superseded {
+		s.enqueueJob(s.id)
+		return time.Time{}, actErr
+	}
+
+	// Write the status, even if acting failed.
+	statusErr := s.writeStatus(ctx, job, plan)
+	if job.Status.Phase.Finished() && s.state.status.written == nil && actErr == nil && len(plan.DeletePods) == 0 {
+		s.jobs.forget(s.id)
+	}
+	return s.timer.Next, errors.Join(actErr, statusErr)
+}
+
+// getJob returns nil if the job is gone.
+func (s *jobSync) getJob() *v1alpha1.GPUJob {
+	job := s.state.status.latest(s.cache.Job(s.id))
+	if job != nil {
+		s.state.spec = s.state.spec.Updated(job, s.clock.Now())
+	}
+	return job
+}
+
+func (s *jobSync) observe(job *v1alpha1.GPUJob) *lifecycle.Observation {
+	s.timer.Now = s.clock.Now()
+	observed := lifecycle.Observe(job, s.cache, s.state.remembered(s.cycles.of(job)), s.timer.Now)
+	s.state.update(observed)
+	return observed
+}
+
+// isCurrent reports false if the cache is behind in a way that would mislead. The change will queue the job again.
+func (s *jobSync) isCurrent(ctx context.Context, observed *lifecycle.Observation) (bool, error) {
+	if observed.Stale {
+		return false, nil
+	}
+	for _, pod := range observed.PodsWithoutClaims() {
+		actual, err := s.client.GetPod(ctx, pod.Namespace, pod.Name)
+		if err != nil || actual.ResourceVersion != pod.ResourceVersion {
+			return false, apiclient.UnlessGone(err, "reading pod", pod.Name)
+		}
+	}
+	return true, nil
+}
+
+// requestRoom tells the scheduler what the job holds and wants, and returns where it stands.
+// It waits for no scheduling pass and no dry run. Each queues the job when it has an answer.
+func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueState {
+	state := s.state
+	if state.launch != nil {
+		return s.scheduler.request(s.id, lifecycle.Request{Unchanged: true}, s.timer.Now)
+	}
+	first := !state.reported
+	s.replaceGrant()
+	granted := s.scheduler.reportRun(observed, first) || first && observed.Job.Status.Promised != nil
+	state.reported = true
+
+	if result := state.dryRun.take(); result != nil {
+		state.admission.Record(observed, *result)
+	}
+	request := lifecycle.RequestRoom(observed, &state.admission, state.avoided.Names(&s.timer), granted, &s.timer)
+	if request.Entry != nil && s.timer.WaitsFor(state.panics.until) {
+		request = lifecycle.Request{Blocked: &state.panics.reason}
+	}
+	if first {
+		s.scheduler.restore(request)
+	} else if request.Entry != nil && !observed.HasLeftovers() {
+		request.Entry.Turn = time.Time{} // A turn in the status is from this scheduler, which may have ended it since.
+	}
+	queueState := s.scheduler.request(s.id, request, s.timer.Now)
+
+	// A job that must wait is checked now, so that it reserves and evicts nothing for a pod that would be refused.
+	if (request.DryRun || queueState.Wait != nil && !state.admission.Admitted()) && state.admission.DryRunDue(observed, &s.timer) {
+		s.startDryRun(observed)
+	}
+	return queueState
+}
+
+func (s *jobSync) writeStatus(ctx context.Context, job *v1alpha1.GPUJob, plan *lifecycle.Plan) error {
+	if plan.Undecided {
+		return nil
+	}
+	written, err := s.status.write(ctx, job, &plan.Status, &s.state.status, &s.timer)
+	if !written {
+		return err
+	}
+	ended := lifecycle.NewlyEnded(&job.Status, &plan.Status) != nil
+	if ended {
+		s.state.avoided.Record(&plan.Status, s.timer.Now)
+	}
+	if ended || plan.Status.Stopping != nil || plan.Status.Attempt != job.Status.Attempt {
+		s.enqueueJob(s.id) // The next step waited for this write.
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/scheduler"
+)
+
+// key is one item of the work queue. No key is synced by two workers at once.
+type key struct {
+	kind keyKind
+	// namespace is empty for what belongs to the whole cluster.
+	namespace string
+	// name is a JobID or a node's name.
+	name string
+}
+
+type keyKind string
+
+const (
+	jobKind       keyKind = "job"
+	dryRunKind    keyKind = "dryRun"
+	nodeKind      keyKind = "node"
+	namespaceKind keyKind = "namespace"
+	cyclesKind    keyKind = "dependencyCycles"
+	occupancyKind keyKind = "occupancy"
+)
+
+func jobKey(id scheduler.JobID) key    { return key{jobKind, cluster.NamespaceOf(id), string(id)} }
+func dryRunKey(id scheduler.JobID) key { return key{dryRunKind, cluster.NamespaceOf(id), string(id)} }
+
+func newRateLimiter() workqueue.TypedRateLimiter[key] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[key](10*time.Millisecond, 10*time.Second)
+}
+
+// newWorkQueue returns client-go's rate-limited queue, with namespaces taking turns.
+func newWorkQueue(metrics *metrics) workqueue.TypedRateLimitingInterface[key] {
+	const name = "gpujob"
+	queue := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[key]{Name: name, MetricsProvider: metrics, Queue: &fairQueue{}})
+	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[key]{Name: name, MetricsProvider: metrics, Queue: queue})
+	return workqueue.NewTypedRateLimitingQueueWithConfig(newRateLimiter(), workqueue.TypedRateLimitingQueueConfig[key]{DelayingQueue: delaying})
+}
+
+// processNextItem syncs one key, and reports whether there may be more.
+func (c *controller) processNextItem(ctx context.Context) bool {
+	k, shutDown := c.queue.Get()
+	if shutDown {
+		return false
+	}
+	defer c.queue.Done(k)
+	defer c.limiter.release(k)
+	if ctx.Err() != nil {
+		return false
+	}
+
+	var requeueAt time.Time
+	err := c.recovering(ctx, k, func() (err error) {
+		requeueAt, err = c.sync(ctx, k)
+		return err
+	})
+	if !requeueAt.IsZero() {
+		c.queue.AddAfter(k, requeueAt.Sub(c.clock.Now()))
+	}
+	switch {
+	case err == nil:
+		c.queue.Forget(k)
+	case ctx.Err() == nil:
+		c.metrics.errors.Inc()
+		klog.FromContext(ctx).Error(err, "Sync failed and will be repeated", "kind", k.kind, "namespace", k.namespace, "name", k.name)
+		c.queue.AddRateLimited(k)
+	}
+	return true
+}
+
+// sync returns when to sync the key again even if nothing happens, or zero.
+func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err error) {
+	switch k.kind {
+	case jobKind:
+		return c.newJobSync(scheduler.JobID(k.name)).run(ctx)
+	case nodeKind:
+		return c.syncNode(ctx, k.name)
+	case dryRunKind:
+		c.syncDryRun(ctx, scheduler.JobID(k.name))
+	case namespaceKind:
+		c.enqueueReferrers(cluster.Reference{Resource: cluster.Namespaces, Name: k.namespace}, 0)
+	case cyclesKind:
+		for _, job := range c.cycles.update(c.cache, k.namespace) {
+			c.enqueueJob(cluster.IDOf(job))
+		}
+	case occupancyKind:
+		err = c.occupancy.publish(ctx, c.client, c.scheduler.occupancy())
+	}
+	return time.Time{}, err
+}
+
+func (c *controller) enqueueJob(id scheduler.JobID) {
+	if id != "" {
+		c.queue.Add(jobKey(id))
+	}
+}
+
+// enqueueReferrers queues the jobs that depend on an object.
+func (c *controller) enqueueReferrers(ref cluster.Reference, delay time.Duration) {
+	if !c.started.Load() {
+		return
+	}
+	for _, job := range c.cache.JobsReferringTo(ref) {
+		c.queue.AddAfter(jobKey(cluster.IDOf(job)), delay)
+	}
+}
+
+// fairQueue is the order of the work queue: first in, first out within a namespace, and
+// round robin between them. So a sweep of thousands does not delay another namespace's job.
+// The work queue's lock guards it.
+type fairQueue struct {
+	keys map[string][]key
+	// namespaces has those with keys, the next to be served first.
+	namespaces []string
+	length     int
+}
+
+func (q *fairQueue) Touch(key) {}
+func (q *fairQueue) Len() int  { return q.length }
+
+func (q *fairQueue) Push(k key) {
+	if q.keys == nil {
+		q.keys = map[string][]key{}
+	}
+	if len(q.keys[k.namespace]) == 0 {
+		q.namespaces = append(q.namespaces, k.namespace)
+	}
+	q.keys[k.namespace] = append(q.keys[k.namespace], k)
+	q.length++
+}
+
+func (q *fairQueue) Pop() key {
+	namespace := q.namespaces[0]
+	keys := q.keys[namespace]
+	if q.namespaces = q.namespaces[1:]; len(keys) == 1 {
+		delete(q.keys, namespace)
+	} else {
+		q.keys[namespace], q.namespaces = keys[1:], append(q.namespaces, namespace)
+	}
+	q.length--
+	return keys[0]
+}
