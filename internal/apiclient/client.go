@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -19,7 +18,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
 )
 
-// New returns the client of a real cluster.
 func New(kube kubernetes.Interface, jobs versioned.Interface) Interface { return client{kube, jobs} }
 
 type client struct {
@@ -32,31 +30,36 @@ type object = map[string]any
 // RequestTimeout keeps a dead connection from holding a worker of the controller.
 const RequestTimeout = 45 * time.Second
 
-func call[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
+func call[A, O, T any](ctx context.Context, method func(context.Context, A, O) (T, error), arg A, options O) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	return request(ctx)
+	return method(ctx, arg, options)
 }
 
-func send(ctx context.Context, request func(context.Context) error) error {
-	_, err := call(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, request(ctx) })
+func send[A, O any](ctx context.Context, method func(context.Context, A, O) error, arg A, options O) error {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
+	return method(ctx, arg, options)
+}
+
+type patchMethod[T any] func(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error)
+
+// patch sends a strategic merge patch. The UID in it cannot be changed, so it acts as a precondition.
+func patch[T any](ctx context.Context, method patchMethod[T], o metav1.Object, metadata, rest object, subresource ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
+	metadata["uid"], rest["metadata"] = o.GetUID(), metadata
+	body, _ := json.Marshal(rest) // It has only strings and API types.
+	_, err := method(ctx, o.GetName(), types.StrategicMergePatchType, body, metav1.PatchOptions{}, subresource...)
 	return err
 }
 
 func deleteOptions(o metav1.Object, ifUnchanged bool) metav1.DeleteOptions {
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(o.GetUID()))}
 	if ifUnchanged {
-		options.Preconditions.ResourceVersion = ptr.To(o.GetResourceVersion())
+		options.Preconditions.ResourceVersion = new(o.GetResourceVersion())
 	}
 	return options
-}
-
-// patchFor encodes a strategic merge patch. The UID in it cannot be changed, so it acts as a precondition.
-func patchFor(o metav1.Object, metadata, rest object) []byte {
-	metadata["uid"] = o.GetUID()
-	rest["metadata"] = metadata
-	patch, _ := json.Marshal(rest) // only strings and API types
-	return patch
 }
 
 func (c client) UpdateStatus(ctx context.Context, job *v1alpha1.GPUJob, status v1alpha1.GPUJobStatus) (*v1alpha1.GPUJob, error) {
@@ -64,15 +67,11 @@ func (c client) UpdateStatus(ctx context.Context, job *v1alpha1.GPUJob, status v
 	body := &v1alpha1.GPUJob{Status: status, ObjectMeta: metav1.ObjectMeta{
 		Namespace: job.Namespace, Name: job.Name, UID: job.UID, ResourceVersion: job.ResourceVersion,
 	}}
-	return call(ctx, func(ctx context.Context) (*v1alpha1.GPUJob, error) {
-		return c.jobs.GPUJobV1alpha1().GPUJobs(job.Namespace).UpdateStatus(ctx, body, metav1.UpdateOptions{})
-	})
+	return call(ctx, c.jobs.GPUJobV1alpha1().GPUJobs(job.Namespace).UpdateStatus, body, metav1.UpdateOptions{})
 }
 
 func (c client) DeleteJob(ctx context.Context, job *v1alpha1.GPUJob) error {
-	return send(ctx, func(ctx context.Context) error {
-		return c.jobs.GPUJobV1alpha1().GPUJobs(job.Namespace).Delete(ctx, job.Name, deleteOptions(job, true))
-	})
+	return send(ctx, c.jobs.GPUJobV1alpha1().GPUJobs(job.Namespace).Delete, job.Name, deleteOptions(job, true))
 }
 
 func (c client) CreatePod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
@@ -80,121 +79,87 @@ func (c client) CreatePod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*c
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	return call(ctx, func(ctx context.Context) (*corev1.Pod, error) {
-		return c.kube.CoreV1().Pods(pod.Namespace).Create(ctx, pod, options)
-	})
+	return call(ctx, c.kube.CoreV1().Pods(pod.Namespace).Create, pod, options)
 }
 
 func (c client) GetPod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
-	return call(ctx, func(ctx context.Context) (*corev1.Pod, error) {
-		return c.kube.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
-	})
+	return call(ctx, c.kube.CoreV1().Pods(namespace).Get, name, metav1.GetOptions{})
 }
 
 func (c client) BindPod(ctx context.Context, pod *corev1.Pod, node string) error {
-	binding := &corev1.Binding{
+	return send(ctx, c.kube.CoreV1().Pods(pod.Namespace).Bind, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: node},
-	}
-	return send(ctx, func(ctx context.Context) error {
-		return c.kube.CoreV1().Pods(pod.Namespace).Bind(ctx, binding, metav1.CreateOptions{})
-	})
-}
-
-func (c client) patchPod(ctx context.Context, pod *corev1.Pod, metadata, rest object, subresource ...string) error {
-	return send(ctx, func(ctx context.Context) error {
-		_, err := c.kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType,
-			patchFor(pod, metadata, rest), metav1.PatchOptions{}, subresource...)
-		return err
-	})
+	}, metav1.CreateOptions{})
 }
 
 func (c client) LiftGate(ctx context.Context, pod *corev1.Pod) error {
-	return c.patchPod(ctx, pod, object{}, object{"spec": object{"schedulingGates": []object{{"name": podset.Gate, "$patch": "delete"}}}})
+	spec := object{"schedulingGates": []object{{"name": podset.Gate, "$patch": "delete"}}}
+	return patch(ctx, c.kube.CoreV1().Pods(pod.Namespace).Patch, pod, object{}, object{"spec": spec})
 }
 
 func (c client) AnnotatePod(ctx context.Context, pod *corev1.Pod, key, value string) error {
-	return c.patchPod(ctx, pod, object{"annotations": object{key: value}}, object{})
+	return patch(ctx, c.kube.CoreV1().Pods(pod.Namespace).Patch, pod, object{"annotations": object{key: value}}, object{})
 }
 
 func (c client) AddPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
-	return c.patchPod(ctx, pod, object{}, object{"status": object{"conditions": []corev1.PodCondition{condition}}}, "status")
+	status := object{"conditions": []corev1.PodCondition{condition}}
+	return patch(ctx, c.kube.CoreV1().Pods(pod.Namespace).Patch, pod, object{}, object{"status": status}, "status")
 }
 
 func (c client) DeletePod(ctx context.Context, pod *corev1.Pod, ifUnchanged bool) error {
-	return send(ctx, func(ctx context.Context) error {
-		return c.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, deleteOptions(pod, ifUnchanged))
-	})
+	return send(ctx, c.kube.CoreV1().Pods(pod.Namespace).Delete, pod.Name, deleteOptions(pod, ifUnchanged))
 }
 
 func (c client) PodOutput(ctx context.Context, pod *corev1.Pod, container string) (string, error) {
 	// A node that does not answer must not hold up the stop.
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	options := &corev1.PodLogOptions{Container: container, TailLines: ptr.To[int64](40), LimitBytes: ptr.To[int64](1 << 20)}
+	options := &corev1.PodLogOptions{Container: container, TailLines: new(int64(40)), LimitBytes: new(int64(1 << 20))}
 	output, err := c.kube.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
 	return string(output), err
 }
 
 func (c client) CreateClaim(ctx context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {
-	return call(ctx, func(ctx context.Context) (*resourcev1.ResourceClaim, error) {
-		return c.kube.ResourceV1().ResourceClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{})
-	})
+	return call(ctx, c.kube.ResourceV1().ResourceClaims(claim.Namespace).Create, claim, metav1.CreateOptions{})
 }
 
 func (c client) GetClaim(ctx context.Context, namespace, name string) (*resourcev1.ResourceClaim, error) {
-	return call(ctx, func(ctx context.Context) (*resourcev1.ResourceClaim, error) {
-		return c.kube.ResourceV1().ResourceClaims(namespace).Get(ctx, name, metav1.GetOptions{})
-	})
+	return call(ctx, c.kube.ResourceV1().ResourceClaims(namespace).Get, name, metav1.GetOptions{})
 }
 
 func (c client) UpdateClaimStatus(ctx context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {
-	return call(ctx, func(ctx context.Context) (*resourcev1.ResourceClaim, error) {
-		return c.kube.ResourceV1().ResourceClaims(claim.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
-	})
+	return call(ctx, c.kube.ResourceV1().ResourceClaims(claim.Namespace).UpdateStatus, claim, metav1.UpdateOptions{})
 }
 
 func (c client) DeleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim, ifUnchanged bool) error {
-	return send(ctx, func(ctx context.Context) error {
-		return c.kube.ResourceV1().ResourceClaims(claim.Namespace).Delete(ctx, claim.Name, deleteOptions(claim, ifUnchanged))
-	})
+	return send(ctx, c.kube.ResourceV1().ResourceClaims(claim.Namespace).Delete, claim.Name, deleteOptions(claim, ifUnchanged))
 }
 
 func (c client) DropClaimFinalizer(ctx context.Context, claim *resourcev1.ResourceClaim) error {
-	patch := patchFor(claim, object{"$deleteFromPrimitiveList/finalizers": []string{resourcev1.Finalizer}}, object{})
-	return send(ctx, func(ctx context.Context) error {
-		_, err := c.kube.ResourceV1().ResourceClaims(claim.Namespace).Patch(ctx, claim.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
-		return err
-	})
+	metadata := object{"$deleteFromPrimitiveList/finalizers": []string{resourcev1.Finalizer}}
+	return patch(ctx, c.kube.ResourceV1().ResourceClaims(claim.Namespace).Patch, claim, metadata, object{})
 }
 
 func (c client) CreateService(ctx context.Context, service *corev1.Service) error {
-	return send(ctx, func(ctx context.Context) error {
-		_, err := c.kube.CoreV1().Services(service.Namespace).Create(ctx, service, metav1.CreateOptions{})
-		return err
-	})
+	_, err := call(ctx, c.kube.CoreV1().Services(service.Namespace).Create, service, metav1.CreateOptions{})
+	return err
 }
 
 func (c client) DeleteService(ctx context.Context, service *corev1.Service) error {
-	return send(ctx, func(ctx context.Context) error {
-		return c.kube.CoreV1().Services(service.Namespace).Delete(ctx, service.Name, deleteOptions(service, false))
-	})
+	return send(ctx, c.kube.CoreV1().Services(service.Namespace).Delete, service.Name, deleteOptions(service, false))
 }
 
 func (c client) GetNode(ctx context.Context, name string) (*corev1.Node, error) {
-	return call(ctx, func(ctx context.Context) (*corev1.Node, error) {
-		return c.kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	})
+	return call(ctx, c.kube.CoreV1().Nodes().Get, name, metav1.GetOptions{})
 }
 
 func (c client) PutOccupancy(ctx context.Context, data map[string]string) error {
 	configMaps := c.kube.CoreV1().ConfigMaps(inventory.OccupancyNamespace)
 	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventory.OccupancyName}, Data: data}
-	return send(ctx, func(ctx context.Context) error {
-		_, err := configMaps.Update(ctx, configMap, metav1.UpdateOptions{})
-		if apierrors.IsNotFound(err) {
-			_, err = configMaps.Create(ctx, configMap, metav1.CreateOptions{})
-		}
-		return err
-	})
+	_, err := call(ctx, configMaps.Update, configMap, metav1.UpdateOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = call(ctx, configMaps.Create, configMap, metav1.CreateOptions{})
+	}
+	return err
 }

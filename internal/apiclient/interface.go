@@ -4,19 +4,24 @@ package apiclient
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // Interface is every request that the controller makes, other than lists, watches and
-// events. Each write to an existing object is conditional on its UID at least.
+// events. Each write to an existing object is conditional on its UID. The two
+// status updates, DeleteJob and a delete with ifUnchanged are also conditional on its resourceVersion.
 type Interface interface {
-	// UpdateStatus is conditional on the job's resourceVersion.
 	UpdateStatus(ctx context.Context, job *v1alpha1.GPUJob, status v1alpha1.GPUJobStatus) (*v1alpha1.GPUJob, error)
-	// DeleteJob is conditional on the job's resourceVersion.
 	DeleteJob(ctx context.Context, job *v1alpha1.GPUJob) error
 
 	CreatePod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error)
@@ -25,15 +30,12 @@ type Interface interface {
 	LiftGate(ctx context.Context, pod *corev1.Pod) error
 	AnnotatePod(ctx context.Context, pod *corev1.Pod, key, value string) error
 	AddPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error
-	// DeletePod is also conditional on the resourceVersion if ifUnchanged is set.
 	DeletePod(ctx context.Context, pod *corev1.Pod, ifUnchanged bool) error
 	PodOutput(ctx context.Context, pod *corev1.Pod, container string) (string, error)
 
 	CreateClaim(ctx context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error)
 	GetClaim(ctx context.Context, namespace, name string) (*resourcev1.ResourceClaim, error)
-	// UpdateClaimStatus is conditional on the claim's resourceVersion.
 	UpdateClaimStatus(ctx context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error)
-	// DeleteClaim is also conditional on the resourceVersion if ifUnchanged is set.
 	DeleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim, ifUnchanged bool) error
 	DropClaimFinalizer(ctx context.Context, claim *resourcev1.ResourceClaim) error
 
@@ -41,4 +43,39 @@ type Interface interface {
 	DeleteService(ctx context.Context, service *corev1.Service) error
 	GetNode(ctx context.Context, name string) (*corev1.Node, error)
 	PutOccupancy(ctx context.Context, data map[string]string) error
+}
+
+// IsRefused reports whether the server turned a request down, so that it was not
+// stored and would not be if repeated. After any other error a write may have landed.
+func IsRefused(err error) bool {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		return false
+	}
+	switch code := int(status.Status().Code); code {
+	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
+		return false
+	default:
+		return code >= 400 && code < 500
+	}
+}
+
+// IsOverQuota reports whether a ResourceQuota refused a request. Only the text tells.
+func IsOverQuota(err error) bool {
+	return apierrors.IsForbidden(err) &&
+		(strings.Contains(err.Error(), "exceeded quota") || strings.Contains(err.Error(), "status unknown for quota"))
+}
+
+// IsGone reports whether a request failed because the object, as it was read, no longer exists.
+func IsGone(err error) bool {
+	return apierrors.IsNotFound(err) || apierrors.IsConflict(err) ||
+		apierrors.HasStatusCause(err, metav1.CauseTypeFieldValueInvalid) && strings.Contains(err.Error(), "metadata.uid")
+}
+
+// UnlessGone returns nil if err is nil or IsGone. Otherwise it says what was being done to which object.
+func UnlessGone(err error, doing, name string) error {
+	if err == nil || IsGone(err) {
+		return nil
+	}
+	return fmt.Errorf("%s %s: %w", doing, name, err)
 }

@@ -5,13 +5,16 @@ package cluster
 
 import (
 	"cmp"
-	"errors"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -19,23 +22,22 @@ import (
 	joblisters "github.com/gpujob/gpujob/pkg/generated/listers/gpujob/v1alpha1"
 )
 
-// Resource names a type of object that a Cache holds.
-type Resource string
+// Resource is a type of object that a Cache holds.
+type Resource = reflect.Type
 
-// The resources of a Cache.
-const (
-	Jobs            Resource = "gpujobs"
-	Pods            Resource = "pods"
-	Claims          Resource = "resourceclaims"
-	Slices          Resource = "resourceslices"
-	Nodes           Resource = "nodes"
-	Namespaces      Resource = "namespaces"
-	Quotas          Resource = "resourcequotas"
-	PriorityClasses Resource = "priorityclasses"
-	VolumeClaims    Resource = "persistentvolumeclaims"
-	Volumes         Resource = "persistentvolumes"
-	Services        Resource = "services"
-	Events          Resource = "events"
+var (
+	Jobs            = reflect.TypeFor[*v1alpha1.GPUJob]()
+	Pods            = reflect.TypeFor[*corev1.Pod]()
+	Claims          = reflect.TypeFor[*resourcev1.ResourceClaim]()
+	Slices          = reflect.TypeFor[*resourcev1.ResourceSlice]()
+	Nodes           = reflect.TypeFor[*corev1.Node]()
+	Namespaces      = reflect.TypeFor[*corev1.Namespace]()
+	Quotas          = reflect.TypeFor[*corev1.ResourceQuota]()
+	PriorityClasses = reflect.TypeFor[*schedulingv1.PriorityClass]()
+	VolumeClaims    = reflect.TypeFor[*corev1.PersistentVolumeClaim]()
+	Volumes         = reflect.TypeFor[*corev1.PersistentVolume]()
+	Services        = reflect.TypeFor[*corev1.Service]()
+	Events          = reflect.TypeFor[*corev1.Event]()
 )
 
 // Cache reads objects from indexers. Its pods must have passed through TrimPod.
@@ -45,30 +47,48 @@ type Cache struct {
 	jobs     joblisters.GPUJobLister
 }
 
-// NewCache takes an indexer for each Resource, and adds the indexes that it needs.
-func NewCache(indexers map[Resource]cache.Indexer) (*Cache, error) {
-	var errs []error
-	for resource, add := range indexes {
-		errs = append(errs, indexers[resource].AddIndexers(add))
+// NewCache takes a new indexer for each Resource, and adds the indexes that it needs.
+func NewCache(indexerOf func(Resource) cache.Indexer) *Cache {
+	indexers := map[Resource]cache.Indexer{}
+	for _, resource := range []Resource{Jobs, Pods, Claims, Slices, Nodes, Namespaces, Quotas, PriorityClasses, VolumeClaims, Volumes, Services, Events} {
+		indexers[resource] = indexerOf(resource)
+		utilruntime.Must(indexers[resource].AddIndexers(indexes[resource]))
 	}
-	return &Cache{indexers: indexers, jobs: joblisters.NewGPUJobLister(indexers[Jobs])}, errors.Join(errs...)
+	return &Cache{indexers: indexers, jobs: joblisters.NewGPUJobLister(indexers[Jobs])}
+}
+
+// NewSnapshot returns a Cache of these objects, for callers that list instead of watching.
+func NewSnapshot(objects ...runtime.Object) *Cache {
+	c := NewCache(func(Resource) cache.Indexer {
+		return cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	})
+	c.Add(objects...)
+	return c
+}
+
+// Add is for a snapshot. It replaces objects of the same names.
+func (c *Cache) Add(objects ...runtime.Object) {
+	for _, obj := range objects {
+		if pod, ok := obj.(*corev1.Pod); ok {
+			obj = TrimPod(pod)
+		}
+		utilruntime.Must(c.indexers[reflect.TypeOf(obj)].Update(obj)) // Every such object has a key.
+	}
 }
 
 // get is a lister's Get without the cost of an error for what is missing.
-func get[T any](c *Cache, resource Resource, namespace, name string) *T {
-	obj, _, _ := c.indexers[resource].GetByKey(cache.NewObjectName(namespace, name).String())
+func get[T any](c *Cache, namespace, name string) *T {
+	obj, _, _ := c.indexers[reflect.TypeFor[*T]()].GetByKey(cache.NewObjectName(namespace, name).String())
 	typed, _ := obj.(*T)
 	return typed
 }
 
-func byIndex[T metav1.Object](c *Cache, resource Resource, index, value string) []T {
-	found, _ := c.indexers[resource].ByIndex(index, value) // It fails only for an index that does not exist.
+func byIndex[T metav1.Object](c *Cache, index, value string) []T {
+	found, _ := c.indexers[reflect.TypeFor[T]()].ByIndex(index, value) // It fails only for an index that does not exist.
 	return sorted[T](found)
 }
 
-func list[T metav1.Object](c *Cache, resource Resource) []T {
-	return sorted[T](c.indexers[resource].List())
-}
+func list[T metav1.Object](c *Cache) []T { return sorted[T](c.indexers[reflect.TypeFor[T]()].List()) }
 
 func sorted[T metav1.Object](found []any) []T {
 	objects := make([]T, len(found))
@@ -88,18 +108,16 @@ func sortByName[T metav1.Object](objects []T) []T {
 
 // Job returns the job with this ID, and not a later one of its name.
 func (c *Cache) Job(id scheduler.JobID) *v1alpha1.GPUJob {
-	if jobs := byIndex[*v1alpha1.GPUJob](c, Jobs, byJob, string(id)); len(jobs) > 0 {
+	if jobs := byIndex[*v1alpha1.GPUJob](c, byJob, string(id)); len(jobs) > 0 {
 		return jobs[0]
 	}
 	return nil
 }
 
-// JobNamed returns the job that has this name now.
 func (c *Cache) JobNamed(namespace, name string) *v1alpha1.GPUJob {
-	return get[v1alpha1.GPUJob](c, Jobs, namespace, name)
+	return get[v1alpha1.GPUJob](c, namespace, name)
 }
 
-// JobsIn lists the jobs of a namespace, or of metav1.NamespaceAll.
 func (c *Cache) JobsIn(namespace string) []*v1alpha1.GPUJob {
 	jobs, _ := c.jobs.GPUJobs(namespace).List(labels.Everything()) // A lister cannot fail.
 	return sortByName(jobs)
@@ -107,72 +125,59 @@ func (c *Cache) JobsIn(namespace string) []*v1alpha1.GPUJob {
 
 // JobsReferringTo lists the unfinished jobs that depend on an object.
 func (c *Cache) JobsReferringTo(ref Reference) []*v1alpha1.GPUJob {
-	return byIndex[*v1alpha1.GPUJob](c, Jobs, byReference, ref.String())
+	return byIndex[*v1alpha1.GPUJob](c, byReference, ref.String())
 }
 
-// Pod returns the pod of this name.
-func (c *Cache) Pod(namespace, name string) *corev1.Pod {
-	return get[corev1.Pod](c, Pods, namespace, name)
-}
+func (c *Cache) Pod(namespace, name string) *corev1.Pod { return get[corev1.Pod](c, namespace, name) }
 
-// Claim returns the ResourceClaim of this name.
 func (c *Cache) Claim(namespace, name string) *resourcev1.ResourceClaim {
-	return get[resourcev1.ResourceClaim](c, Claims, namespace, name)
+	return get[resourcev1.ResourceClaim](c, namespace, name)
 }
 
-// Node returns the node of this name.
-func (c *Cache) Node(name string) *corev1.Node { return get[corev1.Node](c, Nodes, "", name) }
+func (c *Cache) Node(name string) *corev1.Node { return get[corev1.Node](c, "", name) }
 
-// Namespace returns the namespace of this name.
 func (c *Cache) Namespace(name string) *corev1.Namespace {
-	return get[corev1.Namespace](c, Namespaces, "", name)
+	return get[corev1.Namespace](c, "", name)
 }
 
-// Service returns the Service of this name.
 func (c *Cache) Service(namespace, name string) *corev1.Service {
-	return get[corev1.Service](c, Services, namespace, name)
+	return get[corev1.Service](c, namespace, name)
 }
 
-// Quotas lists a namespace's ResourceQuotas.
 func (c *Cache) Quotas(namespace string) []*corev1.ResourceQuota {
-	return byIndex[*corev1.ResourceQuota](c, Quotas, cache.NamespaceIndex, namespace)
+	return byIndex[*corev1.ResourceQuota](c, cache.NamespaceIndex, namespace)
 }
 
 // EventsOf lists the cached events about this very pod.
 func (c *Cache) EventsOf(pod *corev1.Pod) []*corev1.Event {
-	return byIndex[*corev1.Event](c, Events, byPod, pod.Namespace+"/"+string(pod.UID))
+	return byIndex[*corev1.Event](c, byPod, pod.Namespace+"/"+string(pod.UID))
 }
 
-// Children are some or all of a job's pods and claims.
 type Children struct {
 	Pods   []*corev1.Pod
 	Claims []*resourcev1.ResourceClaim
 }
 
-// Empty reports whether there are none.
 func (c Children) Empty() bool { return len(c.Pods)+len(c.Claims) == 0 }
 
 // ChildrenOf lists the pods that name the job as their owner, and the claims that have its label.
 func (c *Cache) ChildrenOf(id scheduler.JobID) Children {
 	return Children{
-		Pods:   byIndex[*corev1.Pod](c, Pods, byJob, string(id)),
-		Claims: byIndex[*resourcev1.ResourceClaim](c, Claims, byJob, string(id)),
+		Pods:   byIndex[*corev1.Pod](c, byJob, string(id)),
+		Claims: byIndex[*resourcev1.ResourceClaim](c, byJob, string(id)),
 	}
 }
 
-// AllClaims lists every ResourceClaim.
-func (c *Cache) AllClaims() []*resourcev1.ResourceClaim {
-	return list[*resourcev1.ResourceClaim](c, Claims)
-}
+func (c *Cache) AllClaims() []*resourcev1.ResourceClaim { return list[*resourcev1.ResourceClaim](c) }
 
 // ClaimsOn lists the claims that are allocated GPUs of a node.
 func (c *Cache) ClaimsOn(node string) []*resourcev1.ResourceClaim {
-	return byIndex[*resourcev1.ResourceClaim](c, Claims, byNode, node)
+	return byIndex[*resourcev1.ResourceClaim](c, byNode, node)
 }
 
 // WorkersOn lists the jobs' active pods on a node.
 func (c *Cache) WorkersOn(node string) []*corev1.Pod {
-	return byIndex[*corev1.Pod](c, Pods, byNode, node)
+	return byIndex[*corev1.Pod](c, byNode, node)
 }
 
 // PodsOf lists the pod that owns a claim and those that it is reserved for. One that is not cached is nil.

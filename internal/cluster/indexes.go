@@ -62,7 +62,7 @@ type Reference struct {
 	Namespace, Name string
 }
 
-func (r Reference) String() string { return string(r.Resource) + "/" + r.Namespace + "/" + r.Name }
+func (r Reference) String() string { return r.Resource.String() + "/" + r.Namespace + "/" + r.Name }
 
 func referencesOf(job *v1alpha1.GPUJob) []string {
 	if job.Status.Phase.Finished() {

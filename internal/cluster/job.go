@@ -3,10 +3,13 @@ package cluster
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/podset"
@@ -24,12 +27,12 @@ type Priority struct {
 func (c *Cache) PriorityOf(job *v1alpha1.GPUJob) (Priority, error) {
 	var class *schedulingv1.PriorityClass
 	if name := podset.PriorityClassName(job); name == "" {
-		for _, candidate := range list[*schedulingv1.PriorityClass](c, PriorityClasses) {
+		for _, candidate := range list[*schedulingv1.PriorityClass](c) {
 			if candidate.GlobalDefault && (class == nil || candidate.Value < class.Value) {
 				class = candidate
 			}
 		}
-	} else if class = get[schedulingv1.PriorityClass](c, PriorityClasses, "", name); class == nil {
+	} else if class = get[schedulingv1.PriorityClass](c, "", name); class == nil {
 		return Priority{}, fmt.Errorf("there is no PriorityClass named %q", name)
 	}
 
@@ -41,7 +44,6 @@ func (c *Cache) PriorityOf(job *v1alpha1.GPUJob) (Priority, error) {
 	return p, nil
 }
 
-// VolumeNeeds is what a pod's PersistentVolumeClaims ask of its placement.
 type VolumeNeeds struct {
 	Nodes []*corev1.NodeSelector
 	// KubeScheduler is set if one is not bound yet, or may count against an attach limit.
@@ -52,11 +54,11 @@ type VolumeNeeds struct {
 func (c *Cache) VolumeNeedsOf(namespace string, spec *corev1.PodSpec) (VolumeNeeds, error) {
 	var needs VolumeNeeds
 	for _, name := range podset.VolumeClaims(spec) {
-		claim := get[corev1.PersistentVolumeClaim](c, VolumeClaims, namespace, name)
+		claim := get[corev1.PersistentVolumeClaim](c, namespace, name)
 		if claim == nil || podset.Deleting(claim) {
 			return needs, fmt.Errorf("the PersistentVolumeClaim %q does not exist or is being deleted", name)
 		}
-		volume := get[corev1.PersistentVolume](c, Volumes, "", claim.Spec.VolumeName)
+		volume := get[corev1.PersistentVolume](c, "", claim.Spec.VolumeName)
 		if volume == nil {
 			needs.KubeScheduler = true
 			continue
@@ -107,4 +109,35 @@ func RunningJob(job *v1alpha1.GPUJob, priority int32, started time.Time) schedul
 		ID: IDOf(job), Namespace: job.Namespace, Name: job.Name, Priority: priority,
 		Started: started, Deadline: podset.Deadline(job, started), Stopping: job.Status.Stopping != nil,
 	}
+}
+
+// A job's ID has the UID, so a job that is applied again under its name inherits
+// nothing. It has the namespace, so a forged label or owner reaches no other namespace.
+func jobID(namespace string, uid types.UID) scheduler.JobID {
+	return scheduler.JobID(namespace + "/" + string(uid))
+}
+
+func IDOf(job *v1alpha1.GPUJob) scheduler.JobID { return jobID(job.Namespace, job.UID) }
+
+func NamespaceOf(id scheduler.JobID) string {
+	namespace, _, _ := strings.Cut(string(id), "/")
+	return namespace
+}
+
+// OwnerOf returns the job that a pod names as its controller, or "".
+func OwnerOf(pod *corev1.Pod) scheduler.JobID {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.Kind != v1alpha1.Kind || owner.APIVersion != v1alpha1.SchemeGroupVersion.String() {
+		return ""
+	}
+	return jobID(pod.Namespace, owner.UID)
+}
+
+// LabelledJob returns the job that a claim or a Service is labelled with, or "".
+func LabelledJob(o metav1.Object) scheduler.JobID {
+	uid := o.GetLabels()[v1alpha1.LabelJobUID]
+	if uid == "" {
+		return ""
+	}
+	return jobID(o.GetNamespace(), types.UID(uid))
 }

@@ -25,7 +25,7 @@ func (c *Cache) GPUs(node *corev1.Node) []gpu.Device {
 }
 
 func (c *Cache) slicesOn(node string) []*resourcev1.ResourceSlice {
-	return byIndex[*resourcev1.ResourceSlice](c, Slices, byNode, node)
+	return byIndex[*resourcev1.ResourceSlice](c, byNode, node)
 }
 
 // ClosedReason says why no new job may go to a node, worded to follow its name. It is empty for an open node.
@@ -62,7 +62,7 @@ func (c *Cache) OtherGPUManager(node *corev1.Node) string {
 }
 
 func (c *Cache) podsClosing(node *corev1.Node) []*corev1.Pod {
-	return byIndex[*corev1.Pod](c, Pods, byClosedNode, node.Name)
+	return byIndex[*corev1.Pod](c, byClosedNode, node.Name)
 }
 
 // nodeClosedBy returns the pod's node if the pod may be using GPUs that no claim records.
@@ -88,8 +88,7 @@ func ReadinessChanged(node *corev1.Node) time.Time {
 	return node.CreationTimestamp.Time
 }
 
-// AllNodes lists every node, with or without GPUs.
-func (c *Cache) AllNodes() []*corev1.Node { return list[*corev1.Node](c, Nodes) }
+func (c *Cache) AllNodes() []*corev1.Node { return list[*corev1.Node](c) }
 
 // DevicePluginPodsOn lists the live pods that close a node by requesting NVIDIA's resource.
 func (c *Cache) DevicePluginPodsOn(node *corev1.Node) []*corev1.Pod {

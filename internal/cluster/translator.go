@@ -34,23 +34,20 @@ type trackedClaim struct {
 	freed bool
 }
 
-// NewTranslator returns a Translator that has told the scheduler nothing yet.
 func NewTranslator(c *Cache, s *scheduler.Scheduler) *Translator {
 	return &Translator{cache: c, scheduler: s, claims: map[types.NamespacedName]*trackedClaim{}, otherManagers: map[string]string{}}
 }
 
-// SyncAll translates every node, pod, claim and quota.
 func (t *Translator) SyncAll() {
-	for _, node := range list[*corev1.Node](t.cache, Nodes) {
+	for _, node := range list[*corev1.Node](t.cache) {
 		t.SyncNode(node.Name)
 	}
-	for _, quota := range list[*corev1.ResourceQuota](t.cache, Quotas) {
+	for _, quota := range list[*corev1.ResourceQuota](t.cache) {
 		t.SyncQuota(quota.Namespace)
 	}
-	t.SyncChildren(Children{Pods: list[*corev1.Pod](t.cache, Pods), Claims: t.cache.AllClaims()})
+	t.SyncChildren(Children{Pods: list[*corev1.Pod](t.cache), Claims: t.cache.AllClaims()})
 }
 
-// SyncNode follows a change of a node or its ResourceSlices.
 func (t *Translator) SyncNode(name string) {
 	in := scheduler.Node{Object: t.cache.Node(name)}
 	if in.Object != nil {
@@ -71,7 +68,6 @@ func (t *Translator) SyncNode(name string) {
 	}
 }
 
-// SyncQuota follows a change of a namespace's ResourceQuotas.
 func (t *Translator) SyncQuota(namespace string) {
 	if gpus, limited := GPUQuota(t.cache.Quotas(namespace)); limited {
 		t.scheduler.SetQuota(namespace, gpus)
@@ -80,7 +76,6 @@ func (t *Translator) SyncQuota(namespace string) {
 	}
 }
 
-// SyncChildren translates some pods and claims.
 func (t *Translator) SyncChildren(children Children) {
 	for _, claim := range children.Claims {
 		t.syncClaim(types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name})
@@ -95,7 +90,7 @@ func (t *Translator) SyncPod(seen *corev1.Pod) {
 	key := types.NamespacedName{Namespace: seen.Namespace, Name: seen.Name}
 	t.syncPod(key)
 	t.syncClaim(key)
-	for _, claim := range byIndex[*resourcev1.ResourceClaim](t.cache, Claims, byPod, key.String()) {
+	for _, claim := range byIndex[*resourcev1.ResourceClaim](t.cache, byPod, key.String()) {
 		if claim.Name != key.Name {
 			t.syncClaim(types.NamespacedName{Namespace: key.Namespace, Name: claim.Name})
 		}
@@ -116,7 +111,7 @@ func AffectsScheduling(before, after *corev1.Pod) bool {
 func (t *Translator) SyncClaim(seen *resourcev1.ResourceClaim) {
 	key := types.NamespacedName{Namespace: seen.Namespace, Name: seen.Name}
 	cached, tracked := t.cache.Claim(key.Namespace, key.Name), t.claims[key]
-	if (cached == nil || cached.UID != seen.UID) && (tracked == nil || tracked.claim.UID == seen.UID) {
+	if podset.NodeOf(seen) != "" && (cached == nil || cached.UID != seen.UID) && (tracked == nil || tracked.claim.UID == seen.UID) {
 		t.claims[key] = &trackedClaim{claim: seen}
 	}
 	t.syncClaim(key)
@@ -129,7 +124,6 @@ func (t *Translator) HoldsGPUsFor(pod *corev1.Pod) bool {
 	return tracked != nil && podset.Serves(tracked.claim, pod)
 }
 
-// TrackedClaims is how many allocated claims are remembered.
 func (t *Translator) TrackedClaims() int { return len(t.claims) }
 
 func (t *Translator) syncClaim(key types.NamespacedName) {
@@ -137,7 +131,7 @@ func (t *Translator) syncClaim(key types.NamespacedName) {
 	claim, tracked := t.cache.Claim(key.Namespace, key.Name), t.claims[key]
 	if tracked != nil && (claim == nil || claim.UID != tracked.claim.UID) {
 		// A claim that is deleted under a running pod keeps its GPUs. An abandoned pod closes its whole node instead.
-		if slices.ContainsFunc(t.cache.PodsOf(tracked.claim), podset.Active) && podset.NodeOf(tracked.claim) != "" {
+		if slices.ContainsFunc(t.cache.PodsOf(tracked.claim), podset.Active) {
 			claim = tracked.claim
 		} else {
 			tracked = nil
@@ -180,8 +174,9 @@ func (t *Translator) syncPod(key types.NamespacedName) {
 		return
 	}
 	hold := scheduler.Hold{Namespace: key.Namespace, Node: node, Requests: scheduler.RequestsOf(requestsOf(pod))}
-	if !podset.Abandoned(pod) {
-		hold.Job = OwnerOf(pod)
+	// Any user can name a job as a pod's owner. So the pod must have GPUs, or its job a grant, since the claim may be cached late.
+	if owner := OwnerOf(pod); !podset.Abandoned(pod) && (t.HoldsGPUsFor(pod) || t.scheduler.Grant(owner).State != scheduler.NoGrant) {
+		hold.Job = owner
 	}
 	t.scheduler.SetHold(key.String(), hold)
 	if nodeClosedBy(pod) != "" {

@@ -25,11 +25,9 @@ type Exclusive struct {
 	Expect func(child metav1.Object, change Change)
 }
 
-// Change is what a write did to a pod or a claim.
 type Change int
 
 const (
-	// Created means that the child exists.
 	Created Change = iota
 	// Activated means that a pod is launched, or a claim is allocated.
 	Activated

@@ -61,12 +61,10 @@ func (e Exclusive) rollBackPod(ctx context.Context, l *Launch, rank int) error {
 }
 
 func (e Exclusive) rollBackClaim(ctx context.Context, l *Launch, rank int) error {
-	claim := l.Claims[rank]
-	if claim == nil {
-		return nil
-	}
-	if err := e.deleteUnlessInUse(ctx, claim, CreatedAndDeleted); err != nil {
-		return err
+	if claim := l.Claims[rank]; claim != nil {
+		if err := e.deleteUnlessInUse(ctx, claim, CreatedAndDeleted); err != nil {
+			return err
+		}
 	}
 	l.Claims[rank] = nil
 	return nil

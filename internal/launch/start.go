@@ -183,3 +183,18 @@ func (e Exclusive) allocateClaim(ctx context.Context, l *Launch, rank int) error
 	}
 	return fmt.Errorf("allocating claim %s: %w", claim.Name, err)
 }
+
+func (e Exclusive) createServiceIfNeeded(ctx context.Context, l *Launch) error {
+	if len(l.Workers) < 2 || e.Cache.Service(l.Job.Namespace, podset.ServiceName(l.Job)) != nil {
+		return nil
+	}
+	return e.CreateService(ctx, l.Job)
+}
+
+func (e Exclusive) CreateService(ctx context.Context, job *v1alpha1.GPUJob) error {
+	service := podset.Service(job)
+	if err := e.Client.CreateService(ctx, service); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating service %s: %w", service.Name, err)
+	}
+	return nil
+}

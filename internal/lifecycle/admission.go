@@ -25,7 +25,6 @@ const (
 // PodVersion tells apart the pods of one job that admission may treat differently.
 type PodVersion struct{ revision, priorityClass string }
 
-// PodVersion is that of the pods that the job would get now.
 func (o *Observation) PodVersion() PodVersion {
 	return PodVersion{o.Spec.Revision, podset.PriorityClassName(o.Job)}
 }
@@ -56,15 +55,12 @@ func (a *Admission) Update(o *Observation) {
 	}
 }
 
-// Admitted reports whether a pod or a dry run has passed.
 func (a *Admission) Admitted() bool { return a.usage != nil }
 
-// Admit records a pod as the server returned it.
 func (a *Admission) Admit(job *v1alpha1.GPUJob, pod *corev1.Pod) {
 	a.Demand, a.usage, a.refusal, a.errors = podset.DemandOf(job, pod), cluster.QuotaUsage(pod), nil, 0
 }
 
-// Refuse records that the server turned down a pod or a claim.
 func (a *Admission) Refuse(err error, namespaceVersion string, now time.Time) {
 	a.refusal, a.namespaceVersion = &Reason{ReasonRefused, OneLine(err.Error())}, namespaceVersion
 	if apiclient.IsOverQuota(err) {
@@ -73,8 +69,8 @@ func (a *Admission) Refuse(err error, namespaceVersion string, now time.Time) {
 	a.backOff(now)
 }
 
-// Launched resets the backoff. A dry run does not, since it cannot show that claims or later pods would pass.
-func (a *Admission) Launched() { a.refusals = 0 }
+// ResetBackoff follows a launch, and no dry run, since that cannot show that claims or later pods would pass.
+func (a *Admission) ResetBackoff() { a.refusals = 0 }
 
 func (a *Admission) backOff(now time.Time) {
 	a.refusals++

@@ -22,8 +22,9 @@ type Attempt struct {
 	Revision string
 	Priority int32
 	Started  time.Time
-	// workers are by rank.
-	workers []worker
+	// Workers are by rank. workers adds what was observed of each.
+	Workers []v1alpha1.WorkerStatus
+	workers []*worker
 }
 
 // PodHistory is how a worker's pod looked before it was deleted. The cache cannot tell a pod
@@ -54,11 +55,10 @@ type worker struct {
 	prepareError string
 }
 
-// WithWorkers returns the attempt with these workers, by rank.
-func (a Attempt) WithWorkers(workers []v1alpha1.WorkerStatus) *Attempt {
-	a.workers = make([]worker, len(workers))
-	for i, w := range workers {
-		a.workers[i].WorkerStatus = w
+func (a Attempt) withWorkers() *Attempt {
+	a.workers = make([]*worker, len(a.Workers))
+	for i, w := range a.Workers {
+		a.workers[i] = &worker{WorkerStatus: w}
 	}
 	return &a
 }
@@ -75,11 +75,9 @@ func NextAttempt(status *v1alpha1.GPUJobStatus) int32 {
 func (o *Observation) findAttempt(cache *cluster.Cache, launched *Attempt, current cluster.Children) *Attempt {
 	switch status := &o.Job.Status; {
 	case status.AttemptStartTime != nil:
-		return Attempt{Number: o.Number, Revision: status.Revision, Priority: status.Priority, Started: status.AttemptStartTime.Time}.WithWorkers(status.Workers)
+		return Attempt{Number: o.Number, Revision: status.Revision, Priority: status.Priority, Started: status.AttemptStartTime.Time, Workers: status.Workers}.withWorkers()
 	case launched != nil && launched.Number == o.Number:
-		a := *launched
-		a.workers = slices.Clone(a.workers)
-		return &a
+		return launched.withWorkers()
 	case status.Phase.Finished() || !slices.ContainsFunc(current.Pods, podset.Launched):
 		return nil
 	}
@@ -107,8 +105,8 @@ func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Child
 		workers[rank] = w
 	}
 	return Attempt{
-		Number: o.Number, Revision: podset.PlacementOf(first).Revision, Priority: ptr.Deref(first.Spec.Priority, 0), Started: first.CreationTimestamp.Time,
-	}.WithWorkers(workers)
+		Number: o.Number, Revision: podset.PlacementOf(first).Revision, Priority: ptr.Deref(first.Spec.Priority, 0), Started: first.CreationTimestamp.Time, Workers: workers,
+	}.withWorkers()
 }
 
 // devicesOf finds the indices of a claim's GPUs in the node's slice, or else among those annotated.
@@ -131,8 +129,7 @@ func devicesOf(claim *resourcev1.ResourceClaim, cache *cluster.Cache, annotated 
 func (a *Attempt) observeWorkers(cache *cluster.Cache, r Remembered, current cluster.Children) (upToDate bool) {
 	pods, claims := byName(current.Pods), byName(current.Claims)
 	upToDate = true
-	for i := range a.workers {
-		w := &a.workers[i]
+	for _, w := range a.workers {
 		if w.pod, w.node = pods[w.Pod], cache.Node(w.Node); w.node != nil {
 			w.gpus = cache.GPUs(w.node)
 		}
@@ -155,8 +152,8 @@ func (o *Observation) PodsWithoutClaims() (pods []*corev1.Pod) {
 	if o.Attempt == nil || o.Job.Status.Stopping != nil {
 		return nil
 	}
-	for i := range o.Attempt.workers {
-		if w := &o.Attempt.workers[i]; podset.Active(w.pod) && !podset.Deleting(w.pod) && w.claim == nil {
+	for _, w := range o.Attempt.workers {
+		if podset.Active(w.pod) && !podset.Deleting(w.pod) && w.claim == nil {
 			pods = append(pods, w.pod)
 		}
 	}
@@ -168,25 +165,20 @@ func (a *Attempt) pods() (pods []*corev1.Pod) {
 	if a == nil {
 		return nil
 	}
-	for i := range a.workers {
-		pods = append(pods, a.workers[i].pod)
+	for _, w := range a.workers {
+		pods = append(pods, w.pod)
 	}
 	return pods
 }
 
 func (a *Attempt) all(test func(*worker) bool) bool {
-	for i := range a.workers {
-		if !test(&a.workers[i]) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(a.workers, func(w *worker) bool { return !test(w) })
 }
 
 // firstCause skips workers that have succeeded, since nothing that happens to them matters any more.
 func (a *Attempt) firstCause(find func(*worker) *v1alpha1.AttemptRecord) *v1alpha1.AttemptRecord {
-	for i := range a.workers {
-		if w := &a.workers[i]; !w.succeeded() {
+	for _, w := range a.workers {
+		if !w.succeeded() {
 			if cause := find(w); cause != nil {
 				return cause
 			}

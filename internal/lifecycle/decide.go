@@ -15,7 +15,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// Plan is what to do about a job, and what to say of it.
 type Plan struct {
 	Status v1alpha1.GPUJobStatus
 	// Undecided is set if the status must wait for the next scheduling pass.
@@ -38,13 +37,11 @@ type Plan struct {
 	DeleteJob bool
 }
 
-// Binding is a pod and the node of its GPUs.
 type Binding struct {
 	Pod  *corev1.Pod
 	Node string
 }
 
-// decision is one call of Decide.
 type decision struct {
 	*Observation
 	queue QueueState
@@ -157,8 +154,7 @@ func (d *decision) decideRunning() {
 	a := d.Attempt
 	var problem *Reason
 	notStarted := 0
-	for i := range a.workers {
-		w := &a.workers[i]
+	for _, w := range a.workers {
 		if w.claim != nil && !podset.Launched(w.pod) {
 			d.Bind = append(d.Bind, Binding{w.pod, podset.NodeOf(w.claim)})
 		}
@@ -204,7 +200,6 @@ func (d *decision) whyEditWaits() *Reason {
 	return nil
 }
 
-// decideAfterAttempt says what follows an attempt that has just ended.
 func (d *decision) decideAfterAttempt(cause *v1alpha1.AttemptRecord) {
 	switch s := &d.Status; {
 	case d.finishOrSuspend():
@@ -249,7 +244,6 @@ func (d *decision) setStarting(number int32) {
 	d.setPhase(v1alpha1.PhaseStarting, Reason{ReasonCreatingPods, fmt.Sprintf("the pods of attempt %d are being created", number)})
 }
 
-// decideWaiting is for an unfinished job with no attempt.
 func (d *decision) decideWaiting() {
 	if d.launching != nil {
 		d.Launch = true

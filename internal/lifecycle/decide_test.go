@@ -28,7 +28,7 @@ func twoRunning() *decision {
 		pod.Name, pod.Annotations = fmt.Sprint("pod-", rank), map[string]string{v1alpha1.AnnotationGPUContainer: "main"}
 		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main"}}
 		uuid := fmt.Sprint("GPU-", rank)
-		o.Attempt.workers = append(o.Attempt.workers, worker{
+		o.Attempt.workers = append(o.Attempt.workers, &worker{
 			WorkerStatus: v1alpha1.WorkerStatus{Rank: rank, Pod: pod.Name, Node: "gpu-a", Devices: []v1alpha1.Device{{Index: rank, UUID: uuid}}},
 			PodHistory:   PodHistory{BeforeDeletion: pod, Last: pod},
 			pod:          pod, claim: &resourcev1.ResourceClaim{}, gpus: []gpu.Device{{UUID: uuid}},
@@ -119,7 +119,7 @@ func TestWhyAnAttemptStops(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := twoRunning()
-			tc.change(o, &o.Attempt.workers[0], &o.Attempt.workers[1])
+			tc.change(o, o.Attempt.workers[0], o.Attempt.workers[1])
 			got := ptr.Deref(o.stopReason(), v1alpha1.AttemptRecord{})
 			if got.Reason != tc.reason || !strings.Contains(got.Message, tc.says) {
 				t.Errorf("got %s: %q, want %s: %q", got.Reason, got.Message, tc.reason, tc.says)

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,7 +12,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// dependencies is how the jobs of spec.after stand.
 type dependencies struct {
 	succeeded []string
 	blocked   *Reason
@@ -54,4 +54,73 @@ func isAwaited(job *v1alpha1.GPUJob, cache *cluster.Cache) bool {
 	}
 	waiting := cache.JobsReferringTo(cluster.Reference{Resource: cluster.Jobs, Namespace: job.Namespace, Name: job.Name})
 	return slices.ContainsFunc(waiting, func(other *v1alpha1.GPUJob) bool { return !podset.Deleting(other) })
+}
+
+const maxCycleNames = 10
+
+// vertex is a job in Tarjan's algorithm for strongly connected components.
+type vertex struct {
+	name     string
+	waitsFor []string
+	// index counts from 1 in the order of visits, and lowLink is the least index that the job leads back to.
+	index, lowLink int
+	// done is set once the job's component is complete.
+	done bool
+	// next is a job of the same component that this one waits for, or nil.
+	next *vertex
+}
+
+// FindCycles takes the jobs of one namespace, and returns by name those whose spec.after leads back
+// to them. For each it gives a path from the job round a cycle. Its time is linear in the jobs and their entries.
+func FindCycles(jobs []*v1alpha1.GPUJob) map[string][]string {
+	vertices := map[string]*vertex{}
+	for _, job := range jobs {
+		if waitsFor := podset.WaitsFor(job); len(waitsFor) > 0 {
+			vertices[job.Name] = &vertex{name: job.Name, waitsFor: waitsFor}
+		}
+	}
+	var stack []*vertex
+	visited := 0
+	var visit func(v *vertex)
+	visit = func(v *vertex) {
+		visited++
+		v.index, v.lowLink = visited, visited
+		depth := len(stack)
+		stack = append(stack, v)
+		for _, name := range v.waitsFor {
+			w := vertices[name]
+			if w != nil && w.index == 0 {
+				visit(w)
+			}
+			if w != nil && !w.done {
+				v.lowLink, v.next = min(v.lowLink, w.lowLink), cmp.Or(v.next, w)
+			}
+		}
+		if v.lowLink == v.index {
+			for _, member := range stack[depth:] {
+				member.done = true
+			}
+			stack = stack[:depth]
+		}
+	}
+	cycles := map[string][]string{}
+	for name, v := range vertices {
+		if v.index == 0 {
+			visit(v)
+		}
+		if v.next != nil {
+			cycles[name] = v.pathToRepeat()
+		}
+	}
+	return cycles
+}
+
+func (v *vertex) pathToRepeat() (path []string) {
+	for ; !slices.Contains(path, v.name); v = v.next {
+		if len(path) == maxCycleNames {
+			return append(path, "...")
+		}
+		path = append(path, v.name)
+	}
+	return append(path, v.name)
 }

@@ -12,15 +12,12 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// This file records attempts in the status.
-
 const (
 	historyLength = 5
 	// keptFailures is how many failed attempts keep a pod, so that its log can be read.
 	keptFailures = 3
 )
 
-// LastEnded returns the record of the latest attempt that has ended, or nil.
 func LastEnded(status *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 	if len(status.History) == 0 {
 		return nil
@@ -36,15 +33,13 @@ func NewlyEnded(before, after *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 	return LastEnded(after)
 }
 
-// recordAttempt describes a running attempt.
 func (d *decision) recordAttempt() {
 	a, s := d.Attempt, &d.Status
 	s.Attempt, s.Revision, s.Priority, s.RetryTime = a.Number, a.Revision, a.Priority, nil
 	s.AttemptStartTime = timestamp(a.Started)
 	s.StartTime = cmp.Or(s.StartTime, s.AttemptStartTime)
 	s.Workers, s.GPUs = make([]v1alpha1.WorkerStatus, len(a.workers)), 0
-	for i := range a.workers {
-		w := &a.workers[i]
+	for i, w := range a.workers {
 		s.Workers[i] = w.WorkerStatus
 		switch {
 		case w.succeeded() && !w.unconfirmed():
@@ -62,8 +57,8 @@ func (d *decision) recordAttempt() {
 // recordEndedWorkers stops counting the GPUs of workers whose pods have ended. Other jobs may have them by now.
 func (d *decision) recordEndedWorkers() {
 	s := &d.Status
-	for i := range s.Workers {
-		if w := &d.Attempt.workers[i]; w.ended() && w.EndTime == nil {
+	for i, w := range d.Attempt.workers {
+		if w.ended() && w.EndTime == nil {
 			s.Workers[i].EndTime = timestamp(w.endTime(d.Attempt.Started, d.Now))
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// Reason is a reason and a message for the status.
 type Reason struct{ Name, Message string }
 
 // Why a job is not running, beside the scheduler's reasons and those for which an attempt ends.
@@ -51,7 +50,6 @@ func OneLine(s string) string {
 	return s
 }
 
-// OutputTail is as much of the end of a worker's output as a status keeps.
 func OutputTail(output string) string { return tail(output, maxOutput) }
 
 func tail(s string, limit int) string {
@@ -59,7 +57,6 @@ func tail(s string, limit int) string {
 	return strings.ToValidUTF8(s[max(len(s)-limit, 0):], "")
 }
 
-// lastLines is as much of the end of an output as suits a message.
 func lastLines(output string) string {
 	lines := slices.DeleteFunc(strings.Split(output, "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
 	return tail(strings.Join(lines[max(len(lines)-3, 0):], " | "), 300)
@@ -77,10 +74,9 @@ func validReason(reason string) string {
 func columns(workers []v1alpha1.WorkerStatus) (nodes, devices string) {
 	const shown = 2
 	var names, indices []string
-	seen := map[string]bool{}
 	for _, w := range workers {
-		if !seen[w.Node] {
-			seen[w.Node], names = true, append(names, w.Node)
+		if !slices.Contains(names, w.Node) {
+			names = append(names, w.Node)
 		}
 		if len(indices) < shown {
 			numbers := make([]string, len(w.Devices))

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpujob/gpujob/internal/cluster"
@@ -40,7 +41,6 @@ type Remembered struct {
 	LeftoversSince time.Time
 }
 
-// Observation is all that is known of a job at one moment.
 type Observation struct {
 	Job  *v1alpha1.GPUJob
 	Spec Spec
@@ -58,8 +58,7 @@ type Observation struct {
 	leftoversSince time.Time
 	// earlierPods belong to attempts that have ended.
 	earlierPods []earlierPod
-	// Service is nil if the job has none.
-	Service *corev1.Service
+	Service     *corev1.Service
 
 	// NamespaceVersion changes with the namespace's labels, which set its pod security.
 	NamespaceVersion string
@@ -78,7 +77,6 @@ type earlierPod struct {
 	attempt int32
 }
 
-// Observe reads all that a sync needs from the cache.
 func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.Time) *Observation {
 	o := &Observation{
 		Job: job, Spec: r.Spec, Now: now, Number: NextAttempt(&job.Status), launching: r.Launching, leftoversSince: r.LeftoversSince,
@@ -150,7 +148,6 @@ func (o *Observation) Run() *scheduler.Run {
 	return new(cluster.RunningJob(o.Job, o.Attempt.Priority, o.Attempt.Started))
 }
 
-// edited reports whether the running attempt is of an earlier spec.
 func (o *Observation) edited() bool { return o.Attempt != nil && o.Attempt.Revision != o.Spec.Revision }
 
 // promise is the room that the status keeps for the current spec, if any. A pod of that spec has been admitted before.
@@ -168,4 +165,40 @@ func (o *Observation) warnings() []string {
 	}
 	return append(slices.Clip(o.Spec.warnings), fmt.Sprintf("quota %s limits requests.%s, which does not count GPUJobs: use the key %s",
 		quota.Name, inventory.NVIDIAResource, inventory.QuotaKey))
+}
+
+// editDelay lets a burst of edits replace the workers once.
+const editDelay = 500 * time.Millisecond
+
+// Spec is what is worked out once for each generation of a job.
+type Spec struct {
+	// Revision is empty if err is set.
+	Revision   string
+	generation int64
+	err        error
+	warnings   []string
+	// changedAt is when the revision was first seen.
+	changedAt time.Time
+}
+
+// Updated returns the Spec of the job's current generation, given that of an earlier sync or the zero value.
+func (s Spec) Updated(job *v1alpha1.GPUJob, now time.Time) Spec {
+	first := s.changedAt.IsZero()
+	if !first && s.generation == job.Generation {
+		return s
+	}
+	next := Spec{generation: job.Generation, warnings: podset.Warnings(job), changedAt: s.changedAt}
+	observed := job.Status.ObservedGeneration == job.Generation
+	if observed && meta.IsStatusConditionTrue(job.Status.Conditions, v1alpha1.ConditionUpToDate) {
+		next.Revision = job.Status.Revision // This spares the digest for every job that has started.
+	} else {
+		next.Revision, next.err = podset.Revision(job)
+	}
+	switch {
+	case first && observed:
+		next.changedAt = now.Add(-editDelay) // The last leader saw it.
+	case first || next.Revision != s.Revision:
+		next.changedAt = now
+	}
+	return next
 }

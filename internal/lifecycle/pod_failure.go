@@ -8,16 +8,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// This file says how one worker's pod ended, and whose doing that was.
-
-// ended reports whether nothing more is to be waited for from the worker.
 func (w *worker) ended() bool { return !podset.Active(w.pod) }
 
 // exitedItself reports whether the worker came to an end before anything disturbed it.
@@ -56,7 +52,7 @@ func (w *worker) cause(reason, format string, args ...any) *v1alpha1.AttemptReco
 		who += " on " + w.Node
 	}
 	return &v1alpha1.AttemptRecord{
-		Reason: reason, Rank: ptr.To(w.Rank), Pod: w.Pod, Node: w.Node,
+		Reason: reason, Rank: new(w.Rank), Pod: w.Pod, Node: w.Node,
 		Message: OneLine(who + " " + fmt.Sprintf(format, args...)),
 	}
 }
@@ -134,7 +130,7 @@ func (w *worker) ownFailure() (*v1alpha1.AttemptRecord, time.Time) {
 		what += ": " + lastLines(output)
 	}
 	cause := w.cause(reason, "%s", what)
-	cause.ExitCode, cause.Output = ptr.To(exit.ExitCode), output
+	cause.ExitCode, cause.Output = new(exit.ExitCode), output
 	return cause, exit.FinishedAt.Time
 }
 

@@ -11,8 +11,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// This file says whether a worker has started, and what keeps it from starting.
-
 func (w *worker) started() bool {
 	if w.Phase == corev1.PodRunning || w.succeeded() {
 		return true

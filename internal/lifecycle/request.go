@@ -21,7 +21,6 @@ const (
 
 // Request is what a job asks of the scheduler. The zero value takes it out of the queue.
 type Request struct {
-	// Entry, if set, is enqueued.
 	Entry *scheduler.Job
 	// Promised is the room that the status keeps for the job, if any.
 	Promised []scheduler.Slot
@@ -145,7 +144,6 @@ func slotsOf(workers []v1alpha1.WorkerStatus) []scheduler.Slot {
 	return slots
 }
 
-// WorkersIn gives the rank, node and GPUs of the worker in each slot.
 func WorkersIn(slots []scheduler.Slot) []v1alpha1.WorkerStatus {
 	workers := make([]v1alpha1.WorkerStatus, len(slots))
 	for i, slot := range slots {

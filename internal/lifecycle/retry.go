@@ -10,8 +10,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// This file says whether and when an attempt is followed by another.
-
 // shortAttempt is how long an attempt must last to reset the backoff.
 const shortAttempt = 10 * time.Minute
 
@@ -35,7 +33,6 @@ func RanToItsEnd(status *v1alpha1.GPUJobStatus) bool {
 	return last != nil && (last.Reason == v1alpha1.ReasonCompleted || spendsRetry(last.Reason))
 }
 
-// refusedByNode reports whether the next attempt should try other nodes.
 func refusedByNode(reason string) bool {
 	return reason == v1alpha1.ReasonPodRejected || reason == v1alpha1.ReasonUnschedulable
 }
@@ -87,7 +84,6 @@ func finalCause(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) *v1alpha1.A
 	return nil
 }
 
-// MayStart reports whether the job's spec and status allow another attempt.
 func MayStart(job *v1alpha1.GPUJob) bool {
 	return !podset.Deleting(job) && !job.Status.Phase.Finished() && !job.Spec.Suspend && finalCause(job, &job.Status) == nil
 }
@@ -113,7 +109,6 @@ func (a *AvoidedNodes) Record(status *v1alpha1.GPUJobStatus, now time.Time) {
 	a.until = now.Add(backoffAfter(last.Reason, inARow) + backoff.Delay(2*time.Second, inARow, 5*time.Minute))
 }
 
-// Names returns the nodes that are still avoided.
 func (a *AvoidedNodes) Names(timer *Timer) []string {
 	if !timer.WaitsFor(a.until) {
 		return nil

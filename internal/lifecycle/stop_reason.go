@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,7 +32,7 @@ const (
 func (d *decision) stopReason() *v1alpha1.AttemptRecord {
 	a := d.Attempt
 	if a.all((*worker).succeeded) {
-		if !a.all(func(w *worker) bool { return !w.unconfirmed() }) {
+		if slices.ContainsFunc(a.workers, (*worker).unconfirmed) {
 			return nil
 		}
 		return completed(a)
@@ -61,14 +62,14 @@ func (d *decision) stopReason() *v1alpha1.AttemptRecord {
 }
 
 func completed(a *Attempt) *v1alpha1.AttemptRecord {
-	record := &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonCompleted, Message: "the worker succeeded", ExitCode: ptr.To[int32](0)}
+	record := &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonCompleted, Message: "the worker succeeded", ExitCode: new(int32(0))}
 	if len(a.workers) > 1 {
 		record.Message = fmt.Sprintf("all %d workers succeeded", len(a.workers))
 	}
 	// A pod that a sidecar keeps alive is about to be deleted. Naming it has its output kept.
-	for i := range a.workers {
-		if w := &a.workers[i]; !w.ended() {
-			record.Rank, record.Pod, record.Node = ptr.To(w.Rank), w.Pod, w.Node
+	for _, w := range a.workers {
+		if !w.ended() {
+			record.Rank, record.Pod, record.Node = new(w.Rank), w.Pod, w.Node
 			break
 		}
 	}
@@ -89,9 +90,9 @@ func outOfTime(job *v1alpha1.GPUJob) *v1alpha1.AttemptRecord {
 // firstFailure goes by the containers' own times, and within one second by the order in which they were reported.
 func firstFailure(a *Attempt) (first *v1alpha1.AttemptRecord, firstAt time.Time) {
 	firstOrder := 0
-	for i := range a.workers {
-		failure, at := a.workers[i].ownFailure()
-		order := cmp.Or(a.workers[i].ExitOrder, math.MaxInt)
+	for _, w := range a.workers {
+		failure, at := w.ownFailure()
+		order := cmp.Or(w.ExitOrder, math.MaxInt)
 		if failure != nil && (first == nil || at.Before(firstAt) || at.Equal(firstAt) && order < firstOrder) {
 			first, firstAt, firstOrder = failure, at, order
 		}

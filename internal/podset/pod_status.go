@@ -21,18 +21,14 @@ func Terminal(pod *corev1.Pod) bool {
 // Live reports whether the pod exists and may have, or yet get, a process.
 func Live(pod *corev1.Pod) bool { return pod != nil && !Terminal(pod) }
 
-// Active reports whether the pod is live and has not been given up.
 func Active(pod *corev1.Pod) bool { return Live(pod) && !Abandoned(pod) }
 
-// Deleting reports whether the object's deletion has begun.
 func Deleting(o metav1.Object) bool { return o.GetDeletionTimestamp() != nil }
 
-// Abandoned reports whether the pod was given up with its lost node.
 func Abandoned(pod *corev1.Pod) bool {
 	return Condition(pod, ConditionAbandoned, corev1.ConditionTrue) != nil
 }
 
-// Condition returns the pod's condition of that type and status, or nil.
 func Condition(pod *corev1.Pod, kind corev1.PodConditionType, status corev1.ConditionStatus) *corev1.PodCondition {
 	for i := range pod.Status.Conditions {
 		if c := &pod.Status.Conditions[i]; c.Type == kind && c.Status == status {

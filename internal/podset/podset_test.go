@@ -152,7 +152,7 @@ workers: 2
 template: {spec: {containers: [{name: main, env: [{name: RANK, value: mine}, {name: NVIDIA_VISIBLE_DEVICES, value: all}]}]}}`)
 	env := Pod(job, 1, 1).Spec.Containers[0].Env
 	want := []corev1.EnvVar{{Name: "RANK", Value: "mine"}, {Name: visibleDevices, Value: "void"}}
-	if diff := cmp.Diff(want, env[len(env)-2:]); diff != "" || sets(env[:len(env)-2], "RANK") {
+	if diff := cmp.Diff(want, env[len(env)-2:]); diff != "" || setsVariable(env[:len(env)-2], "RANK") {
 		t.Errorf("environment is %v\n%s", env, diff)
 	}
 }

@@ -24,7 +24,6 @@ func (rn *reservedNode) spareIn(r room, j *job) room {
 	return room{r.gpus & spare.gpus, r.resources.min(spare.resources)}
 }
 
-// useSpareRoom takes a new grant out of what reservations can spare.
 func (s *Scheduler) useSpareRoom(j *job) {
 	for _, on := range j.nodes {
 		if rn := on.node; on.hasGrant() && rn.reserved != nil && !s.endsInTime(j, rn.reserved.reservation) {
@@ -33,7 +32,7 @@ func (s *Scheduler) useSpareRoom(j *job) {
 	}
 }
 
-// nextToBackfill is for a job that only reservations keep out. Of those behind it
+// nextToBackfill is for a job that found no room. Of those behind it
 // in its sub-queue, only one that fits a window which it missed can do better.
 func (s *Scheduler) nextToBackfill(j *job) *job {
 	var longest time.Duration

@@ -18,7 +18,7 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 	s.now = instantOf(now)
 	d := Diagnosis{Nodes: s.diagnoseNodes(j)}
 	if j.granted() {
-		d.Fits, d.InTheWay = j.grantStatus().state != Broken, leavingFromGrant(j)
+		d.Fits = j.grantStatus().State != Broken
 		return d
 	}
 
@@ -40,7 +40,6 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 	return d
 }
 
-// otherJobsOn returns the GPUJobs beside j on a node for which keep holds.
 func otherJobsOn(n *node, j *job, keep func(*job) bool) (ids []JobID) {
 	for _, on := range n.jobs {
 		if on.job != j && on.job.key.id != "" && keep(on.job) {
@@ -51,15 +50,6 @@ func otherJobsOn(n *node, j *job, keep func(*job) bool) (ids []JobID) {
 }
 
 func sortedSet(ids []JobID) []JobID { return slices.Compact(slices.Sorted(slices.Values(ids))) }
-
-func leavingFromGrant(j *job) (ids []JobID) {
-	for _, on := range j.nodes {
-		if on.status.state == Pending {
-			ids = append(ids, otherJobsOn(on.node, j, (*job).leaving)...)
-		}
-	}
-	return sortedSet(ids)
-}
 
 func (s *Scheduler) inTheWay(j *job) (ids []JobID) {
 	start, _ := s.earliestStart(forecast{job: j, basis: withEstimates})
@@ -104,4 +94,80 @@ func (c *requestClass) describeLack(n *node, r room) string {
 		return fmt.Sprintf("has %s of the %s free", has.quantity(), wanted)
 	}
 	return fmt.Sprintf("has no %d free GPUs that NVLink joins pair by pair", c.GPUs)
+}
+
+// advise says what would let a waiting job start. r is the reservation in its way, or nil.
+func (s *Scheduler) advise(j *job, reason string, r *reservation) (advice []string) {
+	say := func(format string, args ...any) { advice = append(advice, fmt.Sprintf(format, args...)) }
+	switch ns := j.subQueue.ns; reason {
+	case ReasonQuotaExceeded:
+		say("Ask an admin to raise the namespace's GPU quota from %d to %d.", ns.quota, ns.used+j.growth())
+		if j.class.totalGPUs() <= ns.quota {
+			say("Stop jobs in this namespace that hold %s between them.", display.Count(ns.used+j.growth()-ns.quota, "GPU"))
+		}
+		return advice
+	case ReasonNodesUnavailable:
+		say("Ask an admin to bring the nodes or GPUs into service.")
+	case ReasonReserved:
+		if r != nil && r.window >= time.Minute && !s.takesReservedQuota(j) {
+			say("Set a time limit of at most %s, so that it ends before the reserved GPUs are needed.", display.Count(int(r.window.Minutes()), "minute"))
+		}
+	}
+
+	for _, change := range alternativesTo(j.class.PodSet) {
+		q := searchFor(j, honourReservations)
+		q.job = &job{queued: &queued{spec: j.spec, class: newRequestClass(Demand{change.podSet})}}
+		switch {
+		case s.findRoom(q) != nil:
+			say("%s: it would then fit now.", change.advice)
+		case j.subQueue.fitError != nil && s.checkFit(q.job.class) == nil:
+			say("%s: it would then fit once GPUs are free.", change.advice)
+		default:
+			continue
+		}
+		if change.smaller {
+			break
+		}
+	}
+	if reason == ReasonNoMatchingNode && len(advice) == 0 {
+		say("Change the selector, affinity, volume or toleration that the message names.")
+	}
+	return advice
+}
+
+type alternative struct {
+	advice string
+	podSet PodSet
+	// smaller ones come last and largest first, since one of them is enough.
+	smaller bool
+}
+
+func alternativesTo(set PodSet) (all []alternative) {
+	add := func(advice string, change func(*PodSet)) {
+		changed := set
+		change(&changed)
+		all = append(all, alternative{advice, changed, changed.Workers*changed.GPUs < set.Workers*set.GPUs})
+	}
+	if len(set.Selector.Models) > 0 || set.Selector.MinMemory > 0 {
+		add("Accept other GPU models", func(p *PodSet) { p.Selector.Models, p.Selector.MinMemory = nil, 0 })
+	}
+	if set.Selector.NVLink {
+		add("Do without NVLink", func(p *PodSet) { p.Selector.NVLink = false })
+	}
+	if len(set.NodeSelector) > 0 || set.Affinity != nil {
+		add("Drop the nodeSelector and node affinity", func(p *PodSet) { p.NodeSelector, p.Affinity = nil, nil })
+	}
+	if len(set.Requests) > 0 {
+		add("Lower the CPU, memory or other requests", func(p *PodSet) { p.Requests = nil })
+	}
+	if set.GPUs%2 == 0 {
+		add(fmt.Sprintf("Split it into %d workers of %s", 2*set.Workers, display.Count(set.GPUs/2, "GPU")), func(p *PodSet) { p.Workers, p.GPUs = 2*p.Workers, p.GPUs/2 })
+	}
+	for workers := set.Workers - 1; workers > 0; workers-- {
+		add("Ask for "+display.Count(workers, "worker"), func(p *PodSet) { p.Workers = workers })
+	}
+	for gpus := set.GPUs - 1; gpus > 0; gpus-- {
+		add("Ask for "+display.Count(gpus, "GPU")+" per worker", func(p *PodSet) { p.GPUs = gpus })
+	}
+	return all
 }

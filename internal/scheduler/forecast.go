@@ -46,19 +46,19 @@ type plannedStart struct {
 func (s *Scheduler) earliestStart(f forecast) (plannedStart, bool) {
 	s.reviewReleases()
 	class := f.job.class
-	var coming minHeap[opening]
+	coming := newOrdered[opening]()
 	seen := map[*node]bool{}
 	visit := func(n *node, b basis) {
 		if !seen[n] && class.mayUse(n) {
-			f.openings(n, b, coming.push)
+			f.openings(n, b, func(o opening) { coming.ReplaceOrInsert(o) })
 		}
 		seen[n] = true
 	}
 	var opened []opening
 	workers := map[string]int{}
 	fitsBefore := func(t instant) bool {
-		for len(coming) > 0 && coming[0].at < t {
-			o := coming.pop()
+		for o, ok := coming.Min(); ok && o.at < t; o, ok = coming.Min() {
+			coming.DeleteMin()
 			o.workers = min(o.workers, class.Workers-workers[o.model])
 			opened = append(opened, o)
 			if workers[o.model] += o.workers; workers[o.model] == class.Workers {

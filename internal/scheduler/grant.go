@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/gpujob/gpujob/pkg/gpu"
@@ -11,7 +10,6 @@ import (
 // grant is room given to a job. It is assumed to be in use until holds take its place.
 type grant struct {
 	slots []Slot
-	class *requestClass
 	// serial decides between two grants that clash: the later gives way.
 	serial  uint64
 	victims []*job
@@ -26,25 +24,23 @@ type grantOnNode struct {
 	ranks        []int
 	grantedNames []string
 	granted      room
-	status       grantStatus
+	status       Grant
 }
 
 func (on *jobOnNode) hasGrant() bool { return len(on.ranks) > 0 }
 
-// outdated reports whether the job's Demand has changed since its grant.
-func (j *job) outdated() bool { return j.class.key != j.grant.class.key }
-
-// Grant returns the job's grant as it stands. It has none while the next pass must first decide on it.
+// Grant returns the job's grant as it stands. A restored one that looks broken is hidden until a pass has looked for its victims.
 func (s *Scheduler) Grant(id JobID) Grant {
 	j := s.queuedJob(id)
-	if j == nil || j.grant == nil || j.outdated() {
+	if j == nil || j.grant == nil {
 		return Grant{}
 	}
 	status := j.grantStatus()
-	if status.state == Broken && j.grant.restored {
+	if status.State == Broken && j.grant.restored {
 		return Grant{}
 	}
-	return Grant{State: status.state, Slots: j.grant.slots, Detail: status.detail, Others: status.others}
+	status.Slots = j.grant.slots
+	return status
 }
 
 // Release frees the job's grant. The job waits again and keeps its turn.
@@ -70,7 +66,7 @@ func (s *Scheduler) Restore(in Job, slots []Slot) {
 // If that does not fit the same slots, the grant is Broken.
 func (s *Scheduler) Refit(id JobID, d Demand) Grant {
 	j, class := s.queuedJob(id), newRequestClass(d)
-	if j == nil || j.grant == nil || j.outdated() || class.key == j.class.key {
+	if j == nil || j.grant == nil || class.key == j.class.key {
 		return s.Grant(id)
 	}
 	g := j.grant
@@ -78,7 +74,7 @@ func (s *Scheduler) Refit(id JobID, d Demand) Grant {
 		s.notify(j)
 		return s.Grant(id)
 	}
-	j.spec.Demand, j.class, g.class = d, class, class
+	j.spec.Demand, j.class = d, class
 	for _, on := range j.nodes {
 		on.granted.resources = class.requests.times(len(on.ranks))
 		s.updateNode(on.node)
@@ -89,10 +85,10 @@ func (s *Scheduler) Refit(id JobID, d Demand) Grant {
 // checkGrowth says where larger requests do not fit beside all other grants, which they would break.
 func (j *job) checkGrowth(class *requestClass) string {
 	for _, on := range j.nodes {
-		if !on.hasGrant() || on.node.nodeInfo == nil {
+		if !on.hasGrant() || !on.node.described {
 			continue
 		}
-		gone := func(other *job) bool { return other == j || on.status.state == Pending && other.leaving() }
+		gone := func(other *job) bool { return other == j || on.status.State == Pending && other.leaving() }
 		want, free := class.requests.times(len(on.ranks)), on.node.roomWithout(gone).resources.plus(on.granted.resources)
 		if want.exceeds(on.granted.resources) && free.fits(want) == 0 {
 			return describeShortfall(on.node, free, want)
@@ -106,26 +102,19 @@ func checkSlots(class *requestClass, slots []Slot) string {
 	if len(slots) != class.Workers || slices.ContainsFunc(slots, func(slot Slot) bool { return len(slot.GPUs) != class.GPUs }) {
 		return "the room that it was given is not " + class.String()
 	}
-	type place struct{ node, gpu string }
-	seen := map[place]bool{}
+	seen := map[string]bool{}
 	for _, slot := range slots {
-		if class.OnePerNode && seen[place{node: slot.Node}] {
+		if class.OnePerNode && seen[slot.Node] {
 			return "its workers need a node each, and two were given " + slot.Node
 		}
-		seen[place{node: slot.Node}] = true
-		for _, d := range slot.GPUs {
-			if seen[place{slot.Node, deviceName(d)}] {
-				return fmt.Sprintf("%s on %s was given twice", d.UUID, slot.Node)
-			}
-			seen[place{slot.Node, deviceName(d)}] = true
-		}
+		seen[slot.Node] = true
 	}
 	return ""
 }
 
 // assume records a grant.
 func (s *Scheduler) assume(j *job, slots []Slot) {
-	j.grant = &grant{slots: slots, class: j.class, serial: s.nextSerial()}
+	j.grant = &grant{slots: slots, serial: s.nextSerial()}
 	j.wait, j.blocked = Wait{}, nil
 	for rank, slot := range slots {
 		on := j.ensureOn(s.node(slot.Node))
@@ -163,48 +152,31 @@ func (s *Scheduler) revoke(j *job) {
 	s.requestPass()
 }
 
-// grantedJobChanged follows an Enqueue that changed a job which has a grant.
-func (s *Scheduler) grantedJobChanged(j *job) {
-	if j.outdated() {
-		s.changed, s.dirty = append(s.changed, j), true
-	}
-	if slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !j.spec.MayPreempt || v.run.Priority >= j.spec.Priority }) {
-		s.spareVictims(j)
-	}
-	// Evictor hides the victims of an outdated grant.
-	for _, v := range j.grant.victims {
-		s.notify(v)
-	}
+// formerGrant is the room that a job had when its demand changed. The next pass gives it the first try there.
+type formerGrant struct {
+	job   *job
+	gpus  int
+	nodes []*node
+	own   map[*node]gpu.Set
 }
 
-// regrantChanged gives each job whose Demand changed under its grant the first try at that room.
-func (s *Scheduler) regrantChanged() {
-	for _, j := range s.changed {
-		switch {
-		case !j.granted():
-		case j.outdated():
-			s.regrant(j)
-		default:
-			s.notify(j) // It was changed back, and Grant has hidden its room meanwhile.
-		}
-	}
-	s.changed = nil
-}
-
-func (s *Scheduler) regrant(j *job) {
-	grows := j.class.totalGPUs() > j.grant.class.totalGPUs()
-	var nodes []*node
-	own := map[*node]gpu.Set{}
+func (s *Scheduler) revokeForRegrant(j *job, gpus int) {
+	former := formerGrant{job: j, gpus: gpus, own: map[*node]gpu.Set{}}
 	for _, on := range j.nodes {
-		nodes, own[on.node] = append(nodes, on.node), on.used().gpus
+		former.nodes, former.own[on.node] = append(former.nodes, on.node), on.used().gpus
 	}
+	s.formerGrants = append(s.formerGrants, former)
 	s.revoke(j)
 	s.updateJob(j)
-	if s.stateOf(j.subQueue) != eligible {
+}
+
+func (s *Scheduler) regrant(former formerGrant) {
+	j := former.job
+	if !j.waiting() || s.stateOf(j.subQueue) != eligible {
 		return
 	}
-	q := searchFor(j, ignoreReservations)
-	q.extra, q.own = nodes, own
+	q, grows := searchFor(j, ignoreReservations), j.class.totalGPUs() > former.gpus
+	q.extra, q.own = former.nodes, former.own
 	switch offers := s.findRoom(q); {
 	case grows && slices.ContainsFunc(offers, func(o offer) bool { return o.own == 0 }):
 		// Growing on to other nodes would be a way round the queue.

@@ -7,26 +7,19 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// grantStatus is the state of a grant, or of its part on one node. The fields are those of Grant.
-type grantStatus struct {
-	state  GrantState
-	others bool
-	detail string
-}
-
 // grantStatus is that of the node where the grant is furthest from Ready.
-func (j *job) grantStatus() grantStatus {
+func (j *job) grantStatus() Grant {
 	if j.grant.problem != "" {
-		return grantStatus{state: Broken, detail: j.grant.problem}
+		return Grant{State: Broken, Detail: j.grant.problem}
 	}
-	worst := grantStatus{state: Ready}
+	worst := Grant{State: Ready}
 	for _, on := range j.nodes {
 		s := on.status
-		if j.ended && on.held.gpus&^on.granted.gpus != 0 && s.state < Pending {
+		if j.terminating && on.held.gpus&^on.granted.gpus != 0 && s.State < Pending {
 			// Once the job runs again these GPUs would count as staying, and break the grant of whoever waits for them.
-			s = grantStatus{state: Pending, detail: "waiting for its old workers to stop on " + on.node.name}
+			s = Grant{State: Pending, Detail: "waiting for its old workers to stop on " + on.node.name}
 		}
-		if s.state > worst.state || s.state == worst.state && s.others && !worst.others {
+		if s.State > worst.State || s.State == worst.State && s.Others && !worst.Others {
 			worst = s
 		}
 	}
@@ -35,7 +28,7 @@ func (j *job) grantStatus() grantStatus {
 
 func (s *Scheduler) updateGrantState(on *jobOnNode) {
 	before := on.status
-	if on.status = on.checkGrant(); on.status.state != before.state || on.status.others != before.others {
+	if on.status = on.checkGrant(); on.status.State != before.State || on.status.Others != before.Others {
 		s.notify(on.job)
 		for _, v := range on.job.grant.victims {
 			s.notify(v)
@@ -43,27 +36,27 @@ func (s *Scheduler) updateGrantState(on *jobOnNode) {
 	}
 }
 
-func (on *jobOnNode) checkGrant() grantStatus {
+func (on *jobOnNode) checkGrant() Grant {
 	if problem := on.checkDevices(); problem != "" {
-		return grantStatus{state: Broken, detail: problem}
+		return Grant{State: Broken, Detail: problem}
 	}
 	n := on.node
 	later, now := on.roomBesideOthers((*job).leaving), on.roomBesideOthers(func(*job) bool { return false })
 	switch lost := on.granted.gpus &^ later.gpus; {
 	case lost != 0:
-		return grantStatus{state: Broken, detail: fmt.Sprintf("GPU %d on %s is in use", n.devices(lost)[0].Index, n.name)}
+		return Grant{State: Broken, Detail: fmt.Sprintf("GPU %d on %s is in use", n.devices(lost)[0].Index, n.name)}
 	case !on.fitsIn(later):
-		return grantStatus{state: Broken, detail: describeShortfall(n, later.resources, on.granted.resources)}
+		return Grant{State: Broken, Detail: describeShortfall(n, later.resources, on.granted.resources)}
 	case !on.fitsIn(now):
-		return grantStatus{state: Pending, others: true, detail: "waiting for other jobs' workers to stop on " + n.name}
+		return Grant{State: Pending, Others: true, Detail: "waiting for other jobs' workers to stop on " + n.name}
 	case on.job.run != nil && !on.fitsIn(now.minus(on.held)):
-		return grantStatus{state: Pending, detail: "waiting for its old workers to stop on " + n.name}
+		return Grant{State: Pending, Detail: "waiting for its old workers to stop on " + n.name}
 	}
-	return grantStatus{state: Ready}
+	return Grant{State: Ready}
 }
 
 func (on *jobOnNode) fitsIn(r room) bool {
-	return on.granted.gpus&^r.gpus == 0 && r.resources.fits(on.job.grant.class.requests) >= len(on.ranks)
+	return on.granted.gpus&^r.gpus == 0 && r.resources.fits(on.job.class.requests) >= len(on.ranks)
 }
 
 // roomBesideOthers returns what the node's other jobs leave, once the holds of some are gone.
@@ -89,11 +82,11 @@ func (on *jobOnNode) roomBesideOthers(gone func(*job) bool) room {
 // It also brings the slots' indices up to date.
 func (on *jobOnNode) checkDevices() string {
 	n, g := on.node, on.job.grant
-	if n.nodeInfo == nil {
+	if !n.described {
 		return n.name + " no longer offers GPUs"
 	}
-	if !g.class.mayUse(n) {
-		return n.name + " " + g.class.whyNot(n)
+	if !on.job.class.mayUse(n) {
+		return n.name + " " + on.job.class.whyNot(n)
 	}
 	for _, rank := range on.ranks {
 		var set gpu.Set
@@ -107,7 +100,7 @@ func (on *jobOnNode) checkDevices() string {
 			}
 			set |= 1 << i
 		}
-		if g.class.mostWorkersIn(n, room{set, g.class.requests}) == 0 {
+		if on.job.class.mostWorkersIn(n, room{set, on.job.class.requests}) == 0 {
 			return fmt.Sprintf("its GPUs on %s do not match its gpuSelector", n.name)
 		}
 		if devices := n.devices(set); !slices.EqualFunc(devices, g.slots[rank].GPUs, sameDevice) {

@@ -1,26 +1,19 @@
 package scheduler
 
-import "slices"
-
-// hold is a Hold that has been recorded.
-type hold struct {
-	on        *jobOnNode
-	gpus      []string
-	resources resourceVector
-}
+import (
+	"maps"
+	"slices"
+)
 
 // jobOnNode is all that one job holds or was granted on one node.
 type jobOnNode struct {
 	job  *job
 	node *node
-	// index is its place in job.nodes.
-	index int
 
-	holds int
-	// heldNames lists a GPU once for each hold on it. heldCount counts it once.
-	heldNames []string
-	heldCount int
+	holds map[string]Hold
+	// held is their sum. heldCount also counts GPUs that the node does not list.
 	held      room
+	heldCount int
 
 	grantOnNode
 }
@@ -33,77 +26,68 @@ func (on *jobOnNode) used() room {
 	return room{on.held.gpus | on.granted.gpus, on.held.resources.max(on.granted.resources)}
 }
 
-// SetHold adds or replaces the hold with this key.
-func (s *Scheduler) SetHold(key string, in Hold) {
-	owner := jobKey{id: in.Job}
-	if in.Job == "" && len(in.GPUs) > 0 {
-		owner = jobKey{namespace: in.Namespace, node: in.Node}
+func (s *Scheduler) SetHold(key string, h Hold) {
+	owner := jobKey{id: h.Job}
+	if h.Job == "" {
+		owner.node = h.Node
 	}
-	old, h := s.holds[key], &hold{gpus: slices.Clone(in.GPUs), resources: vectorOf(in.Requests)}
-	if old != nil && old.on.job.key == owner && old.on.node.name == in.Node && slices.Equal(old.gpus, h.gpus) && old.resources.equal(h.resources) {
+	if h.Job == "" && len(h.GPUs) > 0 {
+		owner.namespace, owner.hasGPUs = h.Namespace, true
+	}
+	j, old := s.job(owner), s.holds[key]
+	on := j.ensureOn(s.node(h.Node))
+	if on == old && slices.Equal(on.holds[key].GPUs, h.GPUs) && maps.Equal(on.holds[key].Requests, h.Requests) {
 		return
 	}
-	j := s.job(owner)
-	if len(h.gpus) > 0 {
-		j.namespace = in.Namespace
+	if len(h.GPUs) > 0 {
+		j.namespace = h.Namespace
 	}
-	if old == nil {
-		j.ended = false
-	}
-	on := j.ensureOn(s.node(in.Node))
-	h.on, s.holds[key] = on, h
-	on.holds++
-	on.held.resources = on.held.resources.plus(h.resources)
-	on.heldNames = append(on.heldNames, h.gpus...)
-	// The old hold goes before anything is recomputed, so that the room is never counted twice.
-	if old != nil {
-		old.subtract()
-	}
+	j.terminating = j.terminating && old != nil
+	// A hold that changes owner is added before it is removed, so that its room never seems free.
+	on.holds[key], s.holds[key] = h, on
 	s.holdsChanged(on)
-	if old != nil && old.on != on {
-		s.holdsChanged(old.on)
-		s.requestPass()
+	if old != nil && old != on {
+		s.removeHoldFrom(old, key)
 	}
 }
 
-// RemoveHold removes the hold with this key, if there is one.
 func (s *Scheduler) RemoveHold(key string) {
-	h := s.holds[key]
-	if h == nil {
-		return
+	if on := s.holds[key]; on != nil {
+		delete(s.holds, key)
+		s.removeHoldFrom(on, key)
 	}
-	delete(s.holds, key)
-	h.subtract()
-	s.holdsChanged(h.on)
-	if j := h.on.job; j.ended && j.granted() {
+}
+
+func (s *Scheduler) removeHoldFrom(on *jobOnNode, key string) {
+	delete(on.holds, key)
+	if j := on.job; j.terminating && j.granted() {
 		s.notify(j) // Its grant may have waited for this.
 	}
-	if h.on.job.key != otherPods {
-		// If the room is also granted, nothing came free. A preemptor may still fit now.
-		s.requestPass()
-	}
-}
-
-func (h *hold) subtract() {
-	on := h.on
-	on.holds--
-	on.held.resources = on.held.resources.minus(h.resources)
-	for _, name := range h.gpus {
-		i := slices.Index(on.heldNames, name)
-		on.heldNames = slices.Delete(on.heldNames, i, i+1)
+	if s.holdsChanged(on); !on.job.isOtherPods() {
+		s.requestPass() // If the room is also granted, nothing came free. A preemptor may still fit now.
 	}
 }
 
 func (s *Scheduler) holdsChanged(on *jobOnNode) {
-	if on.job.key == otherPods && on.node.nodeInfo != nil {
+	if on.job.isOtherPods() && on.node.described {
 		s.capacityVersion++
 	}
-	distinct := len(slices.Compact(slices.Sorted(slices.Values(on.heldNames))))
-	on.job.heldGPUs += distinct - on.heldCount
-	on.heldCount, on.held.gpus = distinct, on.node.locate(on.heldNames)
+	on.sumHolds()
 	on.removeIfEmpty()
 	s.updateNode(on.node)
 	s.updateJob(on.job)
+}
+
+func (on *jobOnNode) sumHolds() {
+	var names []string
+	on.held = room{}
+	for _, h := range on.holds {
+		names, on.held.resources = append(names, h.GPUs...), on.held.resources.plus(vectorOf(h.Requests))
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	on.job.heldGPUs += len(names) - on.heldCount
+	on.heldCount, on.held.gpus = len(names), on.node.locate(names)
 }
 
 // on returns nil if the job has nothing on the node.
@@ -119,21 +103,16 @@ func (j *job) on(n *node) *jobOnNode {
 func (j *job) ensureOn(n *node) *jobOnNode {
 	on := j.on(n)
 	if on == nil {
-		on = &jobOnNode{job: j, node: n, index: len(j.nodes)}
+		on = &jobOnNode{job: j, node: n, holds: map[string]Hold{}}
 		j.nodes, n.jobs = append(j.nodes, on), append(n.jobs, on)
 	}
 	return on
 }
 
 func (on *jobOnNode) removeIfEmpty() {
-	if on.holds > 0 || on.hasGrant() {
-		return
+	if len(on.holds) == 0 && !on.hasGrant() {
+		on.node.jobs, on.job.nodes = without(on.node.jobs, on), without(on.job.nodes, on)
 	}
-	on.node.jobs = without(on.node.jobs, on)
-	// The last takes its place, because otherPods is on every node of the cluster.
-	all, last := on.job.nodes, len(on.job.nodes)-1
-	all[on.index], all[last].index = all[last], on.index
-	on.job.nodes = slices.Delete(all, last, last+1)
 }
 
 // roomWithout returns what would be free if the holds of some jobs were gone. Grants stay.
@@ -153,7 +132,7 @@ func (n *node) roomWithout(gone func(*job) bool) room {
 func (n *node) roomWhenEmpty() room {
 	r := room{n.usable, n.allocatable}
 	for _, on := range n.jobs {
-		if on.job.key == otherPods {
+		if on.job.isOtherPods() {
 			return r.minus(on.held)
 		}
 	}

@@ -1,14 +1,17 @@
 package scheduler
 
-// jobKey names an owner of room: a GPUJob by its ID, the claims of no job by
-// their namespace and node, or otherPods.
+import (
+	"time"
+)
+
+// jobKey names an owner of room: a GPUJob, or else on one node a namespace's claims of no job, or all other pods.
 type jobKey struct {
 	id              JobID
 	namespace, node string
+	hasGPUs         bool
 }
 
-// otherPods owns the requests of all pods that are not workers.
-var otherPods jobKey
+func (j *job) isOtherPods() bool { return j.key.id == "" && !j.key.hasGPUs }
 
 // job is all that is known of one owner. It exists while it waits, runs or holds anything.
 type job struct {
@@ -24,23 +27,21 @@ type job struct {
 	chargedTo *namespace
 
 	run *Run
-	// ended is set once the run is over and its holds are about to go.
-	ended bool
-	// evictor is the job that preempts this one.
-	evictor *job
-	release release
+	// terminating is set once the run is over and its holds are about to go.
+	terminating bool
+	// preemptor is the job that preempts this one.
+	preemptor *job
+	release   release
 
 	// queued is nil unless the job is enqueued.
 	*queued
 }
 
 func (s *Scheduler) job(key jobKey) *job {
-	j := s.jobs[key]
-	if j == nil {
-		j = &job{key: key, serial: s.nextSerial()}
-		s.jobs[key] = j
+	if s.jobs[key] == nil {
+		s.jobs[key] = &job{key: key, serial: s.nextSerial()}
 	}
-	return j
+	return s.jobs[key]
 }
 
 // updateJob recomputes what follows from a job's holds, run and grant.
@@ -48,7 +49,7 @@ func (s *Scheduler) updateJob(j *job) {
 	s.charge(j)
 	s.releases.track(j)
 	if len(j.nodes) == 0 {
-		j.ended = false
+		j.terminating = false
 		if j.run == nil && j.queued == nil {
 			delete(s.jobs, j.key)
 		}
@@ -59,7 +60,9 @@ func (s *Scheduler) updateJob(j *job) {
 }
 
 // leaving reports whether the job's holds will go with no further eviction.
-func (j *job) leaving() bool { return j.ended || j.evictor != nil || j.run != nil && j.run.Stopping }
+func (j *job) leaving() bool {
+	return j.terminating || j.preemptor != nil || j.run != nil && j.run.Stopping
+}
 
 // replacing reports whether the job's holds are old workers that a grant would replace.
 func (j *job) replacing() bool { return j.run != nil && len(j.nodes) > 0 }
@@ -70,4 +73,63 @@ func (j *job) growth() int {
 		return j.class.totalGPUs()
 	}
 	return j.class.totalGPUs() - j.heldGPUs
+}
+
+// SetRun says that a job holds GPUs, or updates what is known of it.
+func (s *Scheduler) SetRun(r Run) {
+	j := s.job(jobKey{id: r.ID})
+	old := j.run
+	if old != nil && old.Priority == r.Priority && old.Stopping == r.Stopping && old.Started.Equal(r.Started) && old.Deadline.Equal(r.Deadline) {
+		return
+	}
+	s.uncountRun(old)
+	s.runsByPriority[r.Priority]++
+	j.run, j.terminating = &r, false
+	// A run that was stopping and no longer is must be a new attempt.
+	if j.preemptor != nil && (r.Priority >= j.preemptor.spec.Priority || old.Stopping && !r.Stopping) {
+		j.cancelEviction()
+	}
+	s.runChanged(j)
+}
+
+// EndRun says that a job's run is over. If it finished by itself, its run time feeds
+// the estimates. Holds that outlast a finished or stopping run count as coming free.
+func (s *Scheduler) EndRun(id JobID, now time.Time, finished bool) {
+	j := s.jobs[jobKey{id: id}]
+	if j == nil || j.run == nil {
+		return
+	}
+	if finished && !j.run.Started.IsZero() {
+		s.runtimes.record(j.release.gpus, now.Sub(j.run.Started))
+	}
+	s.uncountRun(j.run)
+	j.run, j.terminating = nil, finished || j.run.Stopping
+	j.cancelEviction()
+	s.runChanged(j)
+}
+
+// SetTerminating says whether the holds of a job that has no run are coming free.
+func (s *Scheduler) SetTerminating(id JobID, leaving bool) {
+	if j := s.jobs[jobKey{id: id}]; j != nil && j.run == nil && j.terminating != leaving {
+		j.terminating = leaving
+		s.runChanged(j)
+	}
+}
+
+func (s *Scheduler) runChanged(j *job) {
+	s.releases.invalidate(j)
+	s.updateJob(j)
+	for _, on := range j.nodes {
+		s.updateNode(on.node)
+	}
+	s.requestPass()
+}
+
+func (s *Scheduler) uncountRun(r *Run) {
+	if r == nil {
+		return
+	}
+	if s.runsByPriority[r.Priority]--; s.runsByPriority[r.Priority] == 0 {
+		delete(s.runsByPriority, r.Priority)
+	}
 }

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,7 +13,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// How many of each a message names.
 const (
 	namedNodes  = 3
 	namedModels = 6
@@ -39,7 +39,6 @@ func (c *requestClass) String() string {
 	return each
 }
 
-// needs makes the message of a Wait.
 func (c *requestClass) needs(cause string) string { return "needs " + c.String() + "; " + cause }
 
 // whyNot says why the job may not use the node, worded to follow the node's name.
@@ -113,17 +112,14 @@ func list(items []string, limit int) string {
 }
 
 func describeGPU(d gpu.Device, withMemory bool) string {
-	model := d.Model
-	if model == "" {
-		model = "GPUs of unknown model"
-	}
-	switch {
+	switch model := cmp.Or(d.Model, "GPUs of unknown model"); {
 	case !withMemory:
 		return model
 	case d.Memory == 0:
 		return model + " (memory unknown)"
+	default:
+		return fmt.Sprintf("%s (%s)", model, amount{corev1.ResourceMemory, d.Memory}.quantity())
 	}
-	return fmt.Sprintf("%s (%s)", model, amount{corev1.ResourceMemory, d.Memory}.quantity())
 }
 
 func describeSelectors(selectors ...*corev1.NodeSelector) string {

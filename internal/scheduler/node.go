@@ -19,11 +19,12 @@ const maxGPUs = 64
 type node struct {
 	name string
 	jobs []*jobOnNode
-	// nodeInfo is nil unless SetNode has described the node.
-	*nodeInfo
+	nodeInfo
 }
 
+// nodeInfo is zero unless SetNode has described the node.
 type nodeInfo struct {
+	described bool
 	// object has only what selectors and tolerations read.
 	object *corev1.Node
 	zone   string
@@ -61,100 +62,79 @@ func (a freeGPUs) less(b freeGPUs) bool {
 	return a.count < b.count || a.count == b.count && a.name < b.name
 }
 
-// SetNode adds or updates a GPU node.
 func (s *Scheduler) SetNode(in Node) {
 	n := s.node(in.Object.Name)
 	gpus, allocatable := in.GPUs[:min(len(in.GPUs), maxGPUs)], vectorOf(amountsOf(in.Object.Status.Allocatable))
-	if n.nodeInfo != nil && n.closed == in.Closed && n.allocatable.equal(allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
+	if n.described && n.closed == in.Closed && slices.Equal(n.allocatable, allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
 		slices.EqualFunc(n.object.Spec.Taints, in.Object.Spec.Taints, sameTaint) && slices.EqualFunc(n.gpus, gpus, sameDevice) {
 		return
 	}
-	s.clearNodeInfo(n)
-	n.nodeInfo = &nodeInfo{
-		object: &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: maps.Clone(in.Object.Labels)},
-			Spec:       corev1.NodeSpec{Taints: slices.Clone(in.Object.Spec.Taints)},
-		},
-		zone:        in.Object.Labels[corev1.LabelTopologyZone],
-		closed:      in.Closed,
-		allocatable: allocatable,
-	}
-	n.setGPUs(slices.Clone(gpus))
-	s.byName.ReplaceOrInsert(n)
-	if !n.open() {
-		s.closed.ReplaceOrInsert(n)
-	}
-	s.nodeInfoChanged(n)
+	info := nodeInfo{described: true, zone: in.Object.Labels[corev1.LabelTopologyZone], closed: in.Closed, allocatable: allocatable, object: &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: maps.Clone(in.Object.Labels)},
+		Spec:       corev1.NodeSpec{Taints: slices.Clone(in.Object.Spec.Taints)},
+	}}
+	info.setGPUs(slices.Clone(gpus))
+	s.setNodeInfo(n, info)
 }
 
 // RemoveNode forgets a GPU node. Holds on it stay, and grants on it break.
 func (s *Scheduler) RemoveNode(name string) {
-	if n := s.nodes[name]; n != nil && n.nodeInfo != nil {
-		s.clearNodeInfo(n)
-		s.nodeInfoChanged(n)
+	if n := s.nodes[name]; n != nil && n.described {
+		s.setNodeInfo(n, nodeInfo{})
 	}
 }
 
 func (s *Scheduler) node(name string) *node {
-	n := s.nodes[name]
-	if n == nil {
-		n = &node{name: name}
-		s.nodes[name] = n
+	if s.nodes[name] == nil {
+		s.nodes[name] = &node{name: name}
 	}
-	return n
+	return s.nodes[name]
 }
 
-func (s *Scheduler) clearNodeInfo(n *node) {
-	if n.nodeInfo != nil {
-		s.byFree.Delete(n.freeEntry())
-		s.byName.Delete(n)
-		s.closed.Delete(n)
-		n.nodeInfo = nil
+func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
+	s.byFree.Delete(n.freeEntry())
+	s.byName.Delete(n)
+	s.closed.Delete(n)
+	if n.nodeInfo = info; n.described {
+		s.byName.ReplaceOrInsert(n)
 	}
-}
-
-// nodeInfoChanged finds every job's GPUs again, since a reboot may have reordered them.
-func (s *Scheduler) nodeInfoChanged(n *node) {
+	if n.closed != "" {
+		s.closed.ReplaceOrInsert(n)
+	}
+	// Every job's GPUs are found again, since a reboot may have reordered them.
 	for _, on := range n.jobs {
-		on.held.gpus, on.granted.gpus = n.locate(on.heldNames), n.locate(on.grantedNames)
+		on.sumHolds()
+		on.granted.gpus = n.locate(on.grantedNames)
 	}
 	s.capacityVersion++
 	s.requestPass()
 	s.updateNode(n)
 }
 
-// updateNode recomputes a node's free room and the state of the grants on it.
 func (s *Scheduler) updateNode(n *node) {
-	if n.nodeInfo != nil {
-		before := n.free
-		s.byFree.Delete(n.freeEntry())
-		n.taken, n.free.resources = 0, n.allocatable
-		for _, on := range n.jobs {
-			used := on.used()
-			n.taken |= used.gpus
-			n.free.resources = n.free.resources.minus(used.resources)
-		}
-		n.free.gpus = n.usable &^ n.taken
-		if n.open() && n.free.gpus != 0 {
-			s.byFree.ReplaceOrInsert(n.freeEntry())
-		}
-		if n.open() && (n.free.gpus&^before.gpus != 0 || n.free.resources.exceeds(before.resources)) {
-			s.requestPass()
-		}
-	}
+	before := n.free
+	s.byFree.Delete(n.freeEntry())
+	n.taken, n.free = 0, room{n.usable, n.allocatable}
 	for _, on := range n.jobs {
+		n.taken, n.free = n.taken|on.used().gpus, n.free.minus(on.used())
 		if on.hasGrant() {
 			s.updateGrantState(on)
 		}
 	}
-	if n.nodeInfo == nil && len(n.jobs) == 0 {
+	if n.open() && n.free.gpus != 0 {
+		s.byFree.ReplaceOrInsert(n.freeEntry())
+	}
+	if n.open() && (n.free.gpus&^before.gpus != 0 || n.free.resources.exceeds(before.resources)) {
+		s.requestPass()
+	}
+	if !n.described && len(n.jobs) == 0 {
 		delete(s.nodes, n.name)
 	}
 }
 
 func (n *node) freeEntry() freeGPUs { return freeGPUs{n.free.gpus.Len(), n.name, n} }
 
-func (n *node) open() bool { return n.nodeInfo != nil && n.closed == "" }
+func (n *node) open() bool { return n.described && n.closed == "" }
 
 func (n *nodeInfo) setGPUs(gpus []gpu.Device) {
 	n.gpus, n.allocator, n.positions = gpus, gpu.NewAllocator(gpus), make(map[string]int, len(gpus))
@@ -177,11 +157,7 @@ func (n *nodeInfo) setGPUs(gpus []gpu.Device) {
 
 func deviceName(d gpu.Device) string { return strings.ToLower(d.UUID) }
 
-// locate returns those of the named GPUs that the node has.
 func (n *node) locate(names []string) (set gpu.Set) {
-	if n.nodeInfo == nil {
-		return 0
-	}
 	for _, name := range names {
 		if i, ok := n.positions[name]; ok {
 			set |= 1 << i

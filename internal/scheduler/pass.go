@@ -1,13 +1,11 @@
 package scheduler
 
 import (
-	"container/heap"
 	"math"
 	"slices"
 	"time"
 )
 
-// anyLimit is longer than every time limit.
 const anyLimit = time.Duration(math.MaxInt64)
 
 // Pass gives room to every job that can have it, in queue order, and decides
@@ -16,7 +14,10 @@ func (s *Scheduler) Pass(now time.Time) Outcome {
 	s.now = instantOf(now)
 	s.findVictimsOfRestored()
 	s.protectFromSmallerJobs(s.clearReservations())
-	s.regrantChanged()
+	for _, former := range s.formerGrants {
+		s.regrant(former)
+	}
+	s.formerGrants = nil
 	s.scheduleInOrder()
 	s.updateWaits()
 
@@ -30,21 +31,19 @@ func (s *Scheduler) Pass(now time.Time) Outcome {
 
 // scheduleInOrder makes reservations on the way, so each binds only the jobs behind it.
 func (s *Scheduler) scheduleInOrder() {
-	heads := make(minHeap[queueEntry], 0, len(s.subQueues))
+	heads := newOrdered[queueEntry]()
 	for _, q := range s.subQueues {
 		if s.stateOf(q) == eligible {
-			heads = append(heads, entryOf(q.first()))
+			heads.ReplaceOrInsert(entryOf(q.first()))
 		}
 	}
-	heap.Init(&heads)
-	for len(heads) > 0 {
-		e := heads.pop()
-		j, account := e.job, e.job.subQueue.account
-		if e.namespaceGPUs < account.used {
-			heads.push(entryOf(j)) // Its namespace was given GPUs in this pass, so it moves back.
-		} else if account.allows(j.growth()) && !s.takesReservedQuota(j) {
+	for e, ok := heads.DeleteMin(); ok; e, ok = heads.DeleteMin() {
+		j, ns := e.job, e.job.subQueue.ns
+		if e.namespaceGPUs < ns.used {
+			heads.ReplaceOrInsert(entryOf(j)) // Its namespace was given GPUs in this pass, so it moves back.
+		} else if ns.allows(j.growth()) && !s.takesReservedQuota(j) {
 			if next := s.schedule(j); next != nil {
-				heads.push(entryOf(next))
+				heads.ReplaceOrInsert(entryOf(next))
 			}
 		}
 	}
@@ -55,21 +54,24 @@ func (s *Scheduler) schedule(j *job) *job {
 	q := j.subQueue
 	behind := q.next(j, anyLimit)
 	if offers := s.findRoom(searchFor(j, honourReservations)); offers != nil {
-		s.admit(j, j.class.pickGPUs(offers))
+		s.grantRoom(j, j.class.pickGPUs(offers))
 		return behind
 	}
 	if s.preempt(j) {
 		return behind
 	}
+	shorter := s.nextToBackfill(j)
 	if len(s.reservations) > 0 && s.findRoom(searchFor(j, ignoreReservations)) != nil {
-		return s.nextToBackfill(j)
+		return shorter
 	}
-	s.reserve(j)
+	if s.reserve(j); q.key.mayPreempt && s.outranksAnyRun(j) {
+		return shorter // It may find victims on the reserved nodes.
+	}
 	return nil
 }
 
-// admit gives a job the room that a pass has found for it.
-func (s *Scheduler) admit(j *job, slots []Slot) {
+// grantRoom gives a job the room that a pass has found for it.
+func (s *Scheduler) grantRoom(j *job, slots []Slot) {
 	s.assume(j, slots)
 	if s.blockingReservation(j) == nil {
 		// It passed nobody, so it is first again if the grant is released.

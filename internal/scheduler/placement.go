@@ -16,17 +16,13 @@ type offer struct {
 	// own is what the job has there already.
 	own   gpu.Set
 	score int64
-	// risky is set if only an estimate lets the job use this reserved node.
-	risky bool
+	// reliesOnEstimate is set if only an estimate lets the job use this reserved node.
+	reliesOnEstimate bool
 }
 
-// reservationPolicy says whether reservations bind a search.
 type reservationPolicy bool
 
-const (
-	honourReservations reservationPolicy = true
-	ignoreReservations reservationPolicy = false
-)
+const honourReservations, ignoreReservations reservationPolicy = true, false
 
 // search is one look for a job's room.
 type search struct {
@@ -52,7 +48,6 @@ func searchFor(j *job, reservations reservationPolicy) search {
 	return q
 }
 
-// roomOn returns what the search may use on a node.
 func (s *Scheduler) roomOn(q search, n *node) room {
 	r := n.free
 	if q.gone != nil {
@@ -81,7 +76,7 @@ func (s *Scheduler) findRoom(q search) []offer {
 			offers = s.appendOffers(offers, q, e.node)
 		}
 		for ; counted < len(offers); counted++ {
-			if o := offers[counted]; o.score >= class.maxScore && !o.risky && best.add(o) >= class.Workers {
+			if o := offers[counted]; o.score >= class.maxScore && !o.reliesOnEstimate && best.add(o) >= class.Workers {
 				return false
 			}
 		}
@@ -101,10 +96,10 @@ func (s *Scheduler) appendOffers(offers []offer, q search, n *node) []offer {
 	if r.gpus.Len() < class.GPUs || r.resources.fits(class.requests) == 0 || !class.mayUse(n) {
 		return offers
 	}
-	risky := q.reservations == honourReservations && n.reserved != nil && q.job.spec.Limit == 0 && s.endsInTime(q.job, n.reserved.reservation)
+	reliesOnEstimate := q.reservations == honourReservations && n.reserved != nil && q.job.spec.Limit == 0 && s.endsInTime(q.job, n.reserved.reservation)
 	for model, gpus := range class.models(n) {
 		if workers := class.workersIn(n, r, gpus); workers > 0 {
-			offers = append(offers, offer{n, model, r.gpus & gpus, workers, q.own[n], class.score(n), risky})
+			offers = append(offers, offer{n, model, r.gpus & gpus, workers, q.own[n], class.score(n), reliesOnEstimate})
 		}
 	}
 	return offers
@@ -113,7 +108,7 @@ func (s *Scheduler) appendOffers(offers []offer, q search, n *node) []offer {
 // compareOffers prefers the job's own nodes, then its preferred ones, then those where
 // it can delay no reservation, then the fullest, so that whole nodes stay free.
 func compareOffers(a, b offer) int {
-	return cmp.Or(cmp.Compare(b.own.Len(), a.own.Len()), cmp.Compare(b.score, a.score), falseFirst(a.risky, b.risky),
+	return cmp.Or(cmp.Compare(b.own.Len(), a.own.Len()), cmp.Compare(b.score, a.score), falseFirst(a.reliesOnEstimate, b.reliesOnEstimate),
 		cmp.Compare(a.gpus.Len(), b.gpus.Len()), cmp.Compare(a.node.name, b.node.name), cmp.Compare(a.model, b.model))
 }
 
@@ -159,7 +154,6 @@ func takeOffers(offers []offer, workers int, suits func(offer) bool) (taken []of
 	return taken
 }
 
-// pickGPUs gives each worker its exact GPUs.
 func (c *requestClass) pickGPUs(offers []offer) []Slot {
 	slots := make([]Slot, 0, c.Workers)
 	for _, o := range offers {

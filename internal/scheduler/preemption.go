@@ -2,13 +2,13 @@ package scheduler
 
 import "slices"
 
-// Evictor reports whether this running job is to be evicted, and for whom.
-func (s *Scheduler) Evictor(id JobID) (Job, bool) {
+// Preemptor reports whether this running job is to be evicted, and for whom.
+func (s *Scheduler) Preemptor(id JobID) (Job, bool) {
 	v := s.jobs[jobKey{id: id}]
-	if v == nil || v.evictor == nil || v.evictor.outdated() || v.evictor.grantStatus().state == Broken {
+	if v == nil || v.preemptor == nil || v.preemptor.grantStatus().State == Broken {
 		return Job{}, false
 	}
-	return v.evictor.spec, true
+	return v.preemptor.spec, true
 }
 
 // mayEvict leaves out a job with a grant, whose workers are about to change anyway.
@@ -34,12 +34,7 @@ func (s *Scheduler) preempt(j *job) bool {
 	if offers == nil {
 		return false
 	}
-	slots := j.class.pickGPUs(offers)
-	// The victims must count as leaving when the grant's state is first worked out.
-	for _, v := range victims {
-		v.evictor = j
-	}
-	s.admit(j, slots)
+	s.grantRoom(j, j.class.pickGPUs(offers))
 	s.evict(j, victims)
 	return true
 }
@@ -47,18 +42,16 @@ func (s *Scheduler) preempt(j *job) bool {
 func (s *Scheduler) evict(j *job, victims []*job) {
 	j.grant.victims = append(j.grant.victims, victims...)
 	for _, v := range victims {
-		v.evictor = j
-	}
-	for _, v := range victims {
+		v.preemptor = j
 		s.notify(v)
 		s.runChanged(v)
 	}
 }
 
 func (j *job) cancelEviction() {
-	if j.evictor != nil {
-		j.evictor.grant.victims = without(j.evictor.grant.victims, j)
-		j.evictor = nil
+	if j.preemptor != nil {
+		j.preemptor.grant.victims = without(j.preemptor.grant.victims, j)
+		j.preemptor = nil
 	}
 }
 
@@ -77,7 +70,7 @@ func (s *Scheduler) findVictimsOfRestored() {
 			continue
 		}
 		j.grant.restored = false
-		if j.spec.MayPreempt && j.grant.problem == "" && j.grantStatus().state == Broken {
+		if j.spec.MayPreempt && j.grant.problem == "" && j.grantStatus().State == Broken {
 			s.evict(j, s.victimsInGrant(j))
 		}
 	}

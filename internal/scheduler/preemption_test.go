@@ -18,7 +18,7 @@ func TestPreemptionLosesTheLeastWorkAndTakesNoMoreThanNeeded(t *testing.T) {
 	w.submit("job", 3, urgent(1))
 	notified := w.pass()
 	w.wantVictims("young")
-	if by, _ := w.Evictor("young"); by.ID != "job" || !slices.Contains(notified, "young") {
+	if by, _ := w.Preemptor("young"); by.ID != "job" || !slices.Contains(notified, "young") {
 		t.Errorf("the victim is told of %q, and %v are notified", by.ID, notified)
 	}
 }

@@ -193,7 +193,7 @@ func (c *chaos) checkedPass() {
 		before[id] = c.Grant(id)
 		waits[id], _ = c.Explain(id, c.now)
 	}
-	oldVictims, reshaped, reserved := c.victims(), len(c.changed) > 0, len(c.reservations) > 0
+	oldVictims, reserved := c.victims(), len(c.reservations) > 0
 	notified := c.pass()
 	var fresh []JobID
 	for _, id := range sorted(c.waiting) {
@@ -217,9 +217,7 @@ func (c *chaos) checkedPass() {
 		c.Fatalf("granted %v though not dirty", fresh)
 	}
 	c.checkRoom(fresh)
-	if !reshaped {
-		c.checkVictims(oldVictims)
-	}
+	c.checkVictims(oldVictims)
 	c.checkAgainstRebuild()
 }
 
@@ -347,15 +345,15 @@ func (c *chaos) checkRoom(fresh []JobID) {
 	}
 }
 
-// jobsEvicted also counts the victims of a grant that is broken, which Evictor hides.
+// jobsEvicted also counts the victims of a grant that is broken, which Preemptor hides.
 func (c *chaos) jobsEvicted(id JobID) bool {
 	j := c.Scheduler.jobs[jobKey{id: id}]
-	return j != nil && j.evictor != nil
+	return j != nil && j.preemptor != nil
 }
 
 func (c *chaos) checkVictims(old []JobID) {
 	for _, v := range c.victims() {
-		by, _ := c.Evictor(v)
+		by, _ := c.Preemptor(v)
 		if !by.MayPreempt || by.Priority <= c.runs[v].Priority || c.Grant(by.ID).State == NoGrant {
 			c.Fatalf("%s is evicted for %+v", v, by)
 		}
@@ -369,7 +367,7 @@ func (c *chaos) checkVictims(old []JobID) {
 // freshVictimsAllFor is false where a later preemptor of the same pass has freed more room.
 func (c *chaos) freshVictimsAllFor(id JobID, old []JobID) bool {
 	return !slices.ContainsFunc(c.victims(), func(v JobID) bool {
-		by, _ := c.Evictor(v)
+		by, _ := c.Preemptor(v)
 		return by.ID != id && !slices.Contains(old, v)
 	})
 }
@@ -477,7 +475,7 @@ func (c *chaos) drain() {
 	s := c.Scheduler
 	left := []int{
 		len(s.nodes), len(s.holds), len(s.jobs), len(s.namespaces), len(s.subQueueByKey), len(s.subQueues),
-		len(s.runsByPriority), s.byName.Len(), s.byFree.Len(), s.closed.Len(), len(s.front), len(s.requeued),
+		len(s.runsByPriority), s.byName.Len(), s.byFree.Len(), s.closed.Len(), len(s.detailed), len(s.requeued),
 		s.releases.byReview.Len(), s.releases.soonest[limitsOnly].Len(), s.releases.soonest[withEstimates].Len(),
 	}
 	if slices.ContainsFunc(left, func(n int) bool { return n != 0 }) {

@@ -23,7 +23,7 @@ type queued struct {
 }
 
 // Enqueue adds a waiting job or updates it. If it has a grant and its Demand has
-// changed, the next pass tries it first, with that room as its own.
+// changed, it gets the first try at that room.
 func (s *Scheduler) Enqueue(in Job) {
 	j, class := s.job(jobKey{id: in.ID}), newRequestClass(in.Demand)
 	if j.queued == nil {
@@ -47,14 +47,16 @@ func (s *Scheduler) Enqueue(in Job) {
 		// The turn was earned by a smaller job, or at another priority.
 		j.turn = time.Time{}
 	}
-	if j.grant != nil {
-		s.grantedJobChanged(j)
-	} else {
+	switch {
+	case j.grant == nil:
 		s.joinSubQueue(j)
+	case class.key != oldClass.key:
+		s.revokeForRegrant(j, oldClass.totalGPUs())
+	case slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !in.MayPreempt || v.run.Priority >= in.Priority }):
+		s.spareVictims(j)
 	}
 }
 
-// Dequeue forgets a waiting job and frees its grant. Its holds stay.
 func (s *Scheduler) Dequeue(id JobID) {
 	j := s.queuedJob(id)
 	if j == nil {
@@ -79,12 +81,10 @@ func (s *Scheduler) queuedJob(id JobID) *job {
 	return nil
 }
 
-// waiting reports whether the job is enqueued and has no grant.
 func (j *job) waiting() bool { return j.queued != nil && j.subQueue != nil }
 
 func (j *job) granted() bool { return j.queued != nil && j.grant != nil }
 
-// joinSubQueue puts a job that has no grant in the sub-queue where it belongs.
 func (s *Scheduler) joinSubQueue(j *job) {
 	key := s.subQueueKeyOf(j)
 	if j.subQueue != nil && j.subQueue.key == key {
@@ -94,23 +94,18 @@ func (s *Scheduler) joinSubQueue(j *job) {
 	q := s.subQueueByKey[key]
 	if q == nil {
 		q = newSubQueue(key, j.class, s.namespace(key.namespace))
-		q.index, s.subQueues, s.subQueueByKey[key] = len(s.subQueues), append(s.subQueues, q), q
+		s.subQueues, s.subQueueByKey[key] = append(s.subQueues, q), q
 	}
 	q.add(j)
 	s.requeued, s.dirty = append(s.requeued, j), true
 }
 
 func (s *Scheduler) leaveSubQueue(j *job) {
-	q := j.subQueue
-	if q == nil {
-		return
+	if q := j.subQueue; q != nil {
+		if q.remove(j); q.first() == nil {
+			s.subQueues = without(s.subQueues, q)
+			delete(s.subQueueByKey, q.key)
+			s.removeIfUnused(q.ns)
+		}
 	}
-	if q.remove(j); q.first() != nil {
-		return
-	}
-	last := len(s.subQueues) - 1
-	s.subQueues[q.index], s.subQueues[last].index = s.subQueues[last], q.index
-	s.subQueues = slices.Delete(s.subQueues, last, last+1)
-	delete(s.subQueueByKey, q.key)
-	s.removeIfUnused(q.account)
 }

@@ -41,7 +41,7 @@ type queueEntry struct {
 	namespaceGPUs int
 }
 
-func entryOf(j *job) queueEntry { return queueEntry{j, j.subQueue.account.used} }
+func entryOf(j *job) queueEntry { return queueEntry{j, j.subQueue.ns.used} }
 
 func (e queueEntry) key() QueueKey {
 	spec := &e.job.spec
@@ -64,8 +64,8 @@ func (s *Scheduler) Turn(id JobID) time.Time {
 	return time.Time{}
 }
 
-// keepTurn fixes the job's place, whatever fair share says later. No two turns
-// are equal, even in the whole microseconds that a status stores.
+// keepTurn puts the job ahead of later jobs of its priority, regardless of fair share.
+// No two turns are equal, even in the whole microseconds that a status stores.
 func (s *Scheduler) keepTurn(j *job) {
 	if !j.turn.IsZero() {
 		return

@@ -1,6 +1,5 @@
 package scheduler
 
-// namespace counts GPUs for quota and fair share.
 type namespace struct {
 	name string
 	// used counts held and granted GPUs, and waiting those that its waiting jobs ask for.
@@ -9,7 +8,6 @@ type namespace struct {
 	hasQuota      bool
 }
 
-// SetQuota limits how many GPUs a namespace may hold.
 func (s *Scheduler) SetQuota(namespace string, gpus int) {
 	if ns := s.namespace(namespace); !ns.hasQuota || ns.quota != gpus {
 		ns.quota, ns.hasQuota = gpus, true
@@ -17,7 +15,6 @@ func (s *Scheduler) SetQuota(namespace string, gpus int) {
 	}
 }
 
-// RemoveQuota lifts a namespace's limit.
 func (s *Scheduler) RemoveQuota(namespace string) {
 	if ns := s.namespaces[namespace]; ns != nil && ns.hasQuota {
 		ns.hasQuota = false
@@ -27,12 +24,10 @@ func (s *Scheduler) RemoveQuota(namespace string) {
 }
 
 func (s *Scheduler) namespace(name string) *namespace {
-	ns := s.namespaces[name]
-	if ns == nil {
-		ns = &namespace{name: name}
-		s.namespaces[name] = ns
+	if s.namespaces[name] == nil {
+		s.namespaces[name] = &namespace{name: name}
 	}
-	return ns
+	return s.namespaces[name]
 }
 
 func (s *Scheduler) removeIfUnused(ns *namespace) {
@@ -46,7 +41,7 @@ func (s *Scheduler) removeIfUnused(ns *namespace) {
 func (s *Scheduler) charge(j *job) {
 	gpus := j.heldGPUs
 	if j.granted() {
-		gpus = max(gpus, j.grant.class.totalGPUs())
+		gpus = max(gpus, j.class.totalGPUs())
 	}
 	old, before := j.chargedTo, j.charged
 	j.chargedTo, j.charged = nil, gpus

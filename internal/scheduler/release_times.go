@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"math/bits"
+	"slices"
 	"time"
 
 	"github.com/google/btree"
@@ -26,10 +28,7 @@ type release struct {
 // basis says which release times a forecast believes.
 type basis bool
 
-const (
-	limitsOnly    basis = false
-	withEstimates basis = true
-)
+const limitsOnly, withEstimates basis = false, true
 
 func (j *job) releasesAt(b basis) instant {
 	if !j.release.tracked || !j.release.known && b == limitsOnly {
@@ -38,7 +37,6 @@ func (j *job) releasesAt(b basis) instant {
 	return j.release.at
 }
 
-// releaseTimes orders the jobs that have room by when they will give it up.
 type releaseTimes struct {
 	byReview *btree.BTreeG[*job]
 	// soonest has, for each basis, the jobs whose release it believes.
@@ -56,11 +54,10 @@ func newReleaseTimes() releaseTimes {
 	}
 }
 
-// track follows a job from when it gets room until it has none.
 func (t *releaseTimes) track(j *job) {
 	r := &j.release
 	r.gpus = max(r.gpus, j.charged)
-	switch hasRoom := len(j.nodes) > 0 && j.key != otherPods; {
+	switch hasRoom := len(j.nodes) > 0 && !j.isOtherPods(); {
 	case hasRoom && !r.tracked:
 		r.tracked, r.since, r.reviewAt = true, never, already
 		t.byReview.ReplaceOrInsert(j)
@@ -121,4 +118,46 @@ func (s *Scheduler) releaseOf(j *job) release {
 		r.at, r.known, r.reviewAt = s.now.add(left), false, s.now.add(max(left/reviewsPerEstimate, time.Second))
 	}
 	return r
+}
+
+const samplesPerSize = 100
+
+// runtimeEstimates holds the run times of recent jobs, by the power of two of their GPUs.
+type runtimeEstimates [14]runtimeSamples
+
+type runtimeSamples struct{ recent, sorted []time.Duration }
+
+func (e *runtimeEstimates) of(gpus int) *runtimeSamples {
+	return &e[min(bits.Len(uint(max(gpus, 1)-1)), len(e)-1)]
+}
+
+func (e *runtimeEstimates) record(gpus int, ran time.Duration) {
+	s, ran := e.of(gpus), max(ran, 0)
+	if len(s.recent) == samplesPerSize {
+		oldest, _ := slices.BinarySearch(s.sorted, s.recent[0])
+		s.sorted = slices.Delete(s.sorted, oldest, oldest+1)
+		s.recent = slices.Delete(s.recent, 0, 1)
+	}
+	at, _ := slices.BinarySearch(s.sorted, ran)
+	s.recent, s.sorted = append(s.recent, ran), slices.Insert(s.sorted, at, ran)
+}
+
+// total estimates how long a waiting job will run: no longer than three in four like it did.
+func (e *runtimeEstimates) total(gpus int) (time.Duration, bool) {
+	sorted := e.of(gpus).sorted
+	if len(sorted) == 0 {
+		return 0, false
+	}
+	return sorted[len(sorted)*3/4], true
+}
+
+// remaining estimates how much longer a job will run: as long as the median of
+// those like it that got this far. Finished jobs are the shorter ones, so the
+// estimate is at least as long again as it has run.
+func (e *runtimeEstimates) remaining(gpus int, ran time.Duration) time.Duration {
+	sorted, estimate := e.of(gpus).sorted, max(ran, time.Second)
+	if passed, _ := slices.BinarySearch(sorted, ran+1); passed < len(sorted) {
+		estimate = max(estimate, sorted[(passed+len(sorted))/2]-ran)
+	}
+	return estimate
 }

@@ -3,11 +3,139 @@ package scheduler
 import (
 	"encoding/json"
 	"fmt"
+	"iter"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
 
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// requestClass is a Demand, parsed for searching.
+type nodeFilter struct {
+	required  *nodeaffinity.LazyErrorNodeSelector
+	preferred *nodeaffinity.PreferredSchedulingTerms
+	volumes   []*nodeaffinity.LazyErrorNodeSelector
+	// maxScore is the score of a node that meets every preference.
+	maxScore int64
+}
+
+// filterResult is the first filter that a node fails. A later one means a nearer miss.
+type filterResult uint8
+
+const (
+	failsNodeSelector filterResult = iota
+	failsAffinity
+	failsVolume
+	failsGPUSelector
+	failsTaint
+	failsAvoid
+	passesFilters
+)
+
+func newNodeFilter(set PodSet) (f nodeFilter) {
+	if a := set.Affinity; a != nil {
+		if a.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+			f.required = nodeaffinity.NewLazyErrorNodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
+		}
+		// A malformed preference is no reason to hold a job back.
+		if terms, err := nodeaffinity.NewPreferredSchedulingTerms(a.PreferredDuringSchedulingIgnoredDuringExecution); err == nil {
+			f.preferred = terms
+			for _, term := range a.PreferredDuringSchedulingIgnoredDuringExecution {
+				f.maxScore += 2 * int64(max(term.Weight, 0))
+			}
+		}
+	}
+	for _, selector := range set.VolumeNodes {
+		if selector != nil {
+			f.volumes = append(f.volumes, nodeaffinity.NewLazyErrorNodeSelector(selector))
+		}
+	}
+	return f
+}
+
+// mayUse reports whether the job may go to the node, room aside.
+func (c *requestClass) mayUse(n *node) bool { return n.open() && c.filter(n) == passesFilters }
+
+func (c *requestClass) filter(n *node) filterResult {
+	misses := func(selector *nodeaffinity.LazyErrorNodeSelector) bool {
+		ok, _ := selector.Match(n.object) // A term that cannot be parsed matches nothing.
+		return !ok
+	}
+	for key, want := range c.NodeSelector {
+		if value, ok := n.object.Labels[key]; !ok || value != want {
+			return failsNodeSelector
+		}
+	}
+	switch {
+	case c.required != nil && misses(c.required):
+		return failsAffinity
+	case slices.ContainsFunc(c.volumes, misses):
+		return failsVolume
+	case len(n.groups) > 0 && !slices.ContainsFunc(n.groups, c.selects):
+		return failsGPUSelector
+	case c.blockingTaint(n) != nil:
+		return failsTaint
+	case slices.Contains(c.Avoid, n.name):
+		return failsAvoid
+	}
+	return passesFilters
+}
+
+// score doubles the affinity's weights, so that a PreferNoSchedule taint only breaks ties.
+func (c *requestClass) score(n *node) (score int64) {
+	if c.preferred != nil {
+		score = 2 * c.preferred.Score(n.object)
+	}
+	if c.untolerated(n, corev1.TaintEffectPreferNoSchedule) != nil {
+		score--
+	}
+	return score
+}
+
+func (c *requestClass) blockingTaint(n *node) *corev1.Taint {
+	return c.untolerated(n, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
+}
+
+func (c *requestClass) untolerated(n *node, effects ...corev1.TaintEffect) *corev1.Taint {
+	for i := range n.object.Spec.Taints {
+		// The API server admits the operators Lt and Gt only where they are switched on.
+		taint := &n.object.Spec.Taints[i]
+		if slices.Contains(effects, taint.Effect) && !schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, c.Tolerations, taint, true) {
+			return taint
+		}
+	}
+	return nil
+}
+
+func (c *requestClass) selects(g deviceGroup) bool { return c.Selector.Matches(g.sample) }
+
+// models yields each model on the node that the selector accepts, with its GPUs.
+func (c *requestClass) models(n *node) iter.Seq2[string, gpu.Set] {
+	return func(yield func(string, gpu.Set) bool) {
+		for i, g := range n.groups {
+			model := g.sample.Model
+			if slices.ContainsFunc(n.groups[:i], func(g deviceGroup) bool { return g.sample.Model == model }) {
+				continue
+			}
+			if gpus := c.gpusOfModel(n, model); gpus != 0 && !yield(model, gpus) {
+				return
+			}
+		}
+	}
+}
+
+func (c *requestClass) gpusOfModel(n *node, model string) (gpus gpu.Set) {
+	for _, g := range n.groups {
+		if g.sample.Model == model && c.selects(g) {
+			gpus |= g.gpus
+		}
+	}
+	return gpus
+}
+
 type requestClass struct {
 	PodSet
 	// key is the same for equal demands.
@@ -28,7 +156,6 @@ func newRequestClass(d Demand) *requestClass {
 
 func (c *requestClass) totalGPUs() int { return c.Workers * c.GPUs }
 
-// workersIn returns how many workers fit in the room, using only the given GPUs.
 func (c *requestClass) workersIn(n *node, r room, gpus gpu.Set) int {
 	most := min(c.Workers, (r.gpus&gpus).Len()/c.GPUs)
 	if most == 0 {

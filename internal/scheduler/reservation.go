@@ -31,10 +31,9 @@ type reservedNode struct {
 
 // blockedState is what a blocked job remembers from pass to pass.
 //
-// Estimates can be wrong without end: each backfilled job runs over and makes
-// time for the next, or another node always looks sooner. So once the job is
-// overdue, jobs that start no longer extend its window, and it changes nodes on
-// an estimate only each time that its wait has doubled.
+// Wrong estimates could starve it: each backfilled job runs over and makes time for the next, or
+// another node always looks sooner. Two rules stop that once it is overdue. Jobs that start no longer
+// extend its window. And it changes nodes on an estimate only when its wait has doubled.
 type blockedState struct {
 	since, overdueAt instant
 	// nodes are kept until keepUntil.
@@ -105,7 +104,6 @@ func (r *reservation) keepsGPUsIdle() bool {
 	return slices.ContainsFunc(r.nodes, func(rn *reservedNode) bool { return rn.node.free.gpus&^rn.spare.gpus != 0 })
 }
 
-// reservedNodes names the nodes of the job's own reservation.
 func (s *Scheduler) reservedNodes(j *job) (names []string) {
 	for _, r := range s.reservations {
 		if r.job == j {
@@ -121,25 +119,23 @@ func (s *Scheduler) reservedNodes(j *job) (names []string) {
 // takesReservedQuota reports whether starting the job would put a job with a
 // reservation over their namespace's quota, and so cost it the reservation.
 func (s *Scheduler) takesReservedQuota(j *job) bool {
-	account, more := j.subQueue.account, j.growth()
-	if more <= 0 || !account.hasQuota {
+	ns, more := j.subQueue.ns, j.growth()
+	if more <= 0 || !ns.hasQuota {
 		return false
 	}
 	for _, r := range s.reservations {
-		if r.job != j && r.job.queued != nil && r.job.spec.Namespace == account.name {
+		if r.job != j && r.job.queued != nil && r.job.spec.Namespace == ns.name {
 			more += max(r.job.growth(), 0)
 		}
 	}
-	return !account.allows(more)
+	return !ns.allows(more)
 }
 
 // clearReservations ends the last pass's reservations, and returns their jobs.
 func (s *Scheduler) clearReservations() (jobs []*job) {
 	for _, r := range s.reservations {
 		for _, rn := range r.nodes {
-			if rn.node.nodeInfo != nil {
-				rn.node.reserved = nil
-			}
+			rn.node.reserved = nil
 		}
 		jobs = append(jobs, r.job)
 	}

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"iter"
 	"math"
 	"slices"
 	"strconv"
@@ -41,7 +40,6 @@ func amountsOf(list corev1.ResourceList) Resources {
 	return r
 }
 
-// room is some GPUs and other resources on one node.
 type room struct {
 	gpus      gpu.Set
 	resources resourceVector
@@ -49,117 +47,72 @@ type room struct {
 
 func (r room) minus(o room) room { return room{r.gpus &^ o.gpus, r.resources.minus(o.resources)} }
 
-// resourceVector is Resources as an immutable value, which needs no allocation for most pods.
-type resourceVector struct {
-	common [len(commonNames)]int64
-	// other is sorted by name and has no zeros.
-	other []amount
-}
-
-var commonNames = [...]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods, corev1.ResourceEphemeralStorage}
+// resourceVector is Resources as an immutable list. It is sorted by name and has no zeros.
+type resourceVector []amount
 
 type amount struct {
 	name  corev1.ResourceName
 	value int64
 }
 
-func vectorOf(r Resources) resourceVector {
-	var v resourceVector
+func vectorOf(r Resources) (v resourceVector) {
 	for name, value := range r {
-		value = min(max(value, 0), maxAmount)
-		if i := slices.Index(commonNames[:], name); i >= 0 {
-			v.common[i] = value
-		} else if value > 0 {
-			v.other = append(v.other, amount{name, value})
+		if value > 0 {
+			v = append(v, amount{name, min(value, maxAmount)})
 		}
 	}
-	slices.SortFunc(v.other, func(a, b amount) int { return cmp.Compare(a.name, b.name) })
+	slices.SortFunc(v, func(a, b amount) int { return cmp.Compare(a.name, b.name) })
 	return v
 }
 
 func (v resourceVector) plus(o resourceVector) resourceVector {
 	return v.merge(o, func(a, b int64) int64 { return a + b })
 }
+
+func (v resourceVector) minus(o resourceVector) resourceVector {
+	return v.merge(o, func(a, b int64) int64 { return a - b })
+}
+
 func (v resourceVector) max(o resourceVector) resourceVector {
 	return v.merge(o, func(a, b int64) int64 { return max(a, b) })
 }
+
 func (v resourceVector) min(o resourceVector) resourceVector {
 	return v.merge(o, func(a, b int64) int64 { return min(a, b) })
 }
 
-// minus is the inner loop of every search, so the usual case avoids merge.
-func (v resourceVector) minus(o resourceVector) resourceVector {
-	if len(o.other) > 0 {
-		return v.merge(o, func(a, b int64) int64 { return a - b })
-	}
-	for i := range v.common {
-		v.common[i] -= o.common[i]
-	}
-	return v
-}
-
 func (v resourceVector) times(n int) resourceVector {
-	return v.merge(resourceVector{}, func(a, _ int64) int64 { return a * int64(n) })
+	return v.merge(nil, func(a, _ int64) int64 { return a * int64(n) })
 }
 
 func (v resourceVector) merge(o resourceVector, op func(a, b int64) int64) resourceVector {
-	var out resourceVector
-	for i := range out.common {
-		out.common[i] = op(v.common[i], o.common[i])
-	}
-	for a, b := v.other, o.other; len(a)+len(b) > 0; {
+	out := make(resourceVector, 0, max(len(v), len(o)))
+	for len(v)+len(o) > 0 {
 		var next amount
 		switch {
-		case len(b) == 0 || len(a) > 0 && a[0].name < b[0].name:
-			next, a = amount{a[0].name, op(a[0].value, 0)}, a[1:]
-		case len(a) == 0 || b[0].name < a[0].name:
-			next, b = amount{b[0].name, op(0, b[0].value)}, b[1:]
+		case len(v) > 0 && len(o) > 0 && v[0].name == o[0].name:
+			next, v, o = amount{v[0].name, op(v[0].value, o[0].value)}, v[1:], o[1:]
+		case len(o) == 0 || len(v) > 0 && v[0].name < o[0].name:
+			next, v = amount{v[0].name, op(v[0].value, 0)}, v[1:]
 		default:
-			next, a, b = amount{a[0].name, op(a[0].value, b[0].value)}, a[1:], b[1:]
+			next, o = amount{o[0].name, op(0, o[0].value)}, o[1:]
 		}
 		if next.value != 0 {
-			out.other = append(out.other, next)
+			out = append(out, next)
 		}
 	}
 	return out
 }
 
-func (v resourceVector) equal(o resourceVector) bool {
-	return v.common == o.common && slices.Equal(v.other, o.other)
-}
-
-// exceeds reports whether v has more than o of anything.
 func (v resourceVector) exceeds(o resourceVector) bool {
-	for range v.minus(o).all() {
-		return true
-	}
-	return false
-}
-
-// all yields the positive amounts.
-func (v resourceVector) all() iter.Seq[amount] {
-	return func(yield func(amount) bool) {
-		for i, value := range v.common {
-			if value > 0 && !yield(amount{commonNames[i], value}) {
-				return
-			}
-		}
-		for _, a := range v.other {
-			if a.value > 0 && !yield(a) {
-				return
-			}
-		}
-	}
+	return slices.ContainsFunc(v.minus(o), func(a amount) bool { return a.value > 0 })
 }
 
 func (v resourceVector) of(name corev1.ResourceName) int64 {
-	for _, a := range v.other {
+	for _, a := range v {
 		if a.name == name {
 			return a.value
 		}
-	}
-	if i := slices.Index(commonNames[:], name); i >= 0 {
-		return v.common[i]
 	}
 	return 0
 }
@@ -168,20 +121,14 @@ func (v resourceVector) of(name corev1.ResourceName) int64 {
 // overcommitted resource that is not wanted.
 func (v resourceVector) fits(want resourceVector) int {
 	count := int64(math.MaxInt32)
-	for i, value := range want.common {
-		if value > 0 {
-			count = min(count, v.common[i]/value)
-		}
-	}
-	for _, a := range want.other {
+	for _, a := range want {
 		count = min(count, v.of(a.name)/a.value)
 	}
 	return int(max(count, 0))
 }
 
-// firstShortfall returns the first resource of which v has less than is wanted.
 func (v resourceVector) firstShortfall(want resourceVector) (wanted, has amount) {
-	for a := range want.all() {
+	for _, a := range want {
 		if value := v.of(a.name); value < a.value {
 			return a, amount{a.name, max(value, 0)}
 		}

@@ -1,19 +1,22 @@
 package scheduler
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/google/btree"
 )
 
 // busyCluster is a full cluster with a long queue of mixed jobs.
 type busyCluster struct {
 	*world
 	random  *rand.Rand
-	running minHeap[finish]
+	running *btree.BTreeG[finish]
 	jobs    int
 	teams   int
 	vary    option
@@ -24,10 +27,10 @@ type finish struct {
 	at time.Time
 }
 
-func (a finish) Compare(b finish) int { return a.at.Compare(b.at) }
+func (a finish) Compare(b finish) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.id, b.id)) }
 
 func newBusyCluster(tb testing.TB, nodes, waiting, teams int, vary option) *busyCluster {
-	c := &busyCluster{world: newWorld(tb, boxes(nodes)...), random: rand.New(rand.NewPCG(1, 0)), teams: teams, vary: vary}
+	c := &busyCluster{world: newWorld(tb, boxes(nodes)...), random: rand.New(rand.NewPCG(1, 0)), teams: teams, vary: vary, running: newOrdered[finish]()}
 	for len(c.waiting) < waiting {
 		for range waiting - len(c.waiting) {
 			c.submitOne()
@@ -48,13 +51,13 @@ func (c *busyCluster) submitOne() {
 
 func (c *busyCluster) startReady() {
 	for _, id := range c.step() {
-		c.running.push(finish{id, c.now.Add(time.Minute + time.Duration(c.random.Int64N(int64(119*time.Minute))))})
+		c.running.ReplaceOrInsert(finish{id, c.now.Add(time.Minute + time.Duration(c.random.Int64N(int64(119*time.Minute))))})
 	}
 }
 
 // finishOne ends the next job, runs the pass, starts what that grants, and tops up the queue.
 func (c *busyCluster) finishOne() {
-	next := c.running.pop()
+	next, _ := c.running.DeleteMin()
 	c.now = next.at
 	c.end(next.id)
 	c.submitOne()

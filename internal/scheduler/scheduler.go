@@ -8,18 +8,19 @@
 // (backfill.go). Last it tells the rest why they wait (wait_status.go).
 package scheduler
 
-import (
-	"github.com/google/btree"
-)
+import "github.com/google/btree"
 
-// btreeDegree suits every index here.
 const btreeDegree = 16
+
+func newOrdered[T interface{ Compare(T) int }]() *btree.BTreeG[T] {
+	return btree.NewG(btreeDegree, func(a, b T) bool { return a.Compare(b) < 0 })
+}
 
 // Scheduler is the state of the cluster and the queue. It is not safe for concurrent
 // use. The caller must not change what it has passed in, or what is returned.
 type Scheduler struct {
 	nodes      map[string]*node
-	holds      map[string]*hold
+	holds      map[string]*jobOnNode
 	jobs       map[jobKey]*job
 	namespaces map[string]*namespace
 
@@ -28,8 +29,7 @@ type Scheduler struct {
 	byFree         *btree.BTreeG[freeGPUs]
 	// capacityVersion changes whenever the room on an empty cluster may have.
 	capacityVersion uint64
-	// runsByPriority counts the running jobs of each priority.
-	runsByPriority map[int32]int
+	runsByPriority  map[int32]int
 
 	subQueues     []*subQueue
 	subQueueByKey map[subQueueKey]*subQueue
@@ -37,11 +37,11 @@ type Scheduler struct {
 	ungrouped bool
 	lastTurn  instant
 
-	// requeued, changed and restored are the jobs that the next pass must look at: those
-	// that have joined a sub-queue, whose demand changed under a grant, and whose grant was restored.
-	requeued, changed, restored []*job
-	// front are the jobs that the last pass gave a detailed Wait.
-	front        []*job
+	// requeued and restored are the jobs that have joined a sub-queue, or had a grant restored, since the last pass.
+	requeued, restored []*job
+	formerGrants       []formerGrant
+	// detailed are the jobs that the last pass gave a detailed Wait.
+	detailed     []*job
 	reservations []*reservation
 	releases     releaseTimes
 	runtimes     runtimeEstimates
@@ -54,12 +54,11 @@ type Scheduler struct {
 	serial uint64
 }
 
-// New returns a scheduler with no nodes and no jobs.
 func New() *Scheduler {
 	byName := func(a, b *node) bool { return a.name < b.name }
 	return &Scheduler{
 		nodes:           map[string]*node{},
-		holds:           map[string]*hold{},
+		holds:           map[string]*jobOnNode{},
 		jobs:            map[jobKey]*job{},
 		namespaces:      map[string]*namespace{},
 		byName:          btree.NewG(btreeDegree, byName),
@@ -102,7 +101,6 @@ func (s *Scheduler) Occupancy() map[string][]int {
 // requestPass does nothing while no job waits.
 func (s *Scheduler) requestPass() { s.dirty = s.dirty || len(s.subQueues) > 0 }
 
-// notify puts the job in the next Outcome.
 func (s *Scheduler) notify(j *job) {
 	if !j.notified {
 		j.notified = true

@@ -22,11 +22,9 @@ type subQueueKey struct {
 // subQueue is waiting jobs that a pass cannot tell apart, oldest first. So if the
 // first finds no room, a pass need not try the rest.
 type subQueue struct {
-	key     subQueueKey
-	class   *requestClass
-	account *namespace
-	// index is its place in Scheduler.subQueues.
-	index int
+	key   subQueueKey
+	class *requestClass
+	ns    *namespace
 	// jobs is in queue order. byLimit has the same, shortest time limit first.
 	jobs, byLimit *btree.BTreeG[*job]
 
@@ -45,25 +43,25 @@ func (s *Scheduler) subQueueKeyOf(j *job) subQueueKey {
 	return key
 }
 
-func newSubQueue(key subQueueKey, class *requestClass, account *namespace) *subQueue {
+func newSubQueue(key subQueueKey, class *requestClass, ns *namespace) *subQueue {
 	older := func(a, b *job) bool { return queueEntry{job: a}.Compare(queueEntry{job: b}) < 0 }
 	shorter := func(a, b *job) bool {
 		return a.spec.Limit < b.spec.Limit || a.spec.Limit == b.spec.Limit && a.serial < b.serial
 	}
-	return &subQueue{key: key, class: class, account: account, jobs: btree.NewG(btreeDegree, older), byLimit: btree.NewG(btreeDegree, shorter)}
+	return &subQueue{key: key, class: class, ns: ns, jobs: btree.NewG(btreeDegree, older), byLimit: btree.NewG(btreeDegree, shorter)}
 }
 
 func (q *subQueue) add(j *job) {
 	q.jobs.ReplaceOrInsert(j)
 	q.byLimit.ReplaceOrInsert(j)
-	q.account.waiting += q.class.totalGPUs()
+	q.ns.waiting += q.class.totalGPUs()
 	j.subQueue, j.class = q, q.class
 }
 
 func (q *subQueue) remove(j *job) {
 	q.jobs.Delete(j)
 	q.byLimit.Delete(j)
-	q.account.waiting -= q.class.totalGPUs()
+	q.ns.waiting -= q.class.totalGPUs()
 	j.subQueue = nil
 }
 
@@ -86,17 +84,16 @@ func (q *subQueue) next(j *job, longest time.Duration) (found *job) {
 	return found
 }
 
-// queueState says what a sub-queue's jobs wait for.
-type queueState uint8
+type eligibility uint8
 
 const (
 	// eligible jobs would start if there were room. The others hold, block and evict nothing.
-	eligible queueState = iota
+	eligible eligibility = iota
 	overQuota
 	unfit
 )
 
-func (s *Scheduler) stateOf(q *subQueue) queueState {
+func (s *Scheduler) stateOf(q *subQueue) eligibility {
 	// Showing that a class fits nowhere reads every node, so the answer is kept until a node changes.
 	if q.fitVersion != s.capacityVersion {
 		q.fitError, q.fitVersion = s.checkFit(q.class), s.capacityVersion
@@ -104,7 +101,7 @@ func (s *Scheduler) stateOf(q *subQueue) queueState {
 	switch {
 	case q.fitError != nil:
 		return unfit
-	case !q.account.allows(q.first().growth()):
+	case !q.ns.allows(q.first().growth()):
 		return overQuota
 	}
 	return eligible

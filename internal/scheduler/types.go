@@ -15,7 +15,6 @@ type JobID string
 // A pod counts as one of the resource "pods".
 type Resources map[corev1.ResourceName]int64
 
-// Node is a machine that has GPUs.
 type Node struct {
 	// Object gives the name, labels, taints and allocatable resources.
 	Object *corev1.Node
@@ -43,7 +42,6 @@ type Hold struct {
 // one pod set, and the scheduler does not yet place more.
 type Demand []PodSet
 
-// PodSet is a number of identical pods.
 type PodSet struct {
 	Workers int
 	// GPUs is per worker.
@@ -91,17 +89,14 @@ type Run struct {
 	Stopping bool
 }
 
-// Slot is one worker's place.
 type Slot struct {
 	Node string
 	GPUs []gpu.Device
 }
 
-// GrantState says whether granted room can be used.
 type GrantState int
 
 const (
-	// NoGrant means that the job has been given nothing.
 	NoGrant GrantState = iota
 	// Ready means that nothing else is in the room.
 	Ready
@@ -124,7 +119,6 @@ type Grant struct {
 	Others bool
 }
 
-// Wait says why a job has no grant.
 type Wait struct {
 	// Reason is one CamelCase word.
 	Reason string
@@ -136,7 +130,6 @@ type Wait struct {
 	ReservedNodes []string
 }
 
-// Outcome is what a pass changed.
 type Outcome struct {
 	// Notify lists the jobs that should be looked at: those that got or lost a
 	// grant or a turn, whose grant changed state, that are to be evicted, or
@@ -151,8 +144,7 @@ type Diagnosis struct {
 	// Wait is what the job would be told at the front of the queue. It is zero if the job fits now.
 	Wait Wait
 	// Fits is whether the job could have room now.
-	Fits bool
-	// Nodes has every GPU node, by name.
+	Fits  bool
 	Nodes []NodeDiagnosis
 	// InTheWay are the jobs, of any namespace, in the room that will free soonest.
 	InTheWay []JobID
@@ -162,13 +154,10 @@ type Diagnosis struct {
 	Advice []string
 }
 
-// NodeDiagnosis is what one node has for a job.
 type NodeDiagnosis struct {
-	Name string
-	// Free and Total count the node's GPUs.
+	Name        string
 	Free, Total int
-	// Workers is how many of the job's workers fit now.
-	Workers int
+	Workers     int
 	// Lacks says why none does, worded to follow the node's name: "has 5 of the 8 GPUs free".
 	Lacks string
 	// Jobs are those, of any namespace, that have room there.

@@ -11,7 +11,6 @@ import (
 // maxSubsets bounds the search for one node's cheapest victims. It covers every subset of eight.
 const maxSubsets = 1024
 
-// victimSearch looks for the victims of one job.
 type victimSearch struct {
 	s      *Scheduler
 	search search

@@ -6,40 +6,31 @@ import (
 	"github.com/gpujob/gpujob/internal/display"
 )
 
-// The reasons of a Wait.
+// The reasons of a Wait. docs/scheduling.md says what each means.
 const (
-	// ReasonInsufficientGPUs means that too few GPUs that suit the job are free.
-	ReasonInsufficientGPUs = "InsufficientGPUs"
-	// ReasonFragmented means that enough are free in total, but not together.
-	ReasonFragmented = "Fragmented"
-	// ReasonInsufficientResources means that nodes with the GPUs lack CPU, memory or the like.
+	ReasonInsufficientGPUs      = "InsufficientGPUs"
+	ReasonFragmented            = "Fragmented"
 	ReasonInsufficientResources = "InsufficientResources"
-	// ReasonReserved means that the free room is held for a job ahead.
-	ReasonReserved = "Reserved"
-	// ReasonInQueue means that the job is too far back for more to be said.
-	ReasonInQueue = "InQueue"
-	// ReasonQuotaExceeded means that the namespace's quota has no room for the job.
-	ReasonQuotaExceeded = "QuotaExceeded"
-	// ReasonNoMatchingNode means that the job's selectors, affinity, volumes or tolerations leave no node.
-	ReasonNoMatchingNode = "NoMatchingNode"
-	// ReasonNodesUnavailable means that the job needs nodes or GPUs that are out of service.
-	ReasonNodesUnavailable = "NodesUnavailable"
-	// ReasonTooLarge means that the job would not fit even the empty cluster.
-	ReasonTooLarge = "TooLarge"
+	ReasonReserved              = "Reserved"
+	ReasonInQueue               = "InQueue"
+	ReasonQuotaExceeded         = "QuotaExceeded"
+	ReasonNoMatchingNode        = "NoMatchingNode"
+	ReasonNodesUnavailable      = "NodesUnavailable"
+	ReasonTooLarge              = "TooLarge"
 )
 
 // briefWait is for the jobs behind the front. It has no figure that changes as jobs and nodes come and go.
 func (s *Scheduler) briefWait(q *subQueue) Wait {
-	account, gpus := q.account, q.class.totalGPUs()
+	ns, gpus := q.ns, q.class.totalGPUs()
 	// A namespace at its quota dips under it each time that a job ends. That must not rewrite every status.
-	stillOverQuota := q.wait.Reason == ReasonQuotaExceeded && q.key.only == nil && !account.allows(account.waiting)
+	stillOverQuota := q.wait.Reason == ReasonQuotaExceeded && q.key.only == nil && !ns.allows(ns.waiting)
 	switch state := s.stateOf(q); {
 	case state == unfit:
 		return Wait{Reason: q.fitError.reason, Message: q.class.needs(q.fitError.brief)}
-	case state == overQuota && gpus > account.quota:
-		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s, more than the namespace's whole quota of %d", display.Count(gpus, "GPU"), account.quota)}
+	case state == overQuota && gpus > ns.quota:
+		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s, more than the namespace's whole quota of %d", display.Count(gpus, "GPU"), ns.quota)}
 	case state == overQuota || stillOverQuota:
-		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s; the namespace's running and waiting jobs need more than its quota of %d", display.Count(gpus, "GPU"), account.quota)}
+		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s; the namespace's running and waiting jobs need more than its quota of %d", display.Count(gpus, "GPU"), ns.quota)}
 	case q.wait.Reason == ReasonInQueue:
 		return q.wait
 	}
@@ -52,11 +43,11 @@ func (s *Scheduler) detailedWait(j *job) Wait {
 	switch state := s.stateOf(q); {
 	case state == unfit:
 		return Wait{Reason: q.fitError.reason, Message: j.class.needs(q.fitError.detailed)}
-	case state == overQuota && gpus > q.account.quota:
+	case state == overQuota && gpus > q.ns.quota:
 		return s.briefWait(q)
 	case state == overQuota:
-		others := q.account.used - (gpus - j.growth())
-		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s; the namespace's other jobs hold %d of its quota of %d", display.Count(gpus, "GPU"), others, q.account.quota)}
+		others := q.ns.used - (gpus - j.growth())
+		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s; the namespace's other jobs hold %d of its quota of %d", display.Count(gpus, "GPU"), others, q.ns.quota)}
 	}
 	reason, cause := s.whyNoRoom(j)
 	if closed := s.describeClosedNodes(j.class, namedNodes); closed != "" {
@@ -65,7 +56,6 @@ func (s *Scheduler) detailedWait(j *job) Wait {
 	return Wait{Reason: reason, Message: j.class.needs(cause), ReservedNodes: s.reservedNodes(j)}
 }
 
-// freeRoom sums up what the nodes that a job may use have free for it.
 type freeRoom struct {
 	// best is the node with the most free GPUs of one model.
 	best *node
@@ -142,12 +132,11 @@ func (s *Scheduler) whyNoRoom(j *job) (reason, cause string) {
 	return ReasonInsufficientGPUs, fmt.Sprintf("the most free is %d, on %s", free.most, free.best.name)
 }
 
-// whyHeldBack explains a job for which there is room.
 func (s *Scheduler) whyHeldBack(j *job) (reason, cause string) {
 	r := s.blockingReservation(j)
 	switch {
 	case s.takesReservedQuota(j):
-		return ReasonReserved, fmt.Sprintf("what is left of the namespace's quota of %d is held for a job ahead of it", j.subQueue.account.quota)
+		return ReasonReserved, fmt.Sprintf("what is left of the namespace's quota of %d is held for a job ahead of it", j.subQueue.ns.quota)
 	case r == nil || r.job.queued == nil:
 		return ReasonInQueue, "there is room, and it is about to be tried"
 	}

@@ -180,7 +180,7 @@ func TestANamespaceThatDipsUnderItsQuotaNotifiesOnlyTheFront(t *testing.T) {
 	w.end("j0")
 	w.wantStarted("other")
 	w.wantWait("j1", ReasonInsufficientGPUs)
-	if !w.wantWait("j99", ReasonQuotaExceeded).equal(before) || len(w.last.Notify) > 1+frontSize {
+	if !w.wantWait("j99", ReasonQuotaExceeded).equal(before) || len(w.last.Notify) > 1+maxDetailed {
 		t.Errorf("%d jobs were notified", len(w.last.Notify))
 	}
 }

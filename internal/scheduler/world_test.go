@@ -278,7 +278,7 @@ func workersAt(slots []Slot) string {
 
 func (w *world) victims() (ids []JobID) {
 	for _, id := range sorted(w.runs) {
-		if _, evicted := w.Evictor(id); evicted {
+		if _, evicted := w.Preemptor(id); evicted {
 			ids = append(ids, id)
 		}
 	}

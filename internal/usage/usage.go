@@ -9,7 +9,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// ActiveWorkers returns the workers that hold GPUs now.
 func ActiveWorkers(status *v1alpha1.GPUJobStatus) []v1alpha1.WorkerStatus {
 	if status.AttemptStartTime == nil {
 		return nil
@@ -17,7 +16,6 @@ func ActiveWorkers(status *v1alpha1.GPUJobStatus) []v1alpha1.WorkerStatus {
 	return slices.DeleteFunc(slices.Clone(status.Workers), func(w v1alpha1.WorkerStatus) bool { return w.EndTime != nil })
 }
 
-// HeldGPUs is how many GPUs the job holds now.
 func HeldGPUs(status *v1alpha1.GPUJobStatus) int32 { return status.GPUs * status.ActiveWorkers }
 
 // HeldTime is how long the job has held GPUs, over all attempts. The time limit counts this.

@@ -15,20 +15,20 @@ import (
 )
 
 // act carries out a plan. It reports whether an attempt was launched or rolled back, which makes the plan's status out of date.
-func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan *lifecycle.Plan, grant scheduler.Grant) (superseded bool, err error) {
+func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan *lifecycle.Plan, grant scheduler.Grant) (stale bool, err error) {
 	if plan.Launch {
 		return s.launch(ctx, observed, grant)
 	}
 	job := observed.Job
 	errs := []error{
-		s.fenced(s.launcher.DeleteLeftovers(ctx, plan.RollBack)),
+		s.openGateAfter(s.launcher.DeleteLeftovers(ctx, plan.RollBack)),
 		s.launcher.DeletePods(ctx, plan.DeletePods),
 	}
 	if plan.CreateService {
 		errs = append(errs, s.launcher.CreateService(ctx, job))
 	}
 	if plan.DeleteService {
-		errs = append(errs, s.launcher.DeleteService(ctx, observed.Service))
+		errs = append(errs, apiclient.UnlessGone(s.client.DeleteService(ctx, observed.Service), "deleting service", observed.Service.Name))
 	}
 	errs = append(errs, s.bind(ctx, plan.Bind))
 	s.state.prepareRetries, err = s.launcher.RetryPrepare(ctx, plan.RetryPrepare, s.state.prepareRetries, &s.timer)
@@ -70,7 +70,7 @@ func (s *jobSync) cleanUpDeletedJob(ctx context.Context, job *v1alpha1.GPUJob) e
 	s.replaceGrant()
 	s.scheduler.removeJob(s.id, job, s.clock.Now())
 	s.jobs.forget(s.id)
-	if err := s.fenced(s.launcher.DeleteUnallocatedClaims(ctx, children.Claims)); err != nil || job != nil {
+	if err := s.openGateAfter(s.launcher.DeleteUnallocatedClaims(ctx, children.Claims)); err != nil || job != nil {
 		return err // While the job exists, the garbage collector knows whether its pods are to be orphaned.
 	}
 	return s.launcher.DeletePodsOfDeletedJob(ctx, children.Pods)

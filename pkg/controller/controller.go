@@ -11,7 +11,9 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -19,6 +21,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
@@ -26,6 +29,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/informer"
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
 )
 
@@ -52,15 +56,9 @@ const (
 )
 
 func (o Options) withDefaults() Options {
-	if o.Workers <= 0 {
-		o.Workers = DefaultWorkers
-	}
-	if o.NodeLostTimeout <= 0 {
-		o.NodeLostTimeout = DefaultNodeLostTimeout
-	}
-	if o.ExpectationsTimeout <= 0 {
-		o.ExpectationsTimeout = DefaultExpectationsTimeout
-	}
+	o.Workers = cmp.Or(max(o.Workers, 0), DefaultWorkers)
+	o.NodeLostTimeout = cmp.Or(max(o.NodeLostTimeout, 0), DefaultNodeLostTimeout)
+	o.ExpectationsTimeout = cmp.Or(max(o.ExpectationsTimeout, 0), DefaultExpectationsTimeout)
 	return o
 }
 
@@ -103,27 +101,27 @@ func newController(env *environment) *controller {
 // Only one may run in a cluster. Call it after winning a leader election, since it lists afresh when called.
 func Run(ctx context.Context, kube kubernetes.Interface, jobs versioned.Interface, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	metrics := newMetrics()
-	informers := newInformers(kube, jobs, metrics)
-	cache, err := informers.cache()
-	if err != nil {
-		return fmt.Errorf("indexing the caches: %w", err)
-	}
+	kubeFactory, jobFactory := informer.NewFactories(kube, jobs, informerConfig(metrics))
+	informers := newInformers(kubeFactory, jobFactory)
 	queue := newWorkQueue(metrics)
 	defer queue.ShutDown()
 	c := newController(&environment{
-		options: options.withDefaults(), client: apiclient.New(kube, jobs), cache: cache, clock: clock.RealClock{},
+		options: options.withDefaults(), client: apiclient.New(kube, jobs), cache: informers.cache(), clock: clock.RealClock{},
 		queue: queue, recorder: newRecorder(ctx, kube), metrics: metrics, parallelism: 32,
 	})
 
-	defer informers.shutDown()
-	defer cancel() // This runs first, because shutDown waits for the informers.
-	if synced, err := informers.start(ctx, c); !synced {
-		return err
+	synced := informers.addHandlers(c)
+	kubeFactory.Start(ctx.Done())
+	jobFactory.Start(ctx.Done())
+	defer kubeFactory.Shutdown()
+	defer jobFactory.Shutdown()
+	defer cancel() // This runs first, because Shutdown waits for the informers.
+	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+		return nil
 	}
 	if options.Metrics != nil {
-		if err := metrics.register(options.Metrics, c); err != nil {
+		if err := errors.Join(options.Metrics.Register(metrics.registry), options.Metrics.Register(prometheus.CollectorFunc(c.collect))); err != nil {
 			return fmt.Errorf("registering metrics: %w", err)
 		}
 	}

@@ -21,7 +21,6 @@ func (d *dependencyCycles) in(namespace string) map[string][]string {
 
 func (d *dependencyCycles) of(job *v1alpha1.GPUJob) []string { return d.in(job.Namespace)[job.Name] }
 
-// update returns the jobs whose cycle has changed.
 func (d *dependencyCycles) update(cache *cluster.Cache, namespace string) []*v1alpha1.GPUJob {
 	jobs := cache.JobsIn(namespace)
 	before, after := d.in(namespace), lifecycle.FindCycles(jobs)

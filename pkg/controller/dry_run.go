@@ -23,19 +23,6 @@ type pendingDryRun struct {
 	done   atomic.Bool
 }
 
-// dryRunSlot holds a job's one dry run.
-type dryRunSlot struct{ atomic.Pointer[pendingDryRun] }
-
-// take returns the result once, or nil if there is none yet.
-func (slot *dryRunSlot) take() *lifecycle.DryRun {
-	pending := slot.Load()
-	if pending == nil || !pending.done.Load() {
-		return nil
-	}
-	slot.Store(nil)
-	return &pending.result
-}
-
 func (s *jobSync) startDryRun(observed *lifecycle.Observation) {
 	version := observed.PodVersion()
 	if pending := s.state.dryRun.Load(); pending != nil && pending.result.Version == version {
@@ -53,11 +40,11 @@ func (s *jobSync) startDryRun(observed *lifecycle.Observation) {
 }
 
 func (c *controller) syncDryRun(ctx context.Context, id scheduler.JobID) {
-	state := c.jobs.find(id)
-	if state == nil {
+	state, ok := c.jobs.byID.Load(id)
+	if !ok {
 		return
 	}
-	pending := state.dryRun.Load()
+	pending := state.(*jobState).dryRun.Load()
 	if pending == nil || pending.done.Load() || !c.limiter.acquire(dryRunKey(id), pending.purpose, dryRunsPerNamespace) {
 		return
 	}

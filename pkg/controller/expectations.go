@@ -58,7 +58,7 @@ func (s *jobSync) checkExpectations(ctx context.Context) (retryAt time.Time, err
 		return time.Time{}, nil
 	}
 	e, now, timeout := &s.state.expectations, s.clock.Now(), s.options.ExpectationsTimeout
-	unmet := e.dropMet(func(x expectation) bool { return x.metBy(x.cached(s.cache)) })
+	unmet := s.unmetExpectations()
 	if len(unmet) == 0 {
 		return time.Time{}, nil
 	}
@@ -83,6 +83,10 @@ func (s *jobSync) checkExpectations(ctx context.Context) (retryAt time.Time, err
 	return now.Add(timeout), nil
 }
 
+func (s *jobSync) unmetExpectations() []expectation {
+	return s.state.expectations.dropMet(func(x expectation) bool { return x.metBy(x.cached(s.cache)) })
+}
+
 func (e *expectations) observeDeletion(uid types.UID) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -92,7 +96,6 @@ func (e *expectations) observeDeletion(uid types.UID) {
 	e.deleted.Insert(uid)
 }
 
-// dropMet returns the expectations that are left.
 func (e *expectations) dropMet(met func(expectation) bool) []expectation {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -1,7 +1,9 @@
 package controller
 
 import (
+	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,7 +22,7 @@ type jobState struct {
 	// These three are shared with handlers and other keys, and guard themselves.
 	pods         podTracker
 	expectations expectations
-	dryRun       dryRunSlot
+	dryRun       atomic.Pointer[pendingDryRun]
 
 	// The rest belongs to the job's sync.
 	spec      lifecycle.Spec
@@ -28,8 +30,6 @@ type jobState struct {
 	avoided   lifecycle.AvoidedNodes
 	status    statusState
 	panics    panicBackoff
-	// reported is set once the scheduler has been told what an earlier leader stored of the job.
-	reported bool
 
 	// launch is the attempt that is being made, until its pods are bound.
 	launch *launch.Launch
@@ -55,7 +55,6 @@ func (s *jobState) remembered(cycle []string) lifecycle.Remembered {
 	return r
 }
 
-// update drops what an observation has made out of date.
 func (s *jobState) update(o *lifecycle.Observation) {
 	s.pods.keepOnly(func(name string) bool {
 		number, _, ok := podset.ParseName(o.Job, name)
@@ -85,34 +84,67 @@ func (s *jobState) observePod(pod *corev1.Pod, deleted bool) {
 	}
 }
 
-type jobStates struct {
-	mu   sync.Mutex
-	byID map[scheduler.JobID]*jobState
-}
+type jobStates struct{ byID sync.Map }
 
 // get makes the state if there is none. A handler that calls it must then queue
 // the job, so that the state of a job that is gone is forgotten again.
 func (s *jobStates) get(id scheduler.JobID) *jobState {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.byID == nil {
-		s.byID = map[scheduler.JobID]*jobState{}
+	state, ok := s.byID.Load(id)
+	if !ok {
+		state, _ = s.byID.LoadOrStore(id, &jobState{pods: podTracker{byName: map[string]lifecycle.PodHistory{}}})
 	}
-	if s.byID[id] == nil {
-		s.byID[id] = &jobState{}
-	}
-	return s.byID[id]
+	return state.(*jobState)
 }
 
-// find returns nil if there is no state.
-func (s *jobStates) find(id scheduler.JobID) *jobState {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.byID[id]
+func (s *jobStates) forget(id scheduler.JobID) { s.byID.Delete(id) }
+
+// podTracker remembers how a job's pods looked before they were deleted. Only the
+// order of a watch's events shows whether a pod exited before its deletion or because of it.
+type podTracker struct {
+	mu     sync.Mutex
+	byName map[string]lifecycle.PodHistory
+	exits  int
 }
 
-func (s *jobStates) forget(id scheduler.JobID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.byID, id)
+func (t *podTracker) observe(pod *corev1.Pod, deleted bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := t.byName[pod.Name]
+	if h.Last != nil && h.Last.UID != pod.UID {
+		h = lifecycle.PodHistory{}
+	}
+	h.Last = pod
+	if h.Deleted = h.Deleted || deleted || podset.Deleting(pod); !h.Deleted {
+		h.BeforeDeletion = pod
+		if h.ExitOrder == 0 && podset.Exited(pod) {
+			t.exits++
+			h.ExitOrder = t.exits
+		}
+	}
+	t.byName[pod.Name] = h
+}
+
+// history adds what was seen of a pod to what the cache has, which may be nil. It reports
+// false if the cache shows a deletion that the handler has yet to reach.
+func (t *podTracker) history(name string, cached *corev1.Pod) (lifecycle.PodHistory, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := t.byName[name]
+	if cached == nil {
+		return h, h.Last == nil || h.Deleted
+	}
+	if h.Last == nil || h.Last.UID != cached.UID {
+		h = lifecycle.PodHistory{}
+	}
+	if h.Last = cached; podset.Deleting(cached) {
+		return h, h.Deleted
+	}
+	h.BeforeDeletion = cached
+	return h, true
+}
+
+func (t *podTracker) keepOnly(wanted func(name string) bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.byName, func(name string, _ lifecycle.PodHistory) bool { return !wanted(name) })
 }

@@ -26,6 +26,7 @@ func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, g
 		return false, nil
 	}
 	if state.launch == nil {
+		state.dryRun.Store(nil) // Its answer must not replace that of the real pods.
 		state.launch = s.launcher.NewLaunch(job, observed.Number, observed.Spec.Revision, lifecycle.WorkersIn(grant.Slots), state.admission.NeedsKubeScheduler)
 	}
 	err = s.launcher.Allocate(ctx, state.launch, launchGrant{s})
@@ -37,7 +38,6 @@ func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, g
 		klog.FromContext(ctx).V(2).Info("Rolling the attempt back", "attempt", observed.Number, "cause", err)
 		return true, s.rollBack(ctx)
 	}
-
 	now := s.clock.Now()
 	switch retry, after := state.launch.Failed(err, job.Status.Promised != nil, now); {
 	case !retry:
@@ -65,11 +65,12 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 		l.Workers[rank].Pod, l.Workers[rank].Phase = l.Pods[rank].Name, corev1.PodPending
 	}
 	bindings := s.launcher.Commit(l)
-	state.launched = lifecycle.Attempt{
-		Number: l.Number, Revision: l.Revision, Priority: ptr.Deref(l.Pods[0].Spec.Priority, 0), Started: now.Truncate(time.Second),
-	}.WithWorkers(l.Workers)
+	state.launched = &lifecycle.Attempt{
+		Number: l.Number, Revision: l.Revision, Priority: ptr.Deref(l.Pods[0].Spec.Priority, 0), Started: now.Truncate(time.Second), Workers: l.Workers,
+	}
 	state.launch, state.allocated, state.status.changedAt = nil, l.Claims, time.Time{}
-	state.admission.Launched()
+	state.admission.ResetBackoff()
+	state.panics = panicBackoff{}
 	if job.Status.StartTime == nil {
 		s.metrics.waits.Observe(now.Sub(job.CreationTimestamp.Time).Seconds())
 	}
@@ -103,7 +104,6 @@ func (s *jobSync) rollBack(ctx context.Context) error {
 	return nil
 }
 
-// launchGrant lets a launch check its grant between steps.
 type launchGrant struct{ *jobSync }
 
 func (g launchGrant) Check() error { return checkReady(g.scheduler.grant(g.id)) }

@@ -2,9 +2,9 @@ package controller
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 
@@ -13,25 +13,20 @@ import (
 
 // metrics is also the work queue's MetricsProvider.
 type metrics struct {
-	all []prometheus.Collector
+	registry *prometheus.Registry
 
 	lists, watches, restarts, gpuSeconds *prometheus.CounterVec
 	passes, conflicts, errors, panics    prometheus.Counter
 	waits                                prometheus.Histogram
 }
 
-func keep[T prometheus.Collector](m *metrics, collector T) T {
-	m.all = append(m.all, collector)
-	return collector
-}
-
 func newMetrics() *metrics {
-	m := &metrics{}
+	m := &metrics{registry: prometheus.NewRegistry()}
 	counter := func(name, help string) prometheus.Counter {
-		return keep(m, prometheus.NewCounter(prometheus.CounterOpts{Name: name, Help: help}))
+		return promauto.With(m.registry).NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 	}
 	counters := func(name, help, label string) *prometheus.CounterVec {
-		return keep(m, prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label}))
+		return promauto.With(m.registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
 	}
 	m.lists = counters("gpujob_informer_lists_total", "Full lists, the first included.", "resource")
 	m.watches = counters("gpujob_informer_watches_total", "Watches opened.", "resource")
@@ -41,18 +36,10 @@ func newMetrics() *metrics {
 	m.conflicts = counter("gpujob_status_conflicts_total", "Status writes refused because the job had changed.")
 	m.errors = counter("gpujob_reconcile_errors_total", "Reconciles that failed and were repeated.")
 	m.panics = counter("gpujob_reconcile_panics_total", "Reconciles that failed with a panic, which is a bug in gpujob.")
-	m.waits = keep(m, prometheus.NewHistogram(prometheus.HistogramOpts{
+	m.waits = promauto.With(m.registry).NewHistogram(prometheus.HistogramOpts{
 		Name: "gpujob_wait_seconds", Help: "Time from a job's creation to its first GPUs.", Buckets: prometheus.ExponentialBuckets(1, 4, 10),
-	}))
+	})
 	return m
-}
-
-func (m *metrics) register(registerer prometheus.Registerer, c *controller) error {
-	errs := []error{registerer.Register(stateCollector{c})}
-	for _, collector := range m.all {
-		errs = append(errs, registerer.Register(collector))
-	}
-	return errors.Join(errs...)
 }
 
 var (
@@ -60,15 +47,8 @@ var (
 	gpusDesc = prometheus.NewDesc("gpujob_gpus", "GPUs by state.", []string{"state"}, nil)
 )
 
-// stateCollector counts jobs and GPUs when scraped.
-type stateCollector struct{ *controller }
-
-func (stateCollector) Describe(out chan<- *prometheus.Desc) {
-	out <- jobsDesc
-	out <- gpusDesc
-}
-
-func (c stateCollector) Collect(out chan<- prometheus.Metric) {
+// collect counts jobs and GPUs when scraped.
+func (c *controller) collect(out chan<- prometheus.Metric) {
 	jobs := map[[2]string]int{}
 	for _, job := range c.cache.JobsIn(metav1.NamespaceAll) {
 		jobs[[2]string{job.Namespace, string(cmp.Or(job.Status.Phase, v1alpha1.PhaseQueued))}]++
@@ -82,30 +62,26 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func (m *metrics) queueGauge(name, help, queue string) prometheus.Gauge {
-	return keep(m, prometheus.NewGauge(prometheus.GaugeOpts{Name: "workqueue_" + name, Help: help, ConstLabels: prometheus.Labels{"name": queue}}))
-}
-
-func (m *metrics) queueCounter(name, help, queue string) prometheus.Counter {
-	return keep(m, prometheus.NewCounter(prometheus.CounterOpts{Name: "workqueue_" + name, Help: help, ConstLabels: prometheus.Labels{"name": queue}}))
+func queueOpts(name, help, queue string) prometheus.Opts {
+	return prometheus.Opts{Name: "workqueue_" + name, Help: help, ConstLabels: prometheus.Labels{"name": queue}}
 }
 
 func (m *metrics) queueHistogram(name, help, queue string) prometheus.Histogram {
-	return keep(m, prometheus.NewHistogram(prometheus.HistogramOpts{
+	return promauto.With(m.registry).NewHistogram(prometheus.HistogramOpts{
 		Name: "workqueue_" + name, Help: help, ConstLabels: prometheus.Labels{"name": queue}, Buckets: prometheus.ExponentialBuckets(1e-5, 10, 8),
-	}))
+	})
 }
 
 func (m *metrics) NewDepthMetric(queue string) workqueue.GaugeMetric {
-	return m.queueGauge("depth", "Keys waiting in the work queue.", queue)
+	return promauto.With(m.registry).NewGauge(prometheus.GaugeOpts(queueOpts("depth", "Keys waiting in the work queue.", queue)))
 }
 
 func (m *metrics) NewAddsMetric(queue string) workqueue.CounterMetric {
-	return m.queueCounter("adds_total", "Keys added to the work queue.", queue)
+	return promauto.With(m.registry).NewCounter(prometheus.CounterOpts(queueOpts("adds_total", "Keys added to the work queue.", queue)))
 }
 
 func (m *metrics) NewRetriesMetric(queue string) workqueue.CounterMetric {
-	return m.queueCounter("retries_total", "Keys added with a delay.", queue)
+	return promauto.With(m.registry).NewCounter(prometheus.CounterOpts(queueOpts("retries_total", "Keys added with a delay.", queue)))
 }
 
 func (m *metrics) NewLatencyMetric(queue string) workqueue.HistogramMetric {
@@ -117,9 +93,9 @@ func (m *metrics) NewWorkDurationMetric(queue string) workqueue.HistogramMetric 
 }
 
 func (m *metrics) NewUnfinishedWorkSecondsMetric(queue string) workqueue.SettableGaugeMetric {
-	return m.queueGauge("unfinished_work_seconds", "Summed age of the reconciles under way.", queue)
+	return promauto.With(m.registry).NewGauge(prometheus.GaugeOpts(queueOpts("unfinished_work_seconds", "Summed age of the reconciles under way.", queue)))
 }
 
 func (m *metrics) NewLongestRunningProcessorSecondsMetric(queue string) workqueue.SettableGaugeMetric {
-	return m.queueGauge("longest_running_processor_seconds", "Age of the oldest reconcile under way.", queue)
+	return promauto.With(m.registry).NewGauge(prometheus.GaugeOpts(queueOpts("longest_running_processor_seconds", "Age of the oldest reconcile under way.", queue)))
 }

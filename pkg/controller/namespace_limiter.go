@@ -46,7 +46,6 @@ func newNamespaceLimiter(enqueue func(key)) *namespaceLimiter {
 	return &namespaceLimiter{enqueue: enqueue, pools: map[poolKey]*slotPool{}, held: map[key][]poolKey{}}
 }
 
-// acquire reports whether the key has one of its namespace's slots.
 func (l *namespaceLimiter) acquire(k key, p purpose, slots int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -71,7 +70,7 @@ func (l *namespaceLimiter) acquire(k key, p purpose, slots int) bool {
 	return false
 }
 
-// release ends every sync. It hands the key's slots to those that have waited longest, whether or not it used them.
+// release is called after every sync. It hands the key's slots to those that have waited longest, whether or not it used them.
 func (l *namespaceLimiter) release(k key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -19,11 +19,9 @@ type occupancyPublisher struct {
 func (p *occupancyPublisher) publish(ctx context.Context, client apiclient.Interface, taken map[string][]int) error {
 	data := make(map[string]string, len(taken))
 	for node, indices := range taken {
-		numbers := make([]string, len(indices))
-		for i, index := range indices {
-			numbers[i] = strconv.Itoa(index)
+		for _, index := range indices {
+			data[node] = strings.TrimPrefix(data[node]+","+strconv.Itoa(index), ",")
 		}
-		data[node] = strings.Join(numbers, ",")
 	}
 	if p.published != nil && maps.Equal(data, p.published) {
 		return nil

@@ -18,16 +18,12 @@ import (
 )
 
 // unrecoverable wraps a panic that must end the process.
-type unrecoverable struct{ value any }
-
-func (u unrecoverable) Error() string { return fmt.Sprint(u.value) }
+type unrecoverable struct{ error }
 
 type panicError struct {
-	value any
+	error
 	stack string
 }
-
-func (p *panicError) Error() string { return fmt.Sprint("panic: ", p.value) }
 
 // panicBackoff keeps a job whose sync has panicked out of the queue for a while. Otherwise it
 // would be first again at once, and could keep its GPUs from others for ever.
@@ -45,7 +41,7 @@ func catchPanic(f func() error) (err error) {
 		case unrecoverable:
 			panic(r)
 		default:
-			err = &panicError{r, string(debug.Stack())}
+			err = &panicError{fmt.Errorf("panic: %v", r), string(debug.Stack())}
 		}
 	}()
 	return f()
@@ -76,12 +72,13 @@ func (s *jobSync) afterPanic(ctx context.Context, p *panicError) error {
 	switch {
 	case state.launch != nil:
 		state.launch.RollingBack = true // The next sync begins with that.
-	case len(state.expectations.dropMet(func(x expectation) bool { return x.metBy(x.cached(s.cache)) })) == 0:
+	case len(s.unmetExpectations()) == 0:
 		// The cache shows all that the job's grant was used for, so giving it up frees nothing that is in use.
 		s.replaceGrant()
 		s.scheduler.request(s.id, lifecycle.Request{}, s.clock.Now())
 	}
-	s.scheduler.markFenced(s.id)
+	s.scheduler.pin(s.id) // A preemptor would wait for ever for a sync that never stops it.
+	s.scheduler.stopWaitingFor(s.id)
 
 	job := state.status.latest(s.cache.Job(s.id))
 	if job == nil {

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -20,8 +21,7 @@ import (
 
 // schedulerCache owns the scheduler. Only this file touches it, always under the lock.
 type schedulerCache struct {
-	cache *cluster.Cache
-	// passWanted wakes the scheduling loop.
+	cache      *cluster.Cache
 	passWanted chan struct{}
 
 	mu         sync.Mutex
@@ -47,7 +47,7 @@ func (sc *schedulerCache) lock() (unlock func()) {
 	sc.mu.Lock()
 	return func() {
 		if r := recover(); r != nil {
-			panic(unrecoverable{r})
+			panic(unrecoverable{fmt.Errorf("in the scheduler: %v", r)})
 		}
 		if sc.scheduler.Dirty() {
 			sc.wantPass()
@@ -94,7 +94,7 @@ func (sc *schedulerCache) replaceGrant(id scheduler.JobID, allocated []*resource
 }
 
 // reportRun says whether the job has an attempt, and reports whether it has a grant.
-func (sc *schedulerCache) reportRun(o *lifecycle.Observation, first bool) (granted bool) {
+func (sc *schedulerCache) reportRun(o *lifecycle.Observation) (granted bool) {
 	id, status, run := cluster.IDOf(o.Job), &o.Job.Status, o.Run()
 	defer sc.lock()()
 	if run != nil {
@@ -102,19 +102,21 @@ func (sc *schedulerCache) reportRun(o *lifecycle.Observation, first bool) (grant
 	} else {
 		sc.scheduler.EndRun(id, o.Now, lifecycle.RanToItsEnd(status))
 	}
-	if first && run == nil && len(status.History) > 0 && !o.HasLeftovers() {
-		// The last leader knew that any claims still allocated are coming free. Were they
-		// taken to stay, they would break the promise or the reservation that waits for them.
-		sc.scheduler.SetLeaving(id, true)
-	}
 	return sc.scheduler.Grant(id).State != scheduler.NoGrant
 }
 
-// restore gives a job the room that an earlier leader promised it.
-func (sc *schedulerCache) restore(r lifecycle.Request) {
-	if r.Entry != nil && r.Promised != nil {
-		defer sc.lock()()
+// restore gives a job the turn and the room that an earlier leader gave it.
+func (sc *schedulerCache) restore(o *lifecycle.Observation, r lifecycle.Request) {
+	defer sc.lock()()
+	if o.Attempt == nil && len(o.Job.Status.History) > 0 && !o.HasLeftovers() {
+		// The last leader knew that any claims still allocated are coming free. Were they
+		// taken to stay, they would break the promise or the reservation that waits for them.
+		sc.scheduler.SetTerminating(cluster.IDOf(o.Job), true)
+	}
+	if r.Promised != nil {
 		sc.scheduler.Restore(*r.Entry, r.Promised)
+	} else if r.Entry != nil {
+		sc.scheduler.Enqueue(*r.Entry)
 	}
 }
 
@@ -126,6 +128,7 @@ func (sc *schedulerCache) request(id scheduler.JobID, r lifecycle.Request, now t
 	case r.Entry != nil:
 		if s.Enqueue(*r.Entry); s.Grant(id).State == scheduler.Broken {
 			s.Release(id)
+			sc.translator.SyncChildren(sc.cache.ChildrenOf(id))
 		}
 	case !r.Unchanged:
 		sc.dequeue(id)
@@ -146,7 +149,7 @@ func (sc *schedulerCache) request(id scheduler.JobID, r lifecycle.Request, now t
 // preemptorOf holds a victim back until its preemptor's status keeps the room.
 // Otherwise a crash would let the victim back in, and another be evicted as well.
 func (sc *schedulerCache) preemptorOf(id scheduler.JobID) *scheduler.Job {
-	preemptor, ok := sc.scheduler.Evictor(id)
+	preemptor, ok := sc.scheduler.Preemptor(id)
 	if !ok {
 		return nil
 	}
@@ -159,11 +162,13 @@ func (sc *schedulerCache) preemptorOf(id scheduler.JobID) *scheduler.Job {
 }
 
 // dequeue gives up a job's grant. The pods and claims that take its place are translated
-// first, since their handlers may not have run yet.
+// first, since their handlers may not have run yet, and again because the grant spoke for the pods.
 func (sc *schedulerCache) dequeue(id scheduler.JobID) {
 	if sc.scheduler.Queued(id) {
-		sc.translator.SyncChildren(sc.cache.ChildrenOf(id))
+		children := sc.cache.ChildrenOf(id)
+		sc.translator.SyncChildren(children)
 		sc.scheduler.Dequeue(id)
+		sc.translator.SyncChildren(children)
 	}
 }
 
@@ -177,9 +182,16 @@ func (sc *schedulerCache) removeJob(id scheduler.JobID, job *v1alpha1.GPUJob, no
 			return slices.ContainsFunc(sc.cache.PodsOf(claim), func(pod *corev1.Pod) bool { return podset.Live(pod) && cluster.OwnerOf(pod) != id })
 		})
 	sc.translator.SyncChildren(children)
-	sc.scheduler.Dequeue(id)
+	sc.dequeue(id)
 	sc.scheduler.EndRun(id, now, false)
-	sc.scheduler.SetLeaving(id, !orphaned)
+	sc.scheduler.SetTerminating(id, !orphaned)
+}
+
+// pin makes a job's GPUs count as staying, and keeps it from being a victim, until its next reportRun.
+func (sc *schedulerCache) pin(id scheduler.JobID) {
+	defer sc.lock()()
+	sc.scheduler.EndRun(id, time.Time{}, false)
+	sc.scheduler.SetTerminating(id, false)
 }
 
 func (sc *schedulerCache) grant(id scheduler.JobID) scheduler.Grant {
@@ -213,11 +225,11 @@ func (sc *schedulerCache) setGate(gate startupGate) {
 	sc.wantPass()
 }
 
-// markFenced says that no late write of the last leader's can give the job GPUs any more.
-func (sc *schedulerCache) markFenced(id scheduler.JobID) {
+// stopWaitingFor says that no late write of the last leader's can give the job GPUs any more.
+func (sc *schedulerCache) stopWaitingFor(id scheduler.JobID) {
 	defer sc.lock()()
-	if sc.gate.unfenced.Has(id) {
-		sc.gate.unfenced.Delete(id)
+	if sc.gate.waitsFor.Has(id) {
+		sc.gate.waitsFor.Delete(id)
 		sc.wantPass()
 	}
 }

@@ -137,7 +137,7 @@ func (s *simulation) checkNothingHeld() {
 		s.fail(simRuleLeak, "the controller takes these GPUs for held: %v", c.scheduler.occupancy())
 	}
 	for _, job := range s.everyJob {
-		if (job.gone || job.object.Status.Phase.Finished()) && c.jobs.byID[cluster.IDOf(job.object)] != nil {
+		if _, remembered := c.jobs.byID.Load(cluster.IDOf(job.object)); remembered && (job.gone || job.object.Status.Phase.Finished()) {
 			s.fail(simRuleLeak, "the controller still remembers %s", job.object.Name)
 		}
 	}
@@ -172,8 +172,11 @@ func (s *simulation) deleteEverything() {
 func (s *simulation) checkForgotten() {
 	c := s.leader.c
 	left := map[string]int{
-		"job states": len(c.jobs.byID), "claims": c.scheduler.translator.TrackedClaims(), "unfenced jobs": len(c.scheduler.gate.unfenced),
+		"claims": c.scheduler.translator.TrackedClaims(), "jobs at the gate": len(c.scheduler.gate.waitsFor),
 		"slot pools": len(c.limiter.pools), "slots": len(c.limiter.held), "keys": len(s.leader.queue.dirty), "timers": len(s.leader.queue.due),
+	}
+	for range c.jobs.byID.Range {
+		left["job states"]++
 	}
 	for range c.cycles.byNamespace.Range {
 		left["cycles"]++

@@ -51,7 +51,7 @@ type simThread struct {
 }
 
 // simDeath unwinds the workers of a leader that has crashed.
-type simDeath struct{}
+type simDeath struct{ error }
 
 type simClock struct{ s *simulation }
 
@@ -63,13 +63,10 @@ func (s *simulation) startLeader() {
 	l := &simLeader{s: s}
 	l.queue = &simQueue{leader: l, dirty: map[key]bool{}, active: map[key]bool{}, due: map[key]time.Time{}, TypedRateLimiter: newRateLimiter()}
 	indexers := map[cluster.Resource]cache.Indexer{}
-	for resource := range newHandlers(nil) {
+	objects := cluster.NewCache(func(resource cluster.Resource) cache.Indexer {
 		indexers[resource] = &simFeed{leader: l, Indexer: cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})}
-	}
-	objects, err := cluster.NewCache(indexers)
-	if err != nil {
-		panic(err)
-	}
+		return indexers[resource]
+	})
 	l.c, s.leader = newController(&environment{
 		options: Options{Workers: simPick(s, 1, 2, 4, 4), NodeLostTimeout: simNodeLostTimeout, ExpectationsTimeout: simExpectationsTimeout},
 		client:  simClient{s, l}, cache: objects, clock: simClock{s}, queue: l.queue, recorder: &record.FakeRecorder{}, metrics: newMetrics(), parallelism: 1,

@@ -185,7 +185,7 @@ func TestSimulatedStartThatADeadLeaderLeftHalfMadeKeepsItsTurn(t *testing.T) {
 	})
 }
 
-// The kubelet may show a container's exit before it says that it ended the pod itself.
+// The kubelet may show a container's exit before it says that it ended the pod itself. Seed 882001576 found this.
 func TestSimulatedExitOnNodeShutdownIsNoOutcomeThoughTheReasonIsMissed(t *testing.T) {
 	for name, miss := range map[string]func(s *simulation, w *simWorker, letEnd func()){
 		"the pod ends and is deleted before a relist": func(s *simulation, w *simWorker, letEnd func()) {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -147,15 +148,15 @@ func TestSimulationCatchesAMissingSafeguard(t *testing.T) {
 	}{
 		"the in-memory hold": {breaks: simRuleOneClaim, sabotage: simSabotage{tamper: func(c *controller) {
 			// A launched job's GPUs are then taken only once the cache shows its claims.
-			for _, id := range slices.Sorted(maps.Keys(c.jobs.byID)) {
-				if c.jobs.byID[id].allocated != nil {
-					c.scheduler.scheduler.Dequeue(id)
+			for _, job := range c.cache.JobsIn("") {
+				if state, ok := c.jobs.byID.Load(cluster.IDOf(job)); ok && state.(*jobState).allocated != nil {
+					c.scheduler.scheduler.Dequeue(cluster.IDOf(job))
 				}
 			}
 		}}},
 		"the expectations": {breaks: simRuleTrueCause, sabotage: simSabotage{tamper: func(c *controller) {
-			for _, state := range c.jobs.byID {
-				state.expectations.pending = nil
+			for _, state := range c.jobs.byID.Range {
+				state.(*jobState).expectations.pending = nil
 			}
 		}}},
 		"the hold of a deleted claim": {breaks: simRuleLivePod, sabotage: simSabotage{tamper: func(c *controller) {

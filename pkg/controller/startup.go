@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 )
@@ -19,14 +20,14 @@ const lateWriteWindow = time.Minute
 
 // startupGate keeps a new leader from handing out GPUs too soon. The zero value is closed.
 type startupGate struct {
-	// unfenced are the jobs with a claim that the last leader may have been about to allocate.
+	// waitsFor has the jobs with a claim that the last leader may have been about to allocate.
 	// Its write could still land, so the gate waits until such claims are deleted, or until the deadline.
-	unfenced sets.Set[scheduler.JobID]
+	waitsFor sets.Set[scheduler.JobID]
 	deadline time.Time
 }
 
 func (g *startupGate) open(now time.Time) bool {
-	return !g.deadline.IsZero() && (g.unfenced.Len() == 0 || !now.Before(g.deadline))
+	return !g.deadline.IsZero() && (g.waitsFor.Len() == 0 || !now.Before(g.deadline))
 }
 
 // restore tells the scheduler of every job's run, promise and turn, before any worker or pass runs.
@@ -48,7 +49,7 @@ func (c *controller) restore(ctx context.Context) {
 		})
 	}
 
-	gate := startupGate{unfenced: sets.New[scheduler.JobID](), deadline: c.clock.Now().Add(lateWriteWindow)}
+	gate := startupGate{waitsFor: sets.New[scheduler.JobID](), deadline: c.clock.Now().Add(lateWriteWindow)}
 	for _, claim := range c.cache.AllClaims() {
 		id := cluster.LabelledJob(claim)
 		if id == "" {
@@ -58,28 +59,31 @@ func (c *controller) restore(ctx context.Context) {
 			c.scheduler.removeJob(id, nil, c.clock.Now())
 		}
 		if claim.Status.Allocation == nil {
-			gate.unfenced.Insert(id)
+			gate.waitsFor.Insert(id)
 		}
 	}
 	c.scheduler.setGate(gate)
 	c.queue.Add(key{kind: occupancyKind})
-	klog.FromContext(ctx).V(1).Info("Restored the queue", "jobs", len(jobs), "halfMade", gate.unfenced.Len())
+	klog.FromContext(ctx).V(1).Info("Restored the queue", "jobs", len(jobs), "jobsWithUnallocatedClaims", gate.waitsFor.Len())
 }
 
-// restore is the part of a sync that informs the scheduler.
+// restore tells the scheduler what the last leader stored of one job.
 func (s *jobSync) restore() {
-	if job := s.getJob(); job == nil || podset.Deleting(job) {
+	job := s.getJob()
+	if job == nil || podset.Deleting(job) {
 		s.scheduler.removeJob(s.id, job, s.clock.Now())
-	} else {
-		s.requestRoom(s.observe(job))
+		return
 	}
+	observed := s.observe(job)
+	s.scheduler.reportRun(observed)
+	s.scheduler.restore(observed, lifecycle.RequestRoom(observed, &s.state.admission, nil, job.Status.Promised != nil, &s.timer))
 }
 
-// fenced takes the result of deleting a job's unallocated claims or their pods.
+// openGateAfter takes the result of deleting a job's unallocated claims or their pods.
 // A conflict is no error, but it keeps the gate closed until the change has queued the job again.
-func (s *jobSync) fenced(err error) error {
+func (s *jobSync) openGateAfter(err error) error {
 	if err == nil {
-		s.scheduler.markFenced(s.id)
+		s.scheduler.stopWaitingFor(s.id)
 	} else if apiclient.IsGone(err) {
 		return nil
 	}

@@ -29,22 +29,21 @@ type statusWriter struct {
 	limiter *namespaceLimiter
 }
 
-// statusState is what the writer remembers of one job.
 type statusState struct {
-	// written is the job as the last write left it, and superseded the
+	// written is the job as the last write left it, and staleVersions the
 	// resource versions before that, until the cache has caught up.
-	written    *v1alpha1.GPUJob
-	superseded []string
+	written       *v1alpha1.GPUJob
+	staleVersions []string
 	// changedAt is since when the status has needed writing, or zero.
 	changedAt time.Time
 }
 
-// latest is the expectation on status writes. It stands in for the cache until that shows them.
+// latest returns our last write until the cache has it.
 func (s *statusState) latest(cached *v1alpha1.GPUJob) *v1alpha1.GPUJob {
-	if cached != nil && slices.Contains(s.superseded, cached.ResourceVersion) {
+	if cached != nil && slices.Contains(s.staleVersions, cached.ResourceVersion) {
 		return s.written
 	}
-	s.written, s.superseded = nil, nil
+	s.written, s.staleVersions = nil, nil
 	return cached
 }
 
@@ -60,10 +59,9 @@ func (w *statusWriter) write(ctx context.Context, job *v1alpha1.GPUJob, status *
 		state.changedAt = timer.Now
 	}
 	if !isUrgent(before, status) {
-		if before.Phase != "" || status.Phase != v1alpha1.PhaseQueued {
-			if timer.WaitsFor(state.changedAt.Add(statusDelay)) {
-				return false, nil
-			}
+		firstQueued := before.Phase == "" && status.Phase == v1alpha1.PhaseQueued // No start is about to replace that.
+		if !firstQueued && timer.WaitsFor(state.changedAt.Add(statusDelay)) {
+			return false, nil
 		}
 		if onlyWaits(before, status) && !w.limiter.acquire(jobKey(cluster.IDOf(job)), writeWaitingStatus, waitingWritesPerNamespace) {
 			return false, nil
@@ -84,7 +82,7 @@ func (w *statusWriter) writeNow(ctx context.Context, job *v1alpha1.GPUJob, statu
 	}
 	if updated.ResourceVersion != job.ResourceVersion {
 		updated.ManagedFields = nil
-		state.written, state.superseded = updated, append(state.superseded, job.ResourceVersion)
+		state.written, state.staleVersions = updated, append(state.staleVersions, job.ResourceVersion)
 	}
 	state.changedAt = time.Time{}
 	w.recordEvents(ctx, job, status)
@@ -99,7 +97,7 @@ func isUrgent(before, after *v1alpha1.GPUJobStatus) bool {
 		before.Attempt != after.Attempt && after.AttemptStartTime == nil ||
 		before.ObservedGeneration != after.ObservedGeneration && after.ObservedGeneration > 1 ||
 		!equality.Semantic.DeepEqual(before.Stopping, after.Stopping) ||
-		after.Promised != nil && !equality.Semantic.DeepEqual(before.Promised, after.Promised)
+		!equality.Semantic.DeepEqual(before.Promised, after.Promised)
 }
 
 // onlyWaits reports whether the job has no pods, and its place at the front of the queue is unchanged.

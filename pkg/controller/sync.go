@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
@@ -15,7 +16,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// jobSync is one sync of one job.
 type jobSync struct {
 	*controller
 	id       scheduler.JobID
@@ -30,9 +30,8 @@ func (c *controller) newJobSync(id scheduler.JobID) *jobSync {
 	return s
 }
 
-// newLauncher returns one whose writes no job waits for.
 func (c *controller) newLauncher() launch.Exclusive {
-	return launch.Exclusive{Client: c.client, Cache: c.cache, Parallelism: c.parallelism}
+	return launch.Exclusive{Client: c.client, Cache: c.cache, Parallelism: c.parallelism, Expect: func(metav1.Object, launch.Change) {}}
 }
 
 // run looks at how things are, never at what changed, and writes the status at most once.
@@ -65,8 +64,8 @@ func (s *jobSync) run(ctx context.Context) (requeueAt time.Time, err error) {
 	plan := lifecycle.Decide(observed, queueState, &s.timer)
 
 	// Act.
-	superseded, actErr := s.act(ctx, observed, plan, queueState.Grant)
-	if superseded {
+	stale, actErr := s.act(ctx, observed, plan, queueState.Grant)
+	if stale {
 		s.enqueueJob(s.id)
 		return time.Time{}, actErr
 	}
@@ -116,22 +115,18 @@ func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueSt
 	if state.launch != nil {
 		return s.scheduler.request(s.id, lifecycle.Request{Unchanged: true}, s.timer.Now)
 	}
-	first := !state.reported
 	s.replaceGrant()
-	granted := s.scheduler.reportRun(observed, first) || first && observed.Job.Status.Promised != nil
-	state.reported = true
-
-	if result := state.dryRun.take(); result != nil {
-		state.admission.Record(observed, *result)
+	granted := s.scheduler.reportRun(observed)
+	if pending := state.dryRun.Load(); pending != nil && pending.done.Load() {
+		state.dryRun.Store(nil)
+		state.admission.Record(observed, pending.result)
 	}
 	request := lifecycle.RequestRoom(observed, &state.admission, state.avoided.Names(&s.timer), granted, &s.timer)
 	if request.Entry != nil && s.timer.WaitsFor(state.panics.until) {
 		request = lifecycle.Request{Blocked: &state.panics.reason}
 	}
-	if first {
-		s.scheduler.restore(request)
-	} else if request.Entry != nil && !observed.HasLeftovers() {
-		request.Entry.Turn = time.Time{} // A turn in the status is from this scheduler, which may have ended it since.
+	if request.Entry != nil && !observed.HasLeftovers() {
+		request.Entry.Turn = time.Time{} // Only a new leader reads the turn from the status. Later the scheduler's own is newer.
 	}
 	queueState := s.scheduler.request(s.id, request, s.timer.Now)
 

@@ -46,7 +46,6 @@ func newWorkQueue(metrics *metrics) workqueue.TypedRateLimitingInterface[key] {
 	return workqueue.NewTypedRateLimitingQueueWithConfig(newRateLimiter(), workqueue.TypedRateLimitingQueueConfig[key]{DelayingQueue: delaying})
 }
 
-// processNextItem syncs one key, and reports whether there may be more.
 func (c *controller) processNextItem(ctx context.Context) bool {
 	k, shutDown := c.queue.Get()
 	if shutDown {
@@ -104,7 +103,6 @@ func (c *controller) enqueueJob(id scheduler.JobID) {
 	}
 }
 
-// enqueueReferrers queues the jobs that depend on an object.
 func (c *controller) enqueueReferrers(ref cluster.Reference, delay time.Duration) {
 	if !c.started.Load() {
 		return
