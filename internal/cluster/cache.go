@@ -47,7 +47,6 @@ type Cache struct {
 	jobs     joblisters.GPUJobLister
 }
 
-// NewCache takes a new indexer for each Resource, and adds the indexes that it needs.
 func NewCache(indexerOf func(Resource) cache.Indexer) *Cache {
 	indexers := map[Resource]cache.Indexer{}
 	for _, resource := range []Resource{Jobs, Pods, Claims, Slices, Nodes, Namespaces, Quotas, PriorityClasses, VolumeClaims, Volumes, Services, Events} {

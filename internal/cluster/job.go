@@ -72,7 +72,6 @@ func (c *Cache) VolumeNeedsOf(namespace string, spec *corev1.PodSpec) (VolumeNee
 	return needs, nil
 }
 
-// Restrict returns a demand that keeps to the volumes' nodes, and off those to avoid.
 func Restrict(demand scheduler.Demand, volumes VolumeNeeds, avoid []string) scheduler.Demand {
 	demand = slices.Clone(demand)
 	for i := range demand {
@@ -90,11 +89,6 @@ func WaitingJob(job *v1alpha1.GPUJob, priority int32, demand scheduler.Demand) s
 	}
 }
 
-// QueuePriorityOf returns the priority at which the job's status says that it waits.
-func QueuePriorityOf(job *v1alpha1.GPUJob) int32 {
-	return ptr.Deref(job.Status.NextPriority, job.Status.Priority)
-}
-
 // TurnOf returns the turn in the job's status, unless the job has been edited since.
 func TurnOf(job *v1alpha1.GPUJob) time.Time {
 	if job.Status.TurnTime == nil || job.Status.ObservedGeneration != job.Generation {
@@ -105,10 +99,7 @@ func TurnOf(job *v1alpha1.GPUJob) time.Time {
 
 // RunningJob is the scheduler's view of a job whose attempt began at started.
 func RunningJob(job *v1alpha1.GPUJob, priority int32, started time.Time) scheduler.Run {
-	return scheduler.Run{
-		ID: IDOf(job), Namespace: job.Namespace, Name: job.Name, Priority: priority,
-		Started: started, Deadline: podset.Deadline(job, started), Stopping: job.Status.Stopping != nil,
-	}
+	return scheduler.Run{ID: IDOf(job), Priority: priority, Started: started, Deadline: podset.Deadline(job, started), Stopping: job.Status.Stopping != nil}
 }
 
 // A job's ID has the UID, so a job that is applied again under its name inherits

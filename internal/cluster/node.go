@@ -90,7 +90,6 @@ func ReadinessChanged(node *corev1.Node) time.Time {
 
 func (c *Cache) AllNodes() []*corev1.Node { return list[*corev1.Node](c) }
 
-// DevicePluginPodsOn lists the live pods that close a node by requesting NVIDIA's resource.
 func (c *Cache) DevicePluginPodsOn(node *corev1.Node) []*corev1.Pod {
 	return slices.DeleteFunc(c.podsClosing(node), func(pod *corev1.Pod) bool { return !requestsNVIDIAResource(pod) })
 }

@@ -24,8 +24,6 @@ type Translator struct {
 	scheduler *scheduler.Scheduler
 	// claims are the allocated ones. One that is deleted while allocated stays until its pod ends.
 	claims map[types.NamespacedName]*trackedClaim
-	// otherManagers is what OnOtherGPUManager was last told of each node.
-	otherManagers map[string]string
 }
 
 type trackedClaim struct {
@@ -35,7 +33,7 @@ type trackedClaim struct {
 }
 
 func NewTranslator(c *Cache, s *scheduler.Scheduler) *Translator {
-	return &Translator{cache: c, scheduler: s, claims: map[types.NamespacedName]*trackedClaim{}, otherManagers: map[string]string{}}
+	return &Translator{cache: c, scheduler: s, claims: map[types.NamespacedName]*trackedClaim{}}
 }
 
 func (t *Translator) SyncAll() {
@@ -53,27 +51,19 @@ func (t *Translator) SyncNode(name string) {
 	if in.Object != nil {
 		in.GPUs = t.cache.GPUs(in.Object)
 	}
-	known := t.otherManagers[name]
-	delete(t.otherManagers, name)
 	if len(in.GPUs) == 0 {
 		t.scheduler.RemoveNode(name)
 		return
 	}
 	in.Closed = t.cache.ClosedReason(in.Object)
-	t.scheduler.SetNode(in)
-	if other := t.cache.OtherGPUManager(in.Object); other != "" && t.OnOtherGPUManager != nil {
-		if t.otherManagers[name] = other; other != known {
-			t.OnOtherGPUManager(in.Object, other)
-		}
+	if was := t.scheduler.SetNode(in); was != in.Closed && t.OnOtherGPUManager != nil && t.cache.OtherGPUManager(in.Object) != "" {
+		t.OnOtherGPUManager(in.Object, in.Closed)
 	}
 }
 
 func (t *Translator) SyncQuota(namespace string) {
-	if gpus, limited := GPUQuota(t.cache.Quotas(namespace)); limited {
-		t.scheduler.SetQuota(namespace, gpus)
-	} else {
-		t.scheduler.RemoveQuota(namespace)
-	}
+	gpus, limited := GPUQuota(t.cache.Quotas(namespace))
+	t.scheduler.SetQuota(namespace, gpus, limited)
 }
 
 func (t *Translator) SyncChildren(children Children) {

@@ -180,3 +180,25 @@ func TestACopiedLabelReachesNoJobOfAnotherNamespace(t *testing.T) {
 		t.Errorf("the job has %+v", children)
 	}
 }
+
+func TestAPodWithAForgedOwnerDoesNotComeFreeWithThatJob(t *testing.T) {
+	tr := newTranslation(t)
+	forged := newPod("forged", "cpu", "7")
+	forged.OwnerReferences = tr.worker.OwnerReferences
+	tr.setPod(forged)
+	tr.scheduler.SetTerminating(OwnerOf(forged), true)
+	if d := tr.diagnose(); d.Wait.Reason != scheduler.ReasonTooLarge {
+		t.Errorf("the probe gets %+v, as if the forged pod would stop", d.Wait)
+	}
+}
+
+func TestALateUnallocatedVersionOfADeletedClaimFreesNothing(t *testing.T) {
+	tr := newTranslation(t)
+	tr.deleteClaim()
+	earlier := tr.claim.DeepCopy()
+	earlier.Status = resourcev1.ResourceClaimStatus{}
+	tr.SyncClaim(earlier)
+	if _, held, _ := tr.scheduler.Counts(); held != 2 {
+		t.Errorf("%d GPUs are held under a live pod, want 2", held)
+	}
+}

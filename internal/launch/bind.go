@@ -61,7 +61,6 @@ type prepareRetry struct {
 	next  time.Time
 }
 
-// RetryPrepare annotates those of the pods that are due. It returns the backoffs for the next call.
 func (e Exclusive) RetryPrepare(ctx context.Context, pods []*corev1.Pod, earlier PrepareRetries, timer *lifecycle.Timer) (PrepareRetries, error) {
 	retries := PrepareRetries{}
 	var due []*corev1.Pod

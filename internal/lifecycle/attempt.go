@@ -109,7 +109,6 @@ func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Child
 	}.withWorkers()
 }
 
-// devicesOf finds the indices of a claim's GPUs in the node's slice, or else among those annotated.
 func devicesOf(claim *resourcev1.ResourceClaim, cache *cluster.Cache, annotated []v1alpha1.Device) (node string, devices []v1alpha1.Device) {
 	node, names := inventory.Claimed(claim)
 	if object := cache.Node(node); object != nil {
@@ -160,7 +159,6 @@ func (o *Observation) PodsWithoutClaims() (pods []*corev1.Pod) {
 	return pods
 }
 
-// pods lists the attempt's pods, with nil for one that is gone. A nil attempt has none.
 func (a *Attempt) pods() (pods []*corev1.Pod) {
 	if a == nil {
 		return nil

@@ -9,7 +9,6 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// setConditions restates the status as conditions, for kubectl wait and the like.
 func (d *decision) setConditions() {
 	s := &d.Status
 	set := func(kind string, holds bool, reason, message string) {

@@ -215,7 +215,6 @@ func (d *decision) decideAfterAttempt(cause *v1alpha1.AttemptRecord) {
 	}
 }
 
-// finishOrSuspend reports whether a job with no attempt is finished or suspended.
 func (d *decision) finishOrSuspend() bool {
 	s := &d.Status
 	switch cause := finalCause(d.Job, s); {

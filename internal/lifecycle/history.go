@@ -25,7 +25,6 @@ func LastEnded(status *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 	return &status.History[len(status.History)-1]
 }
 
-// NewlyEnded returns the record of an attempt that has ended between two statuses, or nil.
 func NewlyEnded(before, after *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 	if NextAttempt(before) == NextAttempt(after) {
 		return nil

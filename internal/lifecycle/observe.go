@@ -116,7 +116,6 @@ func (o *Observation) observeReferences(cache *cluster.Cache) {
 	}
 }
 
-// splitByAttempt notes the pods of earlier attempts, and returns the children of the current one.
 func (o *Observation) splitByAttempt(all cluster.Children) (current cluster.Children) {
 	for _, pod := range all.Pods {
 		switch number, _, ok := podset.ParseName(o.Job, pod.Name); {
@@ -181,7 +180,6 @@ type Spec struct {
 	changedAt time.Time
 }
 
-// Updated returns the Spec of the job's current generation, given that of an earlier sync or the zero value.
 func (s Spec) Updated(job *v1alpha1.GPUJob, now time.Time) Spec {
 	first := s.changedAt.IsZero()
 	if !first && s.generation == job.Generation {

@@ -104,7 +104,6 @@ func failedInitContainer(pod *corev1.Pod) *corev1.ContainerStatus {
 	return &pod.Status.InitContainerStatuses[i]
 }
 
-// ownFailure returns a record, and when it happened, if the worker failed by its own doing.
 func (w *worker) ownFailure() (*v1alpha1.AttemptRecord, time.Time) {
 	if cause := w.endedByKubelet(); cause != nil && spendsRetry(cause.Reason) {
 		return cause, time.Time{}
@@ -134,7 +133,6 @@ func (w *worker) ownFailure() (*v1alpha1.AttemptRecord, time.Time) {
 	return cause, exit.FinishedAt.Time
 }
 
-// interruption returns a record if something other than the job ended the worker, or is ending it.
 func (w *worker) interruption() *v1alpha1.AttemptRecord {
 	switch byKubelet := w.endedByKubelet(); {
 	case w.exitedItself() || byKubelet != nil && spendsRetry(byKubelet.Reason):

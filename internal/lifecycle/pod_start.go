@@ -75,7 +75,6 @@ func containerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
 	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 }
 
-// isStuck reports whether the kubelet gives a reason for waiting other than its usual work.
 func isStuck(s corev1.ContainerStatus) bool {
 	w := s.State.Waiting
 	return w != nil && w.Reason != "" && w.Reason != "ContainerCreating" && w.Reason != "PodInitializing"

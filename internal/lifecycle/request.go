@@ -75,7 +75,7 @@ func RequestRoom(o *Observation, admission *Admission, avoid []string, granted b
 
 	request := Request{Entry: o.queueEntry(admission, avoid)}
 	if promised := o.promise(); promised != nil && len(promised.Workers) == int(podset.Count(o.Job)) {
-		request.Promised = slotsOf(promised.Workers)
+		request.Promised = SlotsOf(promised.Workers)
 	}
 	return request
 }
@@ -95,7 +95,6 @@ func (o *Observation) wantsRoom() bool {
 	}
 }
 
-// keepsRoom reports whether a job asks for room while its attempt stops for this reason.
 func (o *Observation) keepsRoom(reason string) bool {
 	if spendsRetry(reason) {
 		// With several workers, the last retry may yet turn out to be a GPU's fault.
@@ -133,7 +132,7 @@ func (o *Observation) queueEntry(admission *Admission, avoid []string) *schedule
 	return &entry
 }
 
-func slotsOf(workers []v1alpha1.WorkerStatus) []scheduler.Slot {
+func SlotsOf(workers []v1alpha1.WorkerStatus) []scheduler.Slot {
 	slots := make([]scheduler.Slot, len(workers))
 	for i, w := range workers {
 		slots[i].Node = w.Node

@@ -13,14 +13,12 @@ import (
 // shortAttempt is how long an attempt must last to reset the backoff.
 const shortAttempt = 10 * time.Minute
 
-// spendsRetry reports whether an attempt that ends for this reason is the job's own failure.
 func spendsRetry(reason string) bool {
 	return slices.Contains([]string{
 		v1alpha1.ReasonWorkerFailed, v1alpha1.ReasonOOMKilled, v1alpha1.ReasonStorageLimit, v1alpha1.ReasonStartTimeout,
 	}, reason)
 }
 
-// Unplanned reports whether an attempt that ends for this reason does so against its owner's wish.
 func Unplanned(reason string) bool {
 	return !slices.Contains([]string{
 		v1alpha1.ReasonCompleted, v1alpha1.ReasonCancelled, v1alpha1.ReasonTimeLimit, v1alpha1.ReasonEdited, v1alpha1.ReasonSuspended,

@@ -81,10 +81,7 @@ func cancelled() *v1alpha1.AttemptRecord {
 }
 
 func outOfTime(job *v1alpha1.GPUJob) *v1alpha1.AttemptRecord {
-	return &v1alpha1.AttemptRecord{
-		Reason:  v1alpha1.ReasonTimeLimit,
-		Message: fmt.Sprintf("the job reached its time limit of %s", seconds(*job.Spec.TimeLimitSeconds)),
-	}
+	return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonTimeLimit, Message: "the job reached its time limit of " + seconds(*job.Spec.TimeLimitSeconds).String()}
 }
 
 // firstFailure goes by the containers' own times, and within one second by the order in which they were reported.

@@ -96,7 +96,6 @@ func (c *requestClass) describeLack(n *node, r room) string {
 	return fmt.Sprintf("has no %d free GPUs that NVLink joins pair by pair", c.GPUs)
 }
 
-// advise says what would let a waiting job start. r is the reservation in its way, or nil.
 func (s *Scheduler) advise(j *job, reason string, r *reservation) (advice []string) {
 	say := func(format string, args ...any) { advice = append(advice, fmt.Sprintf(format, args...)) }
 	switch ns := j.subQueue.ns; reason {

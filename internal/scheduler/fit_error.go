@@ -87,7 +87,6 @@ func (s *Scheduler) whyNoNodeMatches(class *requestClass, nearest *node) string 
 	return fmt.Sprintf("%s %s; the cluster has %s", which, class.describeFilter(failed), list(slices.Sorted(maps.Keys(models)), namedModels))
 }
 
-// whyNoWorkerFits explains a class that may use some nodes, and fits none of them.
 func (s *Scheduler) whyNoWorkerFits(class *requestClass) *fitError {
 	var faulty, roomiest *node
 	var wanted, has amount

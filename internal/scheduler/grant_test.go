@@ -125,15 +125,15 @@ func TestAnEditedJobKeepsItsOwnGPUsAndNobodyGetsThemInBetween(t *testing.T) {
 
 func TestAnEditPastTheQuotaRunsOnAndOneThatShrinksGoesAhead(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 8))
-	w.SetQuota("lab", 6)
+	w.SetQuota("lab", 6, true)
 	w.run("grows", 4)
 	w.run("shrinks", 2)
 	w.submit("grows", 8)
-	w.SetQuota("lab", 3)
+	w.SetQuota("lab", 3, true)
 	w.submit("shrinks", 1)
 	w.pass()
 	w.wantGrant("shrinks", Pending)
-	w.SetQuota("lab", 6)
+	w.SetQuota("lab", 6, true)
 	w.pass()
 	w.wantWait("grows", ReasonQuotaExceeded, "8 GPUs", "quota of 6")
 	if _, held, _ := w.Counts(); held != 6 {

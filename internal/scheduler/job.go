@@ -108,7 +108,6 @@ func (s *Scheduler) EndRun(id JobID, now time.Time, finished bool) {
 	s.runChanged(j)
 }
 
-// SetTerminating says whether the holds of a job that has no run are coming free.
 func (s *Scheduler) SetTerminating(id JobID, leaving bool) {
 	if j := s.jobs[jobKey{id: id}]; j != nil && j.run == nil && j.terminating != leaving {
 		j.terminating = leaving

@@ -62,12 +62,14 @@ func (a freeGPUs) less(b freeGPUs) bool {
 	return a.count < b.count || a.count == b.count && a.name < b.name
 }
 
-func (s *Scheduler) SetNode(in Node) {
+// SetNode returns the node's former Closed.
+func (s *Scheduler) SetNode(in Node) (wasClosed string) {
 	n := s.node(in.Object.Name)
+	wasClosed = n.closed
 	gpus, allocatable := in.GPUs[:min(len(in.GPUs), maxGPUs)], vectorOf(amountsOf(in.Object.Status.Allocatable))
 	if n.described && n.closed == in.Closed && slices.Equal(n.allocatable, allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
 		slices.EqualFunc(n.object.Spec.Taints, in.Object.Spec.Taints, sameTaint) && slices.EqualFunc(n.gpus, gpus, sameDevice) {
-		return
+		return wasClosed
 	}
 	info := nodeInfo{described: true, zone: in.Object.Labels[corev1.LabelTopologyZone], closed: in.Closed, allocatable: allocatable, object: &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: maps.Clone(in.Object.Labels)},
@@ -75,6 +77,7 @@ func (s *Scheduler) SetNode(in Node) {
 	}}
 	info.setGPUs(slices.Clone(gpus))
 	s.setNodeInfo(n, info)
+	return wasClosed
 }
 
 // RemoveNode forgets a GPU node. Holds on it stay, and grants on it break.

@@ -151,12 +151,18 @@ func TestWhatChangesNothingAsksForNoPass(t *testing.T) {
 	heartbeat := box("a", 8)
 	heartbeat.Object.ResourceVersion = "2"
 	for name, change := range map[string]func(){
-		"a heartbeat":       func() { w.SetNode(heartbeat) },
-		"the same job":      func() { w.Enqueue(w.waiting["waiting"]) },
-		"the same run":      func() { w.SetRun(w.runs["running"]) },
-		"the same hold":     func() { w.SetHold("claim/running/0", w.holds["claim/running/0"]) },
-		"a new pod":         func() { w.SetHold("pod", Hold{Node: "a", Requests: Resources{"cpu": 1}}) },
-		"an unknown object": func() { w.RemoveHold("?"); w.RemoveNode("?"); w.RemoveQuota("?"); w.Dequeue("?"); w.Release("?") },
+		"a heartbeat":   func() { w.SetNode(heartbeat) },
+		"the same job":  func() { w.Enqueue(w.waiting["waiting"]) },
+		"the same run":  func() { w.SetRun(w.runs["running"]) },
+		"the same hold": func() { w.SetHold("claim/running/0", w.holds["claim/running/0"]) },
+		"a new pod":     func() { w.SetHold("pod", Hold{Node: "a", Requests: Resources{"cpu": 1}}) },
+		"an unknown object": func() {
+			w.RemoveHold("?")
+			w.RemoveNode("?")
+			w.SetQuota("?", 0, false)
+			w.Dequeue("?")
+			w.Release("?")
+		},
 		"a pod elsewhere": func() {
 			w.SetHold("web", Hold{Node: "cpu-node", Requests: Resources{"cpu": 1}})
 			w.RemoveHold("web")

@@ -77,7 +77,6 @@ func (s *Scheduler) findVictimsOfRestored() {
 	s.restored = nil
 }
 
-// victimsInGrant returns the jobs whose eviction mends all of a broken grant, or nil.
 func (s *Scheduler) victimsInGrant(j *job) []*job {
 	nodes := slices.DeleteFunc(slices.Clone(j.nodes), func(on *jobOnNode) bool { return !on.hasGrant() })
 	chosen := map[*job]bool{}

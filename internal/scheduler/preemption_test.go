@@ -240,3 +240,16 @@ func TestAnEditedPreemptorIsToldWhenOnlyItsOwnWorkersRemain(t *testing.T) {
 		t.Error("the job was not told that the victim has gone")
 	}
 }
+
+func TestAShortPreemptorPassesABlockedOneLikeItToAReservedNode(t *testing.T) {
+	w := newWorld(t, box("a", 8))
+	w.run("low", 2, limit(time.Hour))
+	w.run("high", 6, priority(5), limit(time.Hour))
+	w.submit("big", 8, priority(2))
+	w.submit("long", 2, urgent(1), limit(2*time.Hour))
+	w.submit("short", 2, urgent(1), limit(time.Minute))
+	w.pass()
+	w.wantGrant("long", NoGrant)
+	w.wantGrant("short", Pending)
+	w.wantVictims("low")
+}

@@ -141,7 +141,7 @@ func (c *chaos) change() {
 	case roll < 61 && running != "":
 		c.stop(running)
 	case roll < 67 && running != "":
-		c.enqueue(c.randomJob(running, c.runs[running].Namespace))
+		c.enqueue(c.randomJob(running, c.namespaceOf[running]))
 	case roll < 71 && waiting != "":
 		c.enqueue(c.randomJob(waiting, c.waiting[waiting].Namespace))
 	case roll < 78 && waiting != "":
@@ -159,10 +159,10 @@ func (c *chaos) change() {
 		c.removeHold("other/" + node)
 	case roll < 97:
 		c.quotas[namespace] = 4 + c.random.IntN(20)
-		c.SetQuota(namespace, c.quotas[namespace])
+		c.SetQuota(namespace, c.quotas[namespace], true)
 	default:
 		delete(c.quotas, namespace)
-		c.RemoveQuota(namespace)
+		c.SetQuota(namespace, 0, false)
 	}
 	for _, id := range c.victims() {
 		if c.random.IntN(3) == 0 {
@@ -385,7 +385,7 @@ func (c *chaos) checkAgainstRebuild() {
 		s.SetRun(r)
 	}
 	for namespace, gpus := range c.quotas {
-		s.SetQuota(namespace, gpus)
+		s.SetQuota(namespace, gpus, true)
 	}
 	waiting := slices.Collect(maps.Keys(c.waiting))
 	age := func(id JobID) uint64 {
@@ -469,7 +469,7 @@ func (c *chaos) drain() {
 		c.RemoveNode(name)
 	}
 	for namespace := range c.quotas {
-		c.RemoveQuota(namespace)
+		c.SetQuota(namespace, 0, false)
 	}
 	c.pass()
 	s := c.Scheduler

@@ -56,7 +56,6 @@ func (e queueEntry) Compare(other queueEntry) int {
 	return cmp.Compare(e.job.key.id, other.job.key.id)
 }
 
-// Turn returns when the job was fixed ahead of the others of its priority, or zero.
 func (s *Scheduler) Turn(id JobID) time.Time {
 	if j := s.queuedJob(id); j != nil {
 		return j.turn

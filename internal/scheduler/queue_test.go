@@ -95,7 +95,7 @@ func TestAJobThatCouldNeverFitHoldsBlocksAndEvictsNothing(t *testing.T) {
 
 func TestAJobOverItsQuotaHoldsBlocksAndEvictsNothing(t *testing.T) {
 	w := newWorld(t, box("a", 8))
-	w.SetQuota("lab", 6)
+	w.SetQuota("lab", 6, true)
 	w.run("low", 2)
 	w.submit("never", 8, urgent(9))
 	w.submit("later", 5, urgent(9))
@@ -106,14 +106,14 @@ func TestAJobOverItsQuotaHoldsBlocksAndEvictsNothing(t *testing.T) {
 	w.wantWait("later", ReasonQuotaExceeded, "needs 5 GPUs; the namespace's other jobs hold 3 of its quota of 6")
 	w.end("other")
 	w.wantStarted()
-	w.RemoveQuota("lab")
+	w.SetQuota("lab", 0, false)
 	w.dequeue("never")
 	w.wantStarted("later")
 }
 
 func TestGrantsCountAgainstQuotaOnceWhileTheirHoldsAppear(t *testing.T) {
 	w := newWorld(t, box("a", 8))
-	w.SetQuota("lab", 4)
+	w.SetQuota("lab", 4, true)
 	w.submit("one", 2, cpus(32))
 	w.pass()
 	w.hold("one")

@@ -8,19 +8,11 @@ type namespace struct {
 	hasQuota      bool
 }
 
-func (s *Scheduler) SetQuota(namespace string, gpus int) {
-	if ns := s.namespace(namespace); !ns.hasQuota || ns.quota != gpus {
-		ns.quota, ns.hasQuota = gpus, true
-		s.dirty = s.dirty || ns.waiting > 0
-	}
-}
-
-func (s *Scheduler) RemoveQuota(namespace string) {
-	if ns := s.namespaces[namespace]; ns != nil && ns.hasQuota {
-		ns.hasQuota = false
-		s.dirty = s.dirty || ns.waiting > 0
-		s.removeIfUnused(ns)
-	}
+func (s *Scheduler) SetQuota(namespace string, gpus int, limited bool) {
+	ns := s.namespace(namespace)
+	s.dirty = s.dirty || ns.waiting > 0 && (ns.quota != gpus || ns.hasQuota != limited)
+	ns.quota, ns.hasQuota = gpus, limited
+	s.removeIfUnused(ns)
 }
 
 func (s *Scheduler) namespace(name string) *namespace {

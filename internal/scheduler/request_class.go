@@ -14,12 +14,46 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-type nodeFilter struct {
+// requestClass is a Demand, parsed for searching.
+type requestClass struct {
+	PodSet
+	// key is the same for equal demands.
+	key      string
+	requests resourceVector
+
 	required  *nodeaffinity.LazyErrorNodeSelector
 	preferred *nodeaffinity.PreferredSchedulingTerms
 	volumes   []*nodeaffinity.LazyErrorNodeSelector
 	// maxScore is the score of a node that meets every preference.
 	maxScore int64
+}
+
+func newRequestClass(d Demand) *requestClass {
+	if len(d) != 1 {
+		panic(fmt.Sprintf("scheduler: a demand must have one pod set, not %d", len(d)))
+	}
+	set := d[0]
+	set.Workers, set.GPUs = max(set.Workers, 1), max(set.GPUs, 1)
+	key, _ := json.Marshal(set) // A PodSet has nothing that JSON cannot hold.
+	c := &requestClass{PodSet: set, key: string(key), requests: vectorOf(set.Requests)}
+	if a := set.Affinity; a != nil {
+		if a.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+			c.required = nodeaffinity.NewLazyErrorNodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
+		}
+		// A malformed preference is no reason to hold a job back.
+		if terms, err := nodeaffinity.NewPreferredSchedulingTerms(a.PreferredDuringSchedulingIgnoredDuringExecution); err == nil {
+			c.preferred = terms
+			for _, term := range a.PreferredDuringSchedulingIgnoredDuringExecution {
+				c.maxScore += 2 * int64(max(term.Weight, 0))
+			}
+		}
+	}
+	for _, selector := range set.VolumeNodes {
+		if selector != nil {
+			c.volumes = append(c.volumes, nodeaffinity.NewLazyErrorNodeSelector(selector))
+		}
+	}
+	return c
 }
 
 // filterResult is the first filter that a node fails. A later one means a nearer miss.
@@ -34,27 +68,6 @@ const (
 	failsAvoid
 	passesFilters
 )
-
-func newNodeFilter(set PodSet) (f nodeFilter) {
-	if a := set.Affinity; a != nil {
-		if a.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-			f.required = nodeaffinity.NewLazyErrorNodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
-		}
-		// A malformed preference is no reason to hold a job back.
-		if terms, err := nodeaffinity.NewPreferredSchedulingTerms(a.PreferredDuringSchedulingIgnoredDuringExecution); err == nil {
-			f.preferred = terms
-			for _, term := range a.PreferredDuringSchedulingIgnoredDuringExecution {
-				f.maxScore += 2 * int64(max(term.Weight, 0))
-			}
-		}
-	}
-	for _, selector := range set.VolumeNodes {
-		if selector != nil {
-			f.volumes = append(f.volumes, nodeaffinity.NewLazyErrorNodeSelector(selector))
-		}
-	}
-	return f
-}
 
 // mayUse reports whether the job may go to the node, room aside.
 func (c *requestClass) mayUse(n *node) bool { return n.open() && c.filter(n) == passesFilters }
@@ -134,24 +147,6 @@ func (c *requestClass) gpusOfModel(n *node, model string) (gpus gpu.Set) {
 		}
 	}
 	return gpus
-}
-
-type requestClass struct {
-	PodSet
-	// key is the same for equal demands.
-	key      string
-	requests resourceVector
-	nodeFilter
-}
-
-func newRequestClass(d Demand) *requestClass {
-	if len(d) != 1 {
-		panic(fmt.Sprintf("scheduler: a demand must have one pod set, not %d", len(d)))
-	}
-	set := d[0]
-	set.Workers, set.GPUs = max(set.Workers, 1), max(set.GPUs, 1)
-	key, _ := json.Marshal(set) // A PodSet has nothing that JSON cannot hold.
-	return &requestClass{PodSet: set, key: string(key), requests: vectorOf(set.Requests), nodeFilter: newNodeFilter(set)}
 }
 
 func (c *requestClass) totalGPUs() int { return c.Workers * c.GPUs }

@@ -220,7 +220,7 @@ func TestJobsBlockedOnDifferentModelsEachHoldNodes(t *testing.T) {
 
 func TestLaterJobsCannotPushAHolderOverItsQuota(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 2))
-	w.SetQuota("lab", 8)
+	w.SetQuota("lab", 8, true)
 	w.run("running", 4, in("other"))
 	w.submit("big", 8)
 	w.submit("small", 1)
@@ -233,7 +233,7 @@ func TestLaterJobsCannotPushAHolderOverItsQuota(t *testing.T) {
 func TestAHolderThatLeavesOrCanNoLongerFitHoldsNothing(t *testing.T) {
 	for name, change := range map[string]func(*world){
 		"deleted":        func(w *world) { w.dequeue("big") },
-		"over quota":     func(w *world) { w.SetQuota("lab", 7) },
+		"over quota":     func(w *world) { w.SetQuota("lab", 7, true) },
 		"a GPU has died": func(w *world) { w.setNode(box("a", 8, faulty(7))) },
 		"edited to grow": func(w *world) { w.submit("big", 16) },
 		"a pod has moved": func(w *world) {

@@ -87,7 +87,6 @@ func (s *Scheduler) Counts() (free, held, unhealthy int) {
 	return free, held, unhealthy
 }
 
-// Occupancy returns the indices of the held or granted GPUs of each node that has any.
 func (s *Scheduler) Occupancy() map[string][]int {
 	taken := map[string][]int{}
 	for n := range s.byName.Ascend {

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,10 +80,9 @@ type Job struct {
 // Run is what the scheduler knows of a job that holds GPUs. Holds of a job with
 // no Run cannot be evicted, and end at no known time.
 type Run struct {
-	ID              JobID
-	Namespace, Name string
-	Priority        int32
-	Started         time.Time
+	ID       JobID
+	Priority int32
+	Started  time.Time
 	// Deadline is when the declared time limit ends it, or zero.
 	Deadline time.Time
 	// Stopping is set once the job's pods are being deleted.
@@ -162,4 +162,34 @@ type NodeDiagnosis struct {
 	Lacks string
 	// Jobs are those, of any namespace, that have room there.
 	Jobs []JobID
+}
+
+// instant is a time in nanoseconds since the epoch. Unlike time.Time it has values that sort before and after all others.
+type instant int64
+
+const (
+	// already is when free room becomes free, and shortly when the room of a stopping job does.
+	already instant = math.MinInt64
+	shortly         = already + 1
+	never   instant = math.MaxInt64
+)
+
+func instantOf(t time.Time) instant { return instant(t.UnixNano()) }
+
+func (t instant) time() time.Time { return time.Unix(0, int64(t)).UTC() }
+
+// add saturates just short of never, and ignores a negative duration.
+func (t instant) add(d time.Duration) instant {
+	if sum := t + instant(max(d, 0)); sum >= t {
+		return min(sum, never-1)
+	}
+	return never - 1
+}
+
+// since is never negative.
+func (t instant) since(start instant) time.Duration {
+	if t <= start {
+		return 0
+	}
+	return time.Duration(t - start)
 }

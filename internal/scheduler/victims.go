@@ -78,7 +78,6 @@ func (s *Scheduler) selectVictims(j *job) (offers []offer, victims []*job) {
 	return s.findRoom(vs.search), victims
 }
 
-// candidates returns the nodes of each model that has enough of them for the whole job.
 func (vs *victimSearch) candidates() (enough [][]*candidate) {
 	class := vs.search.job.class
 	byModel, workers := map[string][]*candidate{}, map[string]int{}

@@ -122,7 +122,6 @@ func (s *Scheduler) estimateStarts(jobs []*job) map[*job]instant {
 	return starts
 }
 
-// reviseEstimate keeps the old estimate unless the new one differs enough to matter.
 func (s *Scheduler) reviseEstimate(old time.Time, at instant) time.Time {
 	estimate := at.time().Truncate(time.Second)
 	if !old.IsZero() && estimate.Sub(old).Abs() < max(at.since(s.now)/10, minRevision) {

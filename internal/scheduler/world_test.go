@@ -26,12 +26,13 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 type world struct {
 	testing.TB
 	*Scheduler
-	now     time.Time
-	nodes   map[string]Node
-	holds   map[string]Hold
-	runs    map[JobID]Run
-	waiting map[JobID]Job
-	quotas  map[string]int
+	now         time.Time
+	nodes       map[string]Node
+	holds       map[string]Hold
+	runs        map[JobID]Run
+	waiting     map[JobID]Job
+	quotas      map[string]int
+	namespaceOf map[JobID]string
 	// slots are those of the running jobs.
 	slots     map[JobID][]Slot
 	last      Outcome
@@ -41,7 +42,7 @@ type world struct {
 func newWorld(tb testing.TB, nodes ...Node) *world {
 	w := &world{
 		TB: tb, Scheduler: New(), now: epoch, nodes: map[string]Node{}, holds: map[string]Hold{},
-		runs: map[JobID]Run{}, waiting: map[JobID]Job{}, quotas: map[string]int{}, slots: map[JobID][]Slot{},
+		runs: map[JobID]Run{}, waiting: map[JobID]Job{}, quotas: map[string]int{}, namespaceOf: map[JobID]string{}, slots: map[JobID][]Slot{},
 	}
 	for _, n := range nodes {
 		w.setNode(n)
@@ -197,7 +198,8 @@ func (w *world) hold(id JobID) {
 func (w *world) launch(id JobID) {
 	j := w.waiting[id]
 	w.hold(id)
-	r := Run{ID: id, Namespace: j.Namespace, Name: j.Name, Priority: j.Priority, Started: w.now}
+	w.namespaceOf[id] = j.Namespace
+	r := Run{ID: id, Priority: j.Priority, Started: w.now}
 	if j.Limit > 0 {
 		r.Deadline = w.now.Add(j.Limit)
 	}
@@ -226,6 +228,7 @@ func (w *world) end(id JobID) {
 		w.removeHold(fmt.Sprintf("pod/%s/%d", id, rank))
 	}
 	delete(w.runs, id)
+	delete(w.namespaceOf, id)
 	delete(w.slots, id)
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -95,21 +97,24 @@ type fairShare map[string]int
 func fairShareOf(jobs []*v1alpha1.GPUJob) fairShare {
 	share := fairShare{}
 	for _, job := range jobs {
-		promised := 0
-		if job.Status.Promised != nil {
-			for _, w := range job.Status.Promised.Workers {
-				promised += len(w.Devices)
-			}
-		}
-		share[job.Namespace] += max(int(usage.HeldGPUs(&job.Status)), promised)
+		share[job.Namespace] += max(int(usage.HeldGPUs(&job.Status)), promisedGPUs(&job.Status))
 	}
 	return share
+}
+
+func promisedGPUs(status *v1alpha1.GPUJobStatus) (gpus int) {
+	if status.Promised != nil {
+		for _, w := range status.Promised.Workers {
+			gpus += len(w.Devices)
+		}
+	}
+	return gpus
 }
 
 func (share fairShare) positionOf(job *v1alpha1.GPUJob) position {
 	p := position{sectionOf(job), ageKey(job)}
 	if p.section.waits() {
-		p.key.Priority, p.key.Turn, p.key.NamespaceGPUs = cluster.QueuePriorityOf(job), cluster.TurnOf(job), share[job.Namespace]
+		p.key.Priority, p.key.Turn, p.key.NamespaceGPUs = queuePriorityOf(job), cluster.TurnOf(job), share[job.Namespace]
 	}
 	return p
 }
@@ -144,4 +149,8 @@ func jobsAhead(job *v1alpha1.GPUJob, all []*v1alpha1.GPUJob) (ahead int) {
 		}
 	}
 	return ahead
+}
+
+func queuePriorityOf(job *v1alpha1.GPUJob) int32 {
+	return ptr.Deref(job.Status.NextPriority, job.Status.Priority)
 }

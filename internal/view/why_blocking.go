@@ -58,7 +58,7 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 			continue
 		}
 		// A claim can outlast its job's attempt, and then the status counts nothing.
-		gpus := cmp.Or(int(usage.HeldGPUs(status)), claimed[id])
+		gpus := cmp.Or(int(usage.HeldGPUs(status)), claimed[id], promisedGPUs(status))
 		b := BlockingJob{Name: c.nameOf(other), State: State(other), GPUs: gpus, Nodes: status.Nodes, Priority: new(status.Priority)}
 		if id == d.ReservedFor {
 			b.State, b.GPUs, b.Nodes = "Ahead, with room reserved", int(wantedGPUs(other)), ""

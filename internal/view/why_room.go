@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/internal/usage"
@@ -26,12 +27,17 @@ func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time)
 	nodes, _ := Nodes(c.Cache)
 	jobs, held := c.jobs(), c.allocations(nodes)
 	s := c.newScheduler(jobs, held)
-	c.enqueue(s, job)
+	s.Enqueue(c.waitingJob(job))
+	for _, other := range jobs {
+		if promised := other.Status.Promised; promised != nil && other.UID != job.UID && !podset.Deleting(other) {
+			s.Restore(c.waitingJob(other), lifecycle.SlotsOf(promised.Workers))
+		}
+	}
 	if c.AllJobs && waitReason(job) == scheduler.ReasonReserved {
 		// Only a pass makes the reservation that is in the way.
 		for _, other := range jobs {
 			if other.UID != job.UID && lacksRoom(other) && !podset.Deleting(other) {
-				c.enqueue(s, other)
+				s.Enqueue(c.waitingJob(other))
 			}
 		}
 		s.Pass(now)
@@ -89,8 +95,8 @@ func (c *Cluster) holdUnlistedPods(s *scheduler.Scheduler, job *v1alpha1.GPUJob)
 	}
 }
 
-func (c *Cluster) enqueue(s *scheduler.Scheduler, job *v1alpha1.GPUJob) {
+func (c *Cluster) waitingJob(job *v1alpha1.GPUJob) scheduler.Job {
 	// The controller reports a volume claim that is missing. Here it is one that was not read.
 	volumes, _ := c.Cache.VolumeNeedsOf(job.Namespace, &job.Spec.Template.Spec)
-	s.Enqueue(cluster.WaitingJob(job, cluster.QueuePriorityOf(job), cluster.Restrict(podset.Demand(job), volumes, nil)))
+	return cluster.WaitingJob(job, queuePriorityOf(job), cluster.Restrict(podset.Demand(job), volumes, nil))
 }

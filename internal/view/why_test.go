@@ -37,6 +37,8 @@ func TestWhyShowsWhatEachNodeLacksAndWhatIsInTheWay(t *testing.T) {
 	mounts := func(j *v1alpha1.GPUJob) {
 		j.Spec.Template.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 	}
+	promised := newJob("b/promised", gpus(6), reason(lifecycle.ReasonBackoff))
+	promised.Status.Promised = &v1alpha1.Promise{Workers: running.Status.Workers}
 	needsCPUs := newJob("a/x", gpus(1), cpus("4"), reason(scheduler.ReasonInsufficientResources))
 
 	for _, c := range []struct {
@@ -50,6 +52,10 @@ func TestWhyShowsWhatEachNodeLacksAndWhatIsInTheWay(t *testing.T) {
 		{
 			name: "an admin", job: newJob("a/x"), cluster: asAdmin(withNodes(n, running, pod, claim)),
 			lacks: "2 of the 8 GPUs", inTheWay: "b/running Running 6 until 13:30", advice: "Ask for 2 GPUs",
+		},
+		{
+			name: "room that is kept for another job", job: newJob("a/x"), cluster: asAdmin(withNodes(n, promised)),
+			lacks: "2 of the 8 GPUs", inTheWay: "b/promised Queued 6", advice: "Ask for 2 GPUs",
 		},
 		{
 			name: "the inventory role", job: newJob("a/x"), cluster: &Cluster{Cache: withNodes(n), Occupancy: map[string]string{"n": "0,1,2,3,4,5"}},

@@ -132,7 +132,6 @@ func (x expectation) cached(cache *cluster.Cache) metav1.Object {
 	return nil
 }
 
-// cacheIsCurrent reports whether the cache agrees with the server about the child.
 func (x expectation) cacheIsCurrent(ctx context.Context, client apiclient.Interface, cache *cluster.Cache) (bool, error) {
 	var actual metav1.Object
 	var err error

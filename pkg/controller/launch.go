@@ -86,7 +86,6 @@ func (s *jobSync) replaceGrant() {
 	}
 }
 
-// rollBackIfUnwanted ends a launch whose job has been changed or deleted since it began.
 func (s *jobSync) rollBackIfUnwanted(ctx context.Context, job *v1alpha1.GPUJob) error {
 	l := s.state.launch
 	if l == nil || !l.RollingBack && job != nil && lifecycle.MayStart(job) &&

@@ -62,3 +62,24 @@ func TestAPanicUnderTheSchedulersLockIsNotRecovered(t *testing.T) {
 		return nil
 	})
 }
+
+func TestSimulatedPreemptorDoesNotWaitForAVictimWhoseSyncPanics(t *testing.T) {
+	simulateStaged(t, 2, func(s *simulation) {
+		s.expectsPanics = true
+		habits := s.drawHabits(10 * time.Minute)
+		s.create("a", "older", s.plainSpec(1, 8, "low"), habits)
+		s.runFor(time.Minute)
+		s.create("a", "bad", s.plainSpec(1, 8, "low"), habits)
+		s.runFor(10 * time.Second)
+		s.beforeRequest = func(verb, name string) {
+			if verb == "write status of" && name == "bad" {
+				panic("planted")
+			}
+		}
+		urgent := s.create("a", "urgent", s.plainSpec(1, 8, "high"), s.drawHabits(time.Second))
+		if s.runFor(5 * time.Minute); len(urgent.attempts) == 0 {
+			s.fail(simRuleProgress, "the preemptor has not started: %s", simDescribeJob(urgent.object))
+		}
+		s.beforeRequest = nil
+	})
+}

@@ -22,7 +22,6 @@ func (c *controller) runPasses(ctx context.Context) {
 	}
 }
 
-// runPass queues the jobs that a pass decided something about. It returns when to run one even if nothing changes, or zero.
 func (c *controller) runPass() time.Time {
 	outcome, ran := c.scheduler.pass(c.clock.Now())
 	if ran {

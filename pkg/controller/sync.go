@@ -116,13 +116,14 @@ func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueSt
 		return s.scheduler.request(s.id, lifecycle.Request{Unchanged: true}, s.timer.Now)
 	}
 	s.replaceGrant()
-	granted := s.scheduler.reportRun(observed)
+	panicked := s.timer.WaitsFor(state.panics.until)
+	granted := !panicked && s.scheduler.reportRun(observed)
 	if pending := state.dryRun.Load(); pending != nil && pending.done.Load() {
 		state.dryRun.Store(nil)
 		state.admission.Record(observed, pending.result)
 	}
 	request := lifecycle.RequestRoom(observed, &state.admission, state.avoided.Names(&s.timer), granted, &s.timer)
-	if request.Entry != nil && s.timer.WaitsFor(state.panics.until) {
+	if request.Entry != nil && panicked {
 		request = lifecycle.Request{Blocked: &state.panics.reason}
 	}
 	if request.Entry != nil && !observed.HasLeftovers() {

@@ -38,7 +38,6 @@ func newRateLimiter() workqueue.TypedRateLimiter[key] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[key](10*time.Millisecond, 10*time.Second)
 }
 
-// newWorkQueue returns client-go's rate-limited queue, with namespaces taking turns.
 func newWorkQueue(metrics *metrics) workqueue.TypedRateLimitingInterface[key] {
 	const name = "gpujob"
 	queue := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[key]{Name: name, MetricsProvider: metrics, Queue: &fairQueue{}})

@@ -138,7 +138,7 @@ func (c *cluster) start(id scheduler.JobID, slots []scheduler.Slot, now time.Tim
 		}
 		c.scheduler.SetHold(holdKey(id, rank), hold)
 	}
-	run := scheduler.Run{ID: id, Namespace: namespace, Name: string(id), Started: now}
+	run := scheduler.Run{ID: id, Started: now}
 	if limit := c.trace[i].limit(c.factor); limit > 0 {
 		run.Deadline = now.Add(limit)
 	}
