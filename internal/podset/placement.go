@@ -20,7 +20,7 @@ const (
 )
 
 // Placement is what a pod records of its attempt, so that a controller that
-// dies before writing status loses nothing. Users can edit it, so it is only
+// dies before writing status loses nothing. Users can forge it, so it is only
 // ever reported: claims alone say who holds a GPU.
 type Placement struct {
 	Revision string            `json:"revision"`

@@ -54,7 +54,7 @@ func TestABigJobBehindAnEndlessStreamStartsInBoundedTime(t *testing.T) {
 				w.setHold(string(numbered("idle", i)), Hold{Namespace: "lab", Node: "elsewhere", GPUs: []string{string(numbered("gpu", i))}})
 			}
 			s := &stream{world: w, options: []option{in("sweep")}, ends: map[JobID]time.Time{}, lasts: func() time.Duration {
-				// Most are short, so that the guess for the rest is wrong.
+				// Most are short, so that the estimate for the rest is wrong.
 				if random.IntN(12) > 0 {
 					return unit/2 + time.Duration(random.Int64N(int64(unit)))
 				}
@@ -81,7 +81,7 @@ func TestABigJobBehindAnEndlessStreamStartsInBoundedTime(t *testing.T) {
 	}
 }
 
-func TestAHolderLeavesANodeWhoseLastJobNeverEnds(t *testing.T) {
+func TestAJobWithAReservationLeavesANodeWhoseLastJobNeverEnds(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 8))
 	s := &stream{world: w, ends: map[JobID]time.Time{}}
 	s.lasts = func() time.Duration { return time.Hour + time.Duration(s.sent%8)*time.Minute }
@@ -99,7 +99,7 @@ func TestAHolderLeavesANodeWhoseLastJobNeverEnds(t *testing.T) {
 	}
 }
 
-func TestTheHolderTakesTheNodeThatFreesSoonestAndShortJobsUseItMeanwhile(t *testing.T) {
+func TestABlockedJobTakesTheNodeThatFreesSoonestAndShortJobsUseItMeanwhile(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 8))
 	w.run("late", 6, limit(9*time.Hour))
 	w.run("soon", 4, limit(2*time.Hour))
@@ -111,7 +111,7 @@ func TestTheHolderTakesTheNodeThatFreesSoonestAndShortJobsUseItMeanwhile(t *test
 	w.wantStarted("short", "elsewhere")
 	w.wantAt(append(w.slots["short"], w.slots["elsewhere"]...), "b[4 5 6] a[6 7]")
 	if wait := w.wantWait("big", ReasonInsufficientGPUs); !wait.EstimatedStart.Equal(epoch.Add(2 * time.Hour)) {
-		t.Errorf("the holder is to start at %v", wait.EstimatedStart)
+		t.Errorf("the blocked job is to start at %v", wait.EstimatedStart)
 	}
 	w.wait(time.Hour)
 	w.end("short")
@@ -122,10 +122,10 @@ func TestTheHolderTakesTheNodeThatFreesSoonestAndShortJobsUseItMeanwhile(t *test
 	w.wantStarted("big")
 }
 
-func TestWhatTheHolderWillNotNeedIsNotHeld(t *testing.T) {
+func TestWhatTheBlockedJobWillNotNeedIsNotHeld(t *testing.T) {
 	w := newWorld(t, box("a", 8))
 	w.run("running", 4, limit(time.Hour))
-	w.submit("holder", 5, cpus(40))
+	w.submit("blocked", 5, cpus(40))
 	w.submit("hungry", 1, cpus(30))
 	w.submit("one", 1, cpus(20))
 	w.submit("two", 1, cpus(20))
@@ -133,10 +133,10 @@ func TestWhatTheHolderWillNotNeedIsNotHeld(t *testing.T) {
 	w.submit("three", 2)
 	w.wantStarted("one", "three")
 	w.end("running")
-	w.wantStarted("holder")
+	w.wantStarted("blocked")
 }
 
-func TestAGuessIsNotRiskedOnAReservedNodeWhileOthersHaveRoom(t *testing.T) {
+func TestAnEstimateIsNotRiskedOnAReservedNodeWhileOthersHaveRoom(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 8))
 	w.run("sample", 1)
 	w.wait(time.Minute)
@@ -144,11 +144,11 @@ func TestAGuessIsNotRiskedOnAReservedNodeWhileOthersHaveRoom(t *testing.T) {
 	w.run("soon", 6, limit(time.Hour))
 	w.run("late", 4, limit(9*time.Hour))
 	w.submit("big", 8)
-	w.run("guessed", 1)
-	w.wantAt(w.slots["guessed"], "b[4]")
+	w.run("estimateed", 1)
+	w.wantAt(w.slots["estimateed"], "b[4]")
 }
 
-func TestAJobWithNoLimitBackfillsOnAGuessFromRecentJobs(t *testing.T) {
+func TestAJobWithNoLimitBackfillsOnAnEstimateFromRecentJobs(t *testing.T) {
 	w := newWorld(t, box("a", 8))
 	w.run("running", 4, limit(10*time.Hour))
 	w.run("sample", 1)
@@ -168,7 +168,7 @@ func TestAJobWithNoLimitBackfillsOnAGuessFromRecentJobs(t *testing.T) {
 	w.wantStarted()
 }
 
-func TestJobsThatOutstayTheirGuessesCannotKeepLettingMoreIn(t *testing.T) {
+func TestJobsThatOutstayTheirEstimatesCannotKeepLettingMoreIn(t *testing.T) {
 	w := newWorld(t, box("a", 8))
 	w.run("running", 4, limit(2*time.Hour))
 	w.run("sample", 1)
@@ -178,7 +178,7 @@ func TestJobsThatOutstayTheirGuessesCannotKeepLettingMoreIn(t *testing.T) {
 	w.run("outstays", 1)
 	w.wait(2 * time.Hour)
 	w.end("running")
-	// The holder is overdue, but a job from before then is still in its way.
+	// The blocked job is overdue, but a job from before then is still in its way.
 	w.wait(100 * time.Hour)
 	w.run("outstays-too", 1)
 	w.wait(100 * time.Hour)
@@ -190,11 +190,11 @@ func TestJobsThatOutstayTheirGuessesCannotKeepLettingMoreIn(t *testing.T) {
 	w.wantStarted("big")
 }
 
-func TestAHigherPriorityPassesAReservationAndTheHolderKeepsItsTurn(t *testing.T) {
+func TestAHigherPriorityPassesAReservationAndTheBlockedJobKeepsItsTurn(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 1))
 	w.run("notebook", 1)
 	w.run("running", 4)
-	w.submit("holder", 8)
+	w.submit("blocked", 8)
 	w.wantStarted()
 	w.run("important", 2, priority(1))
 	w.submit("important-too", 8, priority(1))
@@ -203,7 +203,7 @@ func TestAHigherPriorityPassesAReservationAndTheHolderKeepsItsTurn(t *testing.T)
 	w.end("important")
 	w.wantStarted("important-too")
 	w.end("important-too")
-	w.wantStarted("holder")
+	w.wantStarted("blocked")
 }
 
 func TestJobsBlockedOnDifferentModelsEachHoldNodes(t *testing.T) {
@@ -218,7 +218,7 @@ func TestJobsBlockedOnDifferentModelsEachHoldNodes(t *testing.T) {
 	w.wantStarted("big-a100")
 }
 
-func TestLaterJobsCannotPushAHolderOverItsQuota(t *testing.T) {
+func TestLaterJobsCannotPushAJobWithAReservationOverItsQuota(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 2))
 	w.SetQuota("lab", 8, true)
 	w.run("running", 4, in("other"))
@@ -230,7 +230,7 @@ func TestLaterJobsCannotPushAHolderOverItsQuota(t *testing.T) {
 	w.wantStarted("big")
 }
 
-func TestAHolderThatLeavesOrCanNoLongerFitHoldsNothing(t *testing.T) {
+func TestAJobWithAReservationThatLeavesOrCanNoLongerFitHoldsNothing(t *testing.T) {
 	for name, change := range map[string]func(*world){
 		"deleted":        func(w *world) { w.dequeue("big") },
 		"over quota":     func(w *world) { w.SetQuota("lab", 7, true) },

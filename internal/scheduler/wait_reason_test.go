@@ -70,7 +70,7 @@ func TestAJobThatWaitsForRoomIsToldWhatIsShort(t *testing.T) {
 	}
 }
 
-func TestAHolderIsNamedOnlyInItsOwnNamespace(t *testing.T) {
+func TestAJobWithAReservationIsNamedOnlyInItsOwnNamespace(t *testing.T) {
 	w := newWorld(t, box("a", 8))
 	w.run("running", 4)
 	w.submit("secret", 8)
