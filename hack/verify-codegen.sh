@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-cp -R go.mod go.sum hack manifests pkg "$copy"
+cp -R go.mod go.sum hack internal manifests pkg "$copy"
 "$copy/hack/update-codegen.sh"
 if ! { diff -ru pkg "$copy/pkg" && diff -u manifests/crd.yaml "$copy/manifests/crd.yaml"; }; then
 	echo "generated files are out of date: run hack/update-codegen.sh" >&2

@@ -12,7 +12,9 @@ import (
 
 func TestUsageCountsEachWorkerUntilItsPodEnds(t *testing.T) {
 	now := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
-	ago := func(seconds time.Duration) *metav1.Time { return &metav1.Time{Time: now.Add(-seconds * time.Second)} }
+	ago := func(seconds int) *metav1.Time {
+		return &metav1.Time{Time: now.Add(-time.Duration(seconds) * time.Second)}
+	}
 	both := []v1alpha1.WorkerStatus{{Rank: 0}, {Rank: 1}}
 	for _, c := range []struct {
 		name       string

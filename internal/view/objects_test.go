@@ -50,13 +50,13 @@ func inPhase(p v1alpha1.Phase) jobOption {
 	return func(j *v1alpha1.GPUJob) { j.Status.Phase, j.Status.Reason = p, "" }
 }
 
-func age(hours time.Duration) jobOption {
-	return func(j *v1alpha1.GPUJob) { j.CreationTimestamp.Time = noon.Add(-hours * time.Hour) }
+func age(hours int) jobOption {
+	return func(j *v1alpha1.GPUJob) { j.CreationTimestamp.Time = noon.Add(-time.Duration(hours) * time.Hour) }
 }
 
-func turn(microseconds time.Duration) jobOption {
+func turn(microseconds int) jobOption {
 	return func(j *v1alpha1.GPUJob) {
-		j.Status.TurnTime = &metav1.MicroTime{Time: noon.Add(microseconds * time.Microsecond)}
+		j.Status.TurnTime = &metav1.MicroTime{Time: noon.Add(time.Duration(microseconds) * time.Microsecond)}
 	}
 }
 
