@@ -4123,7 +4123,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               devices:
-                description: The workers' device indices, shortened for display.
+                description: The device indices of the same workers, shortened for
+                  display.
                 type: string
               estimatedStartTime:
                 description: When a waiting job should start, where declared time
@@ -4205,7 +4206,8 @@ spec:
                 format: int32
                 type: integer
               nodes:
-                description: The workers' nodes, shortened for display.
+                description: The workers' nodes, shortened for display. Until the
+                  job has finished, workers that have ended are left out.
                 type: string
               observedGeneration:
                 description: The metadata.generation that this status answers.

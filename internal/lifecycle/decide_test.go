@@ -212,8 +212,8 @@ func TestAWorkerThatHasEndedStopsCounting(t *testing.T) {
 	o := twoRunning()
 	o.Attempt.workers[0].exitWith(0, 45*time.Minute)
 	o.Job.Status = o.decide().Status
-	if s := o.Job.Status; s.Phase != v1alpha1.PhaseRunning || s.ActiveWorkers != 1 || len(s.Workers) != 2 {
-		t.Fatalf("the job is %s with %d of %d workers active", s.Phase, s.ActiveWorkers, len(s.Workers))
+	if s := o.Job.Status; s.Phase != v1alpha1.PhaseRunning || s.ActiveWorkers != 1 || len(s.Workers) != 2 || s.Devices != "1" {
+		t.Fatalf("the job is %s with %d of %d workers active, on the devices %s", s.Phase, s.ActiveWorkers, len(s.Workers), s.Devices)
 	}
 	o.carryOver()
 	o.Attempt.workers[0].pod, o.Attempt.workers[0].PodHistory = nil, PodHistory{}

@@ -50,7 +50,6 @@ func (d *decision) recordAttempt() {
 		}
 		s.GPUs = max(s.GPUs, int32(len(w.Devices)))
 	}
-	s.Nodes, s.Devices = columns(s.Workers)
 }
 
 // recordEndedWorkers stops counting the GPUs of workers whose pods have ended. Other jobs may have them by now.
@@ -61,7 +60,9 @@ func (d *decision) recordEndedWorkers() {
 			s.Workers[i].EndTime = timestamp(w.endTime(d.Attempt.Started, d.Now))
 		}
 	}
-	s.ActiveWorkers = int32(len(usage.ActiveWorkers(s)))
+	active := usage.ActiveWorkers(s)
+	s.ActiveWorkers = int32(len(active))
+	s.Nodes, s.Devices = columns(active)
 }
 
 // endTime is when the last container exited, if that is known, because the controller may

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -98,7 +99,10 @@ func Summary(job *v1alpha1.GPUJob) string {
 
 // ExpectedStart is "in 2h", "soon" once that time has passed, or empty.
 func ExpectedStart(job *v1alpha1.GPUJob, now time.Time) string {
-	start := cmp.Or(job.Status.EstimatedStartTime, job.Status.RetryTime)
+	start := job.Status.EstimatedStartTime
+	if job.Status.Reason == lifecycle.ReasonBackoff {
+		start = cmp.Or(start, job.Status.RetryTime) // That stays in the status while the job then waits for room.
+	}
 	switch {
 	case start == nil || Phase(job) != v1alpha1.PhaseQueued:
 		return ""

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -24,6 +27,16 @@ func TestARowSaysWhatAJobHoldsAndWhereOrWhy(t *testing.T) {
 		r := RowOf(job, noon)
 		if got := fmt.Sprintf("%s|%d/%d|%s|%s", r.State, r.HeldGPUs, r.WantedGPUs, r.NodesOrReason, r.Message); got != want {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestTheEndOfABackoffIsAStartOnlyDuringTheBackoff(t *testing.T) {
+	for why, want := range map[string]string{lifecycle.ReasonBackoff: "soon", scheduler.ReasonInsufficientGPUs: ""} {
+		job := newJob("a/x", reason(why))
+		job.Status.RetryTime = &metav1.Time{Time: noon}
+		if got := ExpectedStart(job, noon); got != want {
+			t.Errorf("%s: the start is %q, want %q", why, got, want)
 		}
 	}
 }

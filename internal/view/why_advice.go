@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -25,10 +26,12 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 	case status.Phase == v1alpha1.PhaseStopping:
 		grace := ptr.Deref(job.Spec.Template.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 		say("Wait: its workers have up to %s to exit.", display.Duration(time.Duration(min(grace, 1<<30))*time.Second))
+	case status.Reason == lifecycle.ReasonDependencyCycle:
+		say("Take a job of the cycle out of spec.after with 'kubectl edit gpujob %s'.", job.Name)
 	case status.Reason == v1alpha1.ReasonTimeLimit:
 		say("Submit it again with a longer --time. A job that still runs gets more with 'kubectl gpujob resize NAME --time'.")
 	case (waitReason(job) == scheduler.ReasonReserved || waitReason(job) == scheduler.ReasonInQueue) && job.Spec.TimeLimitSeconds == nil:
-		say("With a time limit it could use GPUs that are held for a larger job: 'kubectl gpujob resize %s --time 4h'.", job.Name)
+		say("With a time limit it could also use any GPUs that are held for a larger job: 'kubectl gpujob resize %s --time 4h'.", job.Name)
 	}
 
 	last := AttemptRecord(job, status.Attempt)

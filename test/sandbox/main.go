@@ -75,7 +75,8 @@ In another terminal:
   kubectl gpujob --help
 
 No container really runs. A pod lasts for the "sleep N" in its command and ends with
-its "exit N"; with neither, it runs until it is stopped.
+its "exit N"; with neither, it runs until it is stopped. No agent runs either, and the
+controller is no pod, so "kubectl gpujob doctor" reports both as missing.
 
 Controller log:     %s
 Controller metrics: http://%s/metrics

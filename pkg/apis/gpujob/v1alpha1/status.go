@@ -74,11 +74,11 @@ type GPUJobStatus struct {
 	// +optional
 	ActiveWorkers int32 `json:"activeWorkers,omitempty"`
 
-	// The workers' nodes, shortened for display.
+	// The workers' nodes, shortened for display. Until the job has finished, workers that have ended are left out.
 	// +optional
 	Nodes string `json:"nodes,omitempty"`
 
-	// The workers' device indices, shortened for display.
+	// The device indices of the same workers, shortened for display.
 	// +optional
 	Devices string `json:"devices,omitempty"`
 
