@@ -139,8 +139,8 @@ spec:
               priorityClassName:
                 description: |-
                   The PriorityClass that orders the job in the queue and lets it preempt
-                  jobs of lower priority. Defaults to the template's. A running job keeps
-                  its priority until its next attempt.
+                  jobs of lower priority. Defaults to the template's. A raise protects a
+                  running job at once, and a lower class waits for its next attempt.
                 maxLength: 253
                 type: string
               startTimeoutSeconds:
@@ -4009,6 +4009,18 @@ spec:
                 maximum: 2147483647
                 minimum: 1
                 type: integer
+              topology:
+                description: How close together the workers must be. Without it they
+                  are as close as the free nodes allow.
+                properties:
+                  within:
+                    description: |-
+                      All workers run in one domain of this level: nvlink, leaf, spine, zone, or the
+                      key of a node label. A node that lacks the label is a domain of its own.
+                    maxLength: 317
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
+                type: object
               ttlSecondsAfterFinished:
                 description: Deletes the job and its pods this long after it has finished.
                 format: int32
@@ -4056,6 +4068,12 @@ spec:
               attemptStartTime:
                 description: When the latest attempt got its GPUs; absent once it
                   has ended.
+                format: date-time
+                type: string
+              backfillEndTime:
+                description: |-
+                  Set if only its time limit let the attempt start ahead of a job with a reservation.
+                  From this time on, that job may send it back to the queue.
                 format: date-time
                 type: string
               completionTime:
@@ -4233,6 +4251,11 @@ spec:
                 description: GPUs that are kept for the next attempt while their holders
                   stop.
                 properties:
+                  backfillSeconds:
+                    description: The job's time limit, if only that let it have the
+                      room ahead of a job with a reservation.
+                    format: int64
+                    type: integer
                   revision:
                     description: A digest of the spec that the room is for.
                     type: string

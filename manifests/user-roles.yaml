@@ -29,7 +29,7 @@ rules:
     verbs: [update, patch]
 ---
 # What `kubectl gpujob gpus` and `why` need: the nodes, their GPUs, and which are
-# taken, but not by whom. Nobody has it until an admin binds it:
+# taken, but not by whom, and the classes that a job may name. Nobody has it until an admin binds it:
 #   kubectl create clusterrolebinding gpujob-inventory-reader \
 #     --clusterrole=gpujob-inventory-reader --group=system:authenticated
 apiVersion: rbac.authorization.k8s.io/v1
@@ -42,6 +42,12 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]

@@ -150,13 +150,19 @@ func (c client) DeleteService(ctx context.Context, service *corev1.Service) erro
 	return send(ctx, c.kube.CoreV1().Services(service.Namespace).Delete, service.Name, deleteOptions(service, false))
 }
 
+func (c client) CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error {
+	_, err := call(ctx, c.kube.CoreV1().ConfigMaps(configMap.Namespace).Create, configMap, metav1.CreateOptions{})
+	return err
+}
+
 func (c client) GetNode(ctx context.Context, name string) (*corev1.Node, error) {
 	return call(ctx, c.kube.CoreV1().Nodes().Get, name, metav1.GetOptions{})
 }
 
-func (c client) PutOccupancy(ctx context.Context, data map[string]string) error {
+func (c client) PutOccupancy(ctx context.Context, data map[string]string, topologyLabels string) error {
 	configMaps := c.kube.CoreV1().ConfigMaps(inventory.OccupancyNamespace)
 	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventory.OccupancyName}, Data: data}
+	metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, inventory.AnnotationTopologyLabels, topologyLabels)
 	_, err := call(ctx, configMaps.Update, configMap, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = call(ctx, configMaps.Create, configMap, metav1.CreateOptions{})

@@ -41,8 +41,9 @@ type Interface interface {
 
 	CreateService(ctx context.Context, service *corev1.Service) error
 	DeleteService(ctx context.Context, service *corev1.Service) error
+	CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error
 	GetNode(ctx context.Context, name string) (*corev1.Node, error)
-	PutOccupancy(ctx context.Context, data map[string]string) error
+	PutOccupancy(ctx context.Context, data map[string]string, topologyLabels string) error
 }
 
 // IsRefused reports whether the server turned a request down, so that it was not

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/internal/view"
 )
 
@@ -91,6 +92,15 @@ func (s *session) readAllocations(ctx context.Context, c *view.Cluster) error {
 		s.note("GPUs that other namespaces hold show as free, as the ConfigMap %s/%s cannot be read", inventory.OccupancyNamespace, inventory.OccupancyName)
 	}
 	return nil
+}
+
+// readTopologyLabels returns the controller's --topology-labels, or none if they cannot be read.
+func (s *session) readTopologyLabels(ctx context.Context) (labels topology.NetworkLabels) {
+	occupancy, err := s.kube.CoreV1().ConfigMaps(inventory.OccupancyNamespace).Get(ctx, inventory.OccupancyName, metav1.GetOptions{})
+	if err != nil || labels.Set(occupancy.Annotations[inventory.AnnotationTopologyLabels]) != nil {
+		return nil
+	}
+	return labels
 }
 
 // readPods reads in pages, because the cache keeps only a small part of each pod.

@@ -51,8 +51,8 @@ func newDoctor(s *session) *cobra.Command {
 		Use:   "doctor",
 		Short: "Check the installation, and say how to fix it",
 		Long: `Check Kubernetes, the CRD, the admission policies, the controller, the agents, the
-GPUs, other GPU managers, quotas and your own rights. The exit status is 1 if there
-is a problem. What you may not read is reported as unknown.`,
+GPUs, the network's topology, other GPU managers, quotas and your own rights. The exit
+status is 1 if there is a problem. What you may not read is reported as unknown.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: s.connected(func(cmd *cobra.Command, _ []string) error {
@@ -220,7 +220,7 @@ func (d *doctor) checkQuotas(ctx context.Context) {
 	var ineffective []string
 	limited := 0
 	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
-		if _, ok := cluster.GPUQuota(byNamespace[namespace]); ok {
+		if cluster.LimitsGPUs(byNamespace[namespace]) {
 			limited++
 		}
 		if quota := cluster.IneffectiveQuota(byNamespace[namespace]); quota != nil {

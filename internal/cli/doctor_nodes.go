@@ -36,6 +36,7 @@ func (d *doctor) checkNodes(ctx context.Context) {
 	}
 	d.checkAgents(ctx, nodes)
 	d.checkGPUs(nodes)
+	d.checkTopology(nodes, d.s.readTopologyLabels(ctx))
 	d.checkGPUManagers(ctx, cache, nodes, podsErr)
 }
 

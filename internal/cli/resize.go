@@ -95,6 +95,18 @@ func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 			outcome += "; it " + limit
 		}
 		patch["timeLimitSeconds"] = o.seconds
+		next.TimeLimitSeconds = &o.seconds
+		outcome += backfillWarning(&v1alpha1.GPUJob{Spec: *next, Status: job.Status})
 	}
 	return patch, outcome
+}
+
+// backfillWarning takes the job as it will be.
+func backfillWarning(job *v1alpha1.GPUJob) string {
+	end, started := job.Status.BackfillEndTime, job.Status.AttemptStartTime
+	if end == nil || started == nil || !podset.Deadline(job, started.Time).After(end.Time) {
+		return ""
+	}
+	return fmt.Sprintf("; warning: it was let in ahead of a waiting job for %s, and after that goes back to the queue if it is in that job's way",
+		display.Duration(end.Sub(started.Time)))
 }

@@ -22,6 +22,7 @@ import (
 // jobFlags are the flags of run that describe the job.
 type jobFlags struct {
 	image, gpus, gpuMemory, time, priority, cpu, memory    string
+	within                                                 string
 	grace, ttl, array, workdir, serviceAccount, pullPolicy string
 	workers, retries                                       int32
 	after, labels, nodeSelector, resources                 []string
@@ -46,6 +47,7 @@ func (f *jobFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.resources, "resource", nil, "Another resource for each worker, as NAME=AMOUNT")
 	flags.StringVar(&f.gpuMemory, "gpu-memory", "", "Least memory of each GPU, such as 80G")
 	flags.BoolVar(&f.nvlink, "nvlink", false, "Require NVLink between all GPUs of a worker")
+	flags.StringVar(&f.within, "within", "", "Keep all workers in one nvlink, leaf, spine or zone, or one value of a node label")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "NAME=VALUE, or NAME for the value that it has here")
 	flags.StringArrayVar(&f.secrets, "secret", nil, "SECRET for its keys as variables, or SECRET:/path for files")
 	flags.StringArrayVar(&f.volumes, "volume", nil, "A PersistentVolumeClaim to mount, as PVC:/path or PVC:/path:ro")
@@ -136,6 +138,12 @@ func (f *jobFlags) setGPUs(spec *v1alpha1.GPUJobSpec) error {
 		return fmt.Errorf("a job has at most 4096 GPUs, not %d workers of %d", f.workers, count)
 	}
 	spec.GPUs, spec.Workers = count, f.workers
+	if f.within != "" {
+		if len(validation.IsQualifiedName(f.within)) > 0 {
+			return fmt.Errorf("--within takes nvlink, leaf, spine, zone or the key of a node label, not %q", f.within)
+		}
+		spec.Topology = &v1alpha1.Topology{Within: f.within}
+	}
 	if len(models) > 0 || f.nvlink || f.gpuMemory != "" {
 		spec.GPUSelector = &v1alpha1.GPUSelector{Models: models, NVLink: f.nvlink}
 	}

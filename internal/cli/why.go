@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -74,30 +75,45 @@ func (s *session) why(ctx context.Context, job *v1alpha1.GPUJob) *view.WhyReport
 	return report
 }
 
-// readClusterFor adds the quotas and volumes that bear on one job, as far as they can be read.
+// readClusterFor adds what else bears on one job, as far as it can be read.
 func (s *session) readClusterFor(ctx context.Context, job *v1alpha1.GPUJob) (*view.Cluster, error) {
 	c, err := s.readCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
 	c.Cache.Add(job) // The list may have a later version, and the report must be of one.
-	core := s.kube.CoreV1()
-	if quotas, err := core.ResourceQuotas(job.Namespace).List(ctx, metav1.ListOptions{}); err == nil {
+	c.TopologyLabels = s.readTopologyLabels(ctx)
+	core, all := s.kube.CoreV1(), metav1.ListOptions{}
+	if quotas, err := core.ResourceQuotas(job.Namespace).List(ctx, all); err == nil {
 		addAll(c.Cache, pointers(quotas.Items))
 	}
-	for _, name := range podset.VolumeClaims(&job.Spec.Template.Spec) {
-		claim, err := core.PersistentVolumeClaims(job.Namespace).Get(ctx, name, metav1.GetOptions{})
-		if err != nil {
-			continue // The controller's message covers a claim that is missing.
-		}
-		if c.Cache.Add(claim); claim.Spec.VolumeName == "" {
-			continue
-		}
-		if volume, err := core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{}); err == nil {
-			c.Cache.Add(volume)
-		} else {
-			s.note("the volume behind %s cannot be read, and may rule out more nodes than are shown", name)
-		}
+	if service, err := core.Services(job.Namespace).Get(ctx, podset.ServiceName(job), metav1.GetOptions{}); err == nil {
+		c.Cache.Add(service)
+	}
+	if namespaces, err := core.Namespaces().List(ctx, all); err == nil {
+		addAll(c.Cache, pointers(namespaces.Items))
+	}
+	if classes, err := s.kube.SchedulingV1().PriorityClasses().List(ctx, all); err == nil {
+		addAll(c.Cache, pointers(classes.Items))
+	}
+	if slices.ContainsFunc(job.Spec.Template.Spec.Volumes, cluster.IsClaimed) {
+		s.readVolumes(ctx, c, job.Namespace)
 	}
 	return c, nil
+}
+
+func (s *session) readVolumes(ctx context.Context, c *view.Cluster, namespace string) {
+	core, all := s.kube.CoreV1(), metav1.ListOptions{}
+	if claims, err := core.PersistentVolumeClaims(namespace).List(ctx, all); err == nil {
+		addAll(c.Cache, pointers(claims.Items))
+	}
+	if classes, err := s.kube.StorageV1().StorageClasses().List(ctx, all); err == nil {
+		addAll(c.Cache, pointers(classes.Items))
+	}
+	volumes, err := core.PersistentVolumes().List(ctx, all)
+	if c.AllVolumes = err == nil; c.AllVolumes {
+		addAll(c.Cache, pointers(volumes.Items))
+	} else {
+		s.note("the PersistentVolumes cannot be read, and the job's may rule out more nodes than are shown")
+	}
 }

@@ -9,8 +9,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,18 +28,20 @@ import (
 type Resource = reflect.Type
 
 var (
-	Jobs            = reflect.TypeFor[*v1alpha1.GPUJob]()
-	Pods            = reflect.TypeFor[*corev1.Pod]()
-	Claims          = reflect.TypeFor[*resourcev1.ResourceClaim]()
-	Slices          = reflect.TypeFor[*resourcev1.ResourceSlice]()
-	Nodes           = reflect.TypeFor[*corev1.Node]()
-	Namespaces      = reflect.TypeFor[*corev1.Namespace]()
-	Quotas          = reflect.TypeFor[*corev1.ResourceQuota]()
-	PriorityClasses = reflect.TypeFor[*schedulingv1.PriorityClass]()
-	VolumeClaims    = reflect.TypeFor[*corev1.PersistentVolumeClaim]()
-	Volumes         = reflect.TypeFor[*corev1.PersistentVolume]()
-	Services        = reflect.TypeFor[*corev1.Service]()
-	Events          = reflect.TypeFor[*corev1.Event]()
+	Jobs              = reflect.TypeFor[*v1alpha1.GPUJob]()
+	Pods              = reflect.TypeFor[*corev1.Pod]()
+	Claims            = reflect.TypeFor[*resourcev1.ResourceClaim]()
+	Slices            = reflect.TypeFor[*resourcev1.ResourceSlice]()
+	Nodes             = reflect.TypeFor[*corev1.Node]()
+	Namespaces        = reflect.TypeFor[*corev1.Namespace]()
+	Quotas            = reflect.TypeFor[*corev1.ResourceQuota]()
+	PriorityClasses   = reflect.TypeFor[*schedulingv1.PriorityClass]()
+	VolumeClaims      = reflect.TypeFor[*corev1.PersistentVolumeClaim]()
+	Volumes           = reflect.TypeFor[*corev1.PersistentVolume]()
+	StorageClasses    = reflect.TypeFor[*storagev1.StorageClass]()
+	DisruptionBudgets = reflect.TypeFor[*policyv1.PodDisruptionBudget]()
+	Services          = reflect.TypeFor[*corev1.Service]()
+	Events            = reflect.TypeFor[*corev1.Event]()
 )
 
 // Cache reads objects from indexers. Its pods must have passed through TrimPod.
@@ -49,7 +53,9 @@ type Cache struct {
 
 func NewCache(indexerOf func(Resource) cache.Indexer) *Cache {
 	indexers := map[Resource]cache.Indexer{}
-	for _, resource := range []Resource{Jobs, Pods, Claims, Slices, Nodes, Namespaces, Quotas, PriorityClasses, VolumeClaims, Volumes, Services, Events} {
+	for _, resource := range []Resource{
+		Jobs, Pods, Claims, Slices, Nodes, Namespaces, Quotas, PriorityClasses, VolumeClaims, Volumes, StorageClasses, DisruptionBudgets, Services, Events,
+	} {
 		indexers[resource] = indexerOf(resource)
 		utilruntime.Must(indexers[resource].AddIndexers(indexes[resource]))
 	}

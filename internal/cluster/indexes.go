@@ -19,6 +19,8 @@ const (
 	byNode      = "node"
 	byPod       = "pod"
 	byReference = "reference"
+	// byFreeClass has the free PersistentVolumes.
+	byFreeClass = "freeClass"
 	// byClosedNode has the pods that close their nodes.
 	byClosedNode = "closedNode"
 )
@@ -38,6 +40,12 @@ var indexes = map[Resource]cache.Indexers{
 		byNode: indexOne(podset.NodeOf),
 		byPod:  indexMany(podKeysOf),
 	},
+	Volumes: {byFreeClass: indexMany(func(volume *corev1.PersistentVolume) []string {
+		if IsFree(volume) {
+			return []string{volume.Spec.StorageClassName}
+		}
+		return nil
+	})},
 	Slices: {byNode: indexOne(func(slice *resourcev1.ResourceSlice) string { return ptr.Deref(slice.Spec.NodeName, "") })},
 	Events: {byPod: indexOne(func(event *corev1.Event) string { return event.Namespace + "/" + string(event.InvolvedObject.UID) })},
 }
@@ -56,7 +64,7 @@ func indexOne[T any](value func(T) string) cache.IndexFunc {
 	})
 }
 
-// Reference names an object whose change may let a job start.
+// Reference names an object whose change bears on a job. With no Name it may stand for all of a kind.
 type Reference struct {
 	Resource        Resource
 	Namespace, Name string
@@ -77,6 +85,12 @@ func referencesOf(job *v1alpha1.GPUJob) []string {
 	}
 	for _, name := range podset.VolumeClaims(&job.Spec.Template.Spec) {
 		refs = append(refs, Reference{VolumeClaims, job.Namespace, name}.String())
+	}
+	if slices.ContainsFunc(job.Spec.Template.Spec.Volumes, IsClaimed) {
+		refs = append(refs, Reference{Resource: StorageClasses}.String())
+	}
+	if job.Status.AttemptStartTime != nil {
+		refs = append(refs, Reference{Resource: DisruptionBudgets, Namespace: job.Namespace}.String())
 	}
 	return refs
 }

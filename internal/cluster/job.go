@@ -7,9 +7,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/podset"
@@ -19,6 +22,8 @@ import (
 
 // Priority is what admission will give a job's pods.
 type Priority struct {
+	// Class is empty if the job names none and the cluster has no default.
+	Class    string
 	Value    int32
 	Preempts bool
 }
@@ -39,53 +44,28 @@ func (c *Cache) PriorityOf(job *v1alpha1.GPUJob) (Priority, error) {
 	never := func(policy *corev1.PreemptionPolicy) bool { return ptr.Deref(policy, "") == corev1.PreemptNever }
 	p := Priority{Preempts: !never(job.Spec.Template.Spec.PreemptionPolicy)}
 	if class != nil {
-		p.Value, p.Preempts = class.Value, p.Preempts && !never(class.PreemptionPolicy)
+		p.Class, p.Value, p.Preempts = class.Name, class.Value, p.Preempts && !never(class.PreemptionPolicy)
 	}
 	return p, nil
 }
 
-type VolumeNeeds struct {
-	Nodes []*corev1.NodeSelector
-	// KubeScheduler is set if one is not bound yet, or may count against an attach limit.
-	KubeScheduler bool
-}
-
-// VolumeNeedsOf fails if a PersistentVolumeClaim is missing.
-func (c *Cache) VolumeNeedsOf(namespace string, spec *corev1.PodSpec) (VolumeNeeds, error) {
-	var needs VolumeNeeds
-	for _, name := range podset.VolumeClaims(spec) {
-		claim := get[corev1.PersistentVolumeClaim](c, namespace, name)
-		if claim == nil || podset.Deleting(claim) {
-			return needs, fmt.Errorf("the PersistentVolumeClaim %q does not exist or is being deleted", name)
-		}
-		volume := get[corev1.PersistentVolume](c, "", claim.Spec.VolumeName)
-		if volume == nil {
-			needs.KubeScheduler = true
-			continue
-		}
-		if affinity := volume.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
-			needs.Nodes = append(needs.Nodes, affinity.Required)
-		}
-		plain := volume.Spec.NFS != nil || volume.Spec.HostPath != nil || volume.Spec.Local != nil
-		needs.KubeScheduler = needs.KubeScheduler || !plain || claim.Status.Phase != corev1.ClaimBound
-	}
-	return needs, nil
-}
-
+// Restrict adds to a demand what does not follow from the pod alone.
 func Restrict(demand scheduler.Demand, volumes VolumeNeeds, avoid []string) scheduler.Demand {
 	demand = slices.Clone(demand)
 	for i := range demand {
-		demand[i].VolumeNodes, demand[i].Avoid = volumes.Nodes, avoid
+		set := &demand[i]
+		set.VolumeNodes, set.Pod.UnboundVolumes, set.Avoid = volumes.Nodes, volumes.Unbound, avoid
+		set.OneNodeVolumes, set.OnePodVolumes = volumes.OneNode, volumes.OnePod
 	}
 	return demand
 }
 
 // WaitingJob is the scheduler's view of a job that asks for room.
-func WaitingJob(job *v1alpha1.GPUJob, priority int32, demand scheduler.Demand) scheduler.Job {
+func WaitingJob(job *v1alpha1.GPUJob, priority int32, demand scheduler.Demand, usage scheduler.Usage) scheduler.Job {
 	left, _ := podset.TimeLeft(job, &job.Status)
 	return scheduler.Job{
 		ID: IDOf(job), Namespace: job.Namespace, Name: job.Name, Created: job.CreationTimestamp.Time,
-		Priority: priority, Turn: TurnOf(job), Limit: max(left, 0), Demand: demand,
+		Priority: priority, Turn: TurnOf(job), Limit: max(left, 0), Demand: demand, Usage: usage,
 	}
 }
 
@@ -97,9 +77,32 @@ func TurnOf(job *v1alpha1.GPUJob) time.Time {
 	return job.Status.TurnTime.Time
 }
 
-// RunningJob is the scheduler's view of a job whose attempt began at started.
-func RunningJob(job *v1alpha1.GPUJob, priority int32, started time.Time) scheduler.Run {
-	return scheduler.Run{ID: IDOf(job), Priority: priority, Started: started, Deadline: podset.Deadline(job, started), Stopping: job.Status.Stopping != nil}
+// RunningJob is the scheduler's view of a job whose attempt began at started. backfillEnd is as in its status, or zero.
+func RunningJob(job *v1alpha1.GPUJob, priority int32, started, backfillEnd time.Time) scheduler.Run {
+	run := scheduler.Run{ID: IDOf(job), Priority: priority, Started: started, Deadline: podset.Deadline(job, started), Stopping: job.Status.Stopping != nil}
+	if run.Deadline.IsZero() || run.Deadline.After(backfillEnd) {
+		run.BackfillEnd = backfillEnd
+	}
+	return run
+}
+
+// BackfillEndOf is zero if the status has none.
+func BackfillEndOf(status *v1alpha1.GPUJobStatus) time.Time {
+	return ptr.Deref(status.BackfillEndTime, metav1.Time{}).Time
+}
+
+// Protected reports whether a PodDisruptionBudget would not allow all of these pods to be evicted.
+func (c *Cache) Protected(namespace string, pods []*corev1.Pod) bool {
+	return slices.ContainsFunc(byIndex[*policyv1.PodDisruptionBudget](c, cache.NamespaceIndex, namespace), func(budget *policyv1.PodDisruptionBudget) bool {
+		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
+		covered := int32(0)
+		for _, pod := range pods {
+			if err == nil && podset.Live(pod) && selector.Matches(labels.Set(pod.Labels)) {
+				covered++
+			}
+		}
+		return covered > budget.Status.DisruptionsAllowed
+	})
 }
 
 // A job's ID has the UID, so a job that is applied again under its name inherits

@@ -2,11 +2,11 @@ package cluster
 
 import (
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -29,12 +29,13 @@ func TestPriorityIsWhatAdmissionWouldGive(t *testing.T) {
 		want               Priority
 		fails              bool
 	}{
-		{name: "no class", cache: plain, want: Priority{0, true}},
-		{name: "the lowest default", cache: defaults, want: Priority{5, true}},
-		{name: "the spec outranks the template", cache: plain, inSpec: "high", inTemplate: "polite", want: Priority{100, true}},
-		{name: "a class that never preempts", cache: plain, inTemplate: "polite", want: Priority{50, false}},
-		{name: "a template that never preempts", cache: plain, inSpec: "high", policy: never, want: Priority{100, false}},
-		{name: "a template cannot overrule its class", cache: plain, inSpec: "polite", policy: new(corev1.PreemptLowerPriority), want: Priority{50, false}},
+		{name: "no class", cache: plain, want: Priority{"", 0, true}},
+		{name: "the lowest default", cache: defaults, want: Priority{"b", 5, true}},
+		{name: "the spec outranks the template", cache: plain, inSpec: "high", inTemplate: "polite", want: Priority{"high", 100, true}},
+		{name: "a class that never preempts", cache: plain, inTemplate: "polite", want: Priority{"polite", 50, false}},
+		{name: "a template that never preempts", cache: plain, inSpec: "high", policy: never, want: Priority{"high", 100, false}},
+		{name: "a template cannot overrule its class", cache: plain, inSpec: "polite", policy: new(corev1.PreemptLowerPriority), want: Priority{"polite", 50, false}},
+		{name: "a system class counts as none", cache: defaults, inSpec: "system-node-critical", want: Priority{"b", 5, true}},
 		{name: "a missing class", cache: defaults, inSpec: "typo", fails: true},
 	} {
 		job := newJob("train", 1)
@@ -47,49 +48,18 @@ func TestPriorityIsWhatAdmissionWouldGive(t *testing.T) {
 	}
 }
 
-func TestVolumesNarrowNodesOrNeedKubeScheduler(t *testing.T) {
-	cache, zone := NewSnapshot(), &corev1.NodeSelector{}
-	add := func(name string, volume *corev1.PersistentVolumeSpec, change func(*corev1.PersistentVolumeClaim)) {
-		claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: name}}
-		if volume != nil {
-			claim.Spec.VolumeName, claim.Status.Phase = name, corev1.ClaimBound
-			cache.Add(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *volume})
-		}
-		if change != nil {
-			change(claim)
-		}
-		cache.Add(claim)
-	}
-	nfs := &corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{}}}
-	pinned := &corev1.VolumeNodeAffinity{Required: zone}
-	add("nfs", nfs, nil)
-	add("local", &corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{}}, NodeAffinity: pinned}, nil)
-	add("disk", &corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{}}, NodeAffinity: pinned}, nil)
-	add("unbound", nil, nil)
-	add("binding", nfs, func(c *corev1.PersistentVolumeClaim) { c.Status.Phase = corev1.ClaimPending })
-	add("deleting", nfs, func(c *corev1.PersistentVolumeClaim) { c.DeletionTimestamp = &metav1.Time{} })
-	add("elsewhere", nfs, func(c *corev1.PersistentVolumeClaim) { c.Namespace = "other" })
-
+func TestABudgetProtectsPodsThatItWouldNotLetGoTogether(t *testing.T) {
+	pod := newPod("worker")
+	pod.Labels = map[string]string{"app": "train"}
 	for _, c := range []struct {
-		claims               string
-		selectors            int
-		kubeScheduler, fails bool
-	}{
-		{claims: ""},
-		{claims: "nfs"},
-		{claims: "local", selectors: 1},
-		{claims: "disk local nfs", selectors: 2, kubeScheduler: true},
-		{claims: "unbound", kubeScheduler: true},
-		{claims: "binding", kubeScheduler: true},
-		{claims: "deleting", fails: true},
-		{claims: "elsewhere", fails: true},
-	} {
-		var spec corev1.PodSpec
-		for name := range strings.FieldsSeq(c.claims) {
-			spec.Volumes = append(spec.Volumes, corev1.Volume{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}})
-		}
-		if got, err := cache.VolumeNeedsOf("team", &spec); len(got.Nodes) != c.selectors || got.KubeScheduler != c.kubeScheduler || (err != nil) != c.fails {
-			t.Errorf("%q: got %+v, %v", c.claims, got, err)
+		app     string
+		allowed int32
+		want    bool
+	}{{"train", 0, true}, {"train", 1, true}, {"train", 2, false}, {"web", 0, false}} {
+		budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "budget"}}
+		budget.Spec.Selector, budget.Status.DisruptionsAllowed = metav1.SetAsLabelSelector(map[string]string{"app": c.app}), c.allowed
+		if got := NewSnapshot(budget).Protected("team", []*corev1.Pod{pod, pod, ended(pod), nil}); got != c.want {
+			t.Errorf("%+v: protected is %v", c, got)
 		}
 	}
 }
@@ -106,10 +76,10 @@ func TestTheSchedulerGetsTheTimeLeftAndATurnOfTheCurrentSpec(t *testing.T) {
 	noon := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 	job := newJob("train", 1)
 	job.Spec.TimeLimitSeconds, job.Status.HeldSeconds, job.Status.TurnTime = new(int32(3600)), 600, &metav1.MicroTime{Time: noon}
-	if got := WaitingJob(job, 0, nil); got.Limit != 50*time.Minute || !got.Turn.Equal(noon) {
+	if got := WaitingJob(job, 0, nil, scheduler.Usage{}); got.Limit != 50*time.Minute || !got.Turn.Equal(noon) {
 		t.Errorf("the waiting job is %+v", got)
 	}
-	if got := RunningJob(job, 0, noon); !got.Deadline.Equal(noon.Add(50 * time.Minute)) {
+	if got := RunningJob(job, 0, noon, time.Time{}); !got.Deadline.Equal(noon.Add(50 * time.Minute)) {
 		t.Errorf("the run is %+v", got)
 	}
 	if job.Generation++; !TurnOf(job).IsZero() {

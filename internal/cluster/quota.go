@@ -1,142 +1,111 @@
 package cluster
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/gpujob/gpujob/internal/inventory"
-	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
 )
 
-// GPUQuota returns the tightest GPU limit among a namespace's quotas.
-func GPUQuota(quotas []*corev1.ResourceQuota) (gpus int, limited bool) {
-	for _, quota := range quotas {
-		if hard, ok := quota.Spec.Hard[inventory.QuotaKey]; ok && (!limited || hard.Value() < int64(gpus)) {
-			gpus, limited = int(hard.Value()), true
-		}
-	}
-	return gpus, limited
+// The scheduler counts pods and claims itself, so that it knows whose they are and when they end. Of a
+// job's other objects, which outlast its attempts, it takes the API server's count.
+
+const (
+	countPods         corev1.ResourceName = "count/pods"
+	countClaims       corev1.ResourceName = "count/resourceclaims.resource.k8s.io"
+	storageClassInfix                     = ".storageclass.storage.k8s.io/"
+)
+
+func isPodKey(key corev1.ResourceName) bool {
+	hasPrefix := func(prefix string) bool { return strings.HasPrefix(string(key), prefix) }
+	return key == corev1.ResourcePods || key == countPods || isStandard(key) ||
+		key != corev1.ResourceRequestsStorage && (hasPrefix(corev1.DefaultResourceRequestsPrefix) || hasPrefix("limits."))
 }
 
-// GPUQuotaFull reports whether the API server, by its own count, would refuse claims for so many more GPUs.
-func GPUQuotaFull(quotas []*corev1.ResourceQuota, gpus int) bool {
+func isClaimKey(key corev1.ResourceName) bool { return key == inventory.QuotaKey || key == countClaims }
+
+func isOtherObjectKey(key corev1.ResourceName) bool {
+	kind := corev1.ResourceName(strings.TrimPrefix(string(key), "count/"))
+	return kind == corev1.ResourceServices || kind == corev1.ResourceConfigMaps || kind == corev1.ResourcePersistentVolumeClaims ||
+		key == corev1.ResourceRequestsStorage || strings.Contains(string(key), storageClassInfix)
+}
+
+// isStandard reports whether a resource's bare name is a key too.
+func isStandard(name corev1.ResourceName) bool {
+	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage ||
+		strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
+}
+
+// LimitsOf returns the keys of these quotas under which a job can count.
+func LimitsOf(quotas []*corev1.ResourceQuota) (limits []scheduler.Limit) {
+	for _, quota := range quotas {
+		hard, used := scheduler.AmountsOf(quota.Spec.Hard), scheduler.AmountsOf(quota.Status.Used)
+		for _, key := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
+			limit := scheduler.Limit{Quota: quota.Name, Key: key, Hard: hard[key], Scopes: scopesOf(quota)}
+			switch {
+			case isOtherObjectKey(key):
+				limit.Used = used[key]
+			case !isPodKey(key) && !isClaimKey(key):
+				continue
+			}
+			limits = append(limits, limit)
+		}
+	}
+	return limits
+}
+
+func scopesOf(quota *corev1.ResourceQuota) (scopes []corev1.ScopedResourceSelectorRequirement) {
+	for _, scope := range quota.Spec.Scopes {
+		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
+	}
+	if quota.Spec.ScopeSelector != nil {
+		scopes = append(scopes, quota.Spec.ScopeSelector.MatchExpressions...)
+	}
+	return scopes
+}
+
+// FullByServersCount reports whether the API server would refuse this much more.
+func FullByServersCount(quotas []*corev1.ResourceQuota, usage scheduler.Usage) bool {
 	return slices.ContainsFunc(quotas, func(quota *corev1.ResourceQuota) bool {
-		hard, limited := quota.Spec.Hard[inventory.QuotaKey]
-		used := quota.Status.Used[inventory.QuotaKey]
-		return limited && used.Value()+int64(gpus) > hard.Value()
+		used := scheduler.AmountsOf(quota.Status.Used)
+		return slices.ContainsFunc(LimitsOf([]*corev1.ResourceQuota{quota}), func(l scheduler.Limit) bool {
+			return l.Covers(usage.Scope) && usage.Amounts[l.Key] > 0 && used[l.Key]+usage.Amounts[l.Key] > l.Hard
+		})
+	})
+}
+
+// QuotaOfClass names a quota that would count a running pod only if it had this PriorityClass, or is empty.
+func QuotaOfClass(quotas []*corev1.ResourceQuota, pod *corev1.Pod, class string) string {
+	now := scopeOf(pod)
+	then := *now
+	then.PriorityClass = class
+	for _, limit := range LimitsOf(quotas) {
+		if limit.Covers(&then) && !limit.Covers(now) {
+			return limit.Quota
+		}
+	}
+	return ""
+}
+
+// LimitsGPUs reports whether any of these quotas counts GPUJobs' GPUs.
+func LimitsGPUs(quotas []*corev1.ResourceQuota) bool {
+	return slices.ContainsFunc(quotas, func(quota *corev1.ResourceQuota) bool {
+		_, limited := quota.Spec.Hard[inventory.QuotaKey]
+		return limited
 	})
 }
 
 // IneffectiveQuota returns a quota on NVIDIA's resource, which does not count
 // GPUJobs, in a namespace that has no GPU quota which does. Otherwise it returns nil.
 func IneffectiveQuota(quotas []*corev1.ResourceQuota) *corev1.ResourceQuota {
-	if _, limited := GPUQuota(quotas); limited {
-		return nil
-	}
 	for _, quota := range quotas {
-		if _, ok := quota.Spec.Hard[corev1.DefaultResourceRequestsPrefix+inventory.NVIDIAResource]; ok {
+		if _, ok := quota.Spec.Hard[corev1.DefaultResourceRequestsPrefix+inventory.NVIDIAResource]; ok && !LimitsGPUs(quotas) {
 			return quota
 		}
 	}
 	return nil
-}
-
-// QuotaUsage keeps what quotas count of a pod, in the form of a trimmed pod.
-func QuotaUsage(pod *corev1.Pod) *corev1.Pod {
-	options := resourcehelper.PodResourcesOptions{}
-	return &corev1.Pod{Spec: corev1.PodSpec{
-		PriorityClassName:     pod.Spec.PriorityClassName,
-		ActiveDeadlineSeconds: pod.Spec.ActiveDeadlineSeconds,
-		Resources: &corev1.ResourceRequirements{
-			Requests: resourcehelper.PodRequests(pod, options), Limits: resourcehelper.PodLimits(pod, options),
-		},
-	}}
-}
-
-// CheckQuotas says which quota has no room for count pods of this usage, once the
-// pods that they replace have gone. The API server checks one pod at a time, and
-// cannot know that. GPUs are left to the scheduler, which also counts its grants.
-func CheckQuotas(quotas []*corev1.ResourceQuota, usage *corev1.Pod, count int32, replaced []*corev1.Pod) error {
-	for _, quota := range quotas {
-		if !inScope(quota, usage) {
-			continue
-		}
-		for _, name := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
-			need := charge(usage, name)
-			if need.IsZero() {
-				continue
-			}
-			need.Mul(int64(count))
-			hard := quota.Spec.Hard[name]
-			left := hard.DeepCopy()
-			left.Sub(quota.Status.Used[name])
-			for _, pod := range replaced {
-				if podset.Live(pod) && inScope(quota, pod) {
-					left.Add(charge(pod, name))
-				}
-			}
-			if left.Sign() < 0 {
-				left = resource.Quantity{}
-			}
-			if need.Cmp(left) > 0 {
-				return fmt.Errorf("exceeded quota %s: the job needs %s of %s, and %s of %s are left", quota.Name, &need, name, &left, &hard)
-			}
-		}
-	}
-	return nil
-}
-
-// charge is what one worker adds under a quota's key.
-func charge(pod *corev1.Pod, name corev1.ResourceName) resource.Quantity {
-	switch name {
-	case corev1.ResourcePods, "count/pods", "count/resourceclaims.resource.k8s.io":
-		return *resource.NewQuantity(1, resource.DecimalSI)
-	}
-	if limited, ok := strings.CutPrefix(string(name), "limits."); ok {
-		return pod.Spec.Resources.Limits[corev1.ResourceName(limited)].DeepCopy()
-	}
-	return requestsOf(pod)[corev1.ResourceName(strings.TrimPrefix(string(name), corev1.DefaultResourceRequestsPrefix))].DeepCopy()
-}
-
-// inScope reports whether a quota surely counts the pod. Scopes that cannot be
-// told from a trimmed pod are left to the server.
-func inScope(quota *corev1.ResourceQuota, pod *corev1.Pod) bool {
-	var selectors []corev1.ScopedResourceSelectorRequirement
-	for _, scope := range quota.Spec.Scopes {
-		selectors = append(selectors, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
-	}
-	if quota.Spec.ScopeSelector != nil {
-		selectors = append(selectors, quota.Spec.ScopeSelector.MatchExpressions...)
-	}
-	return !slices.ContainsFunc(selectors, func(s corev1.ScopedResourceSelectorRequirement) bool { return !matchesScope(s, pod) })
-}
-
-func matchesScope(s corev1.ScopedResourceSelectorRequirement, pod *corev1.Pod) bool {
-	requests := requestsOf(pod)
-	bestEffort := requests.Cpu().IsZero() && requests.Memory().IsZero()
-	switch class := pod.Spec.PriorityClassName; s.ScopeName {
-	case corev1.ResourceQuotaScopeTerminating:
-		return pod.Spec.ActiveDeadlineSeconds != nil
-	case corev1.ResourceQuotaScopeNotTerminating:
-		return pod.Spec.ActiveDeadlineSeconds == nil
-	case corev1.ResourceQuotaScopeBestEffort:
-		return bestEffort
-	case corev1.ResourceQuotaScopeNotBestEffort:
-		return !bestEffort
-	case corev1.ResourceQuotaScopePriorityClass:
-		return map[corev1.ScopeSelectorOperator]bool{
-			corev1.ScopeSelectorOpIn:           slices.Contains(s.Values, class),
-			corev1.ScopeSelectorOpNotIn:        !slices.Contains(s.Values, class),
-			corev1.ScopeSelectorOpExists:       class != "",
-			corev1.ScopeSelectorOpDoesNotExist: class == "",
-		}[s.Operator]
-	default:
-		return false
-	}
 }

@@ -1,12 +1,16 @@
 package cluster
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
 )
 
 func TestOnlyGPUJobsOwnKeyLimitsGPUs(t *testing.T) {
@@ -15,19 +19,17 @@ func TestOnlyGPUJobsOwnKeyLimitsGPUs(t *testing.T) {
 	for _, c := range []struct {
 		name        string
 		quotas      []*corev1.ResourceQuota
-		gpus        int
 		limited     bool
 		ineffective *corev1.ResourceQuota
 	}{
 		{name: "none"},
 		{name: "CPUs only", quotas: []*corev1.ResourceQuota{cpu}},
-		{name: "the tightest counts", quotas: []*corev1.ResourceQuota{gpus("8"), gpus("2"), gpus("4")}, gpus: 2, limited: true},
 		{name: "zero is a limit", quotas: []*corev1.ResourceQuota{gpus("0"), gpus("4")}, limited: true},
 		{name: "NVIDIA's key alone", quotas: []*corev1.ResourceQuota{cpu, nvidia}, ineffective: nvidia},
-		{name: "both keys", quotas: []*corev1.ResourceQuota{nvidia, gpus("8")}, gpus: 8, limited: true},
+		{name: "both keys", quotas: []*corev1.ResourceQuota{nvidia, gpus("8")}, limited: true},
 	} {
-		if gpus, limited := GPUQuota(c.quotas); gpus != c.gpus || limited != c.limited {
-			t.Errorf("%s: GPUQuota is %d, %v", c.name, gpus, limited)
+		if limited := LimitsGPUs(c.quotas); limited != c.limited {
+			t.Errorf("%s: LimitsGPUs is %v", c.name, limited)
 		}
 		if got := IneffectiveQuota(c.quotas); got != c.ineffective {
 			t.Errorf("%s: IneffectiveQuota is %v", c.name, got)
@@ -38,39 +40,51 @@ func TestOnlyGPUJobsOwnKeyLimitsGPUs(t *testing.T) {
 func TestAGPUQuotaIsFullByTheServersCount(t *testing.T) {
 	quota := newQuota("gpus", inventory.QuotaKey, "8")
 	quota.Status.Used = resources(inventory.QuotaKey, "6")
-	for more, want := range map[int]bool{2: false, 3: true} {
-		if got := GPUQuotaFull([]*corev1.ResourceQuota{newQuota("cpu", "cpu", "1"), quota}, more); got != want {
+	for more, want := range map[int64]bool{2: false, 3: true} {
+		usage := scheduler.Usage{Amounts: scheduler.Resources{inventory.QuotaKey: more}}
+		if got := FullByServersCount([]*corev1.ResourceQuota{newQuota("cpu", "cpu", "1"), quota}, usage); got != want {
 			t.Errorf("for %d more, full is %v", more, got)
 		}
 	}
 }
 
-func TestQuotasAreCheckedForAllWorkersAtOnce(t *testing.T) {
-	pod := newPod("worker", "cpu", "2")
-	pod.Spec.Containers[0].Resources.Limits = resources("memory", "1Gi")
-	old := QuotaUsage(pod)
-	for _, c := range []struct {
-		name, key, hard, used string
-		replaced              []*corev1.Pod
-		want                  string
-	}{
-		{"an exact fit", "cpu", "8", "2", nil, ""},
-		{"one CPU short", "requests.cpu", "8", "3", nil, "exceeded quota q: the job needs 6 of requests.cpu, and 5 of 8 are left"},
-		{"its own pods make room", "cpu", "8", "4", []*corev1.Pod{old}, ""},
-		{"pods that have ended or gone make none", "cpu", "8", "4", []*corev1.Pod{ended(old), nil}, "exceeded quota q: the job needs 6 of cpu, and 4 of 8 are left"},
-		{"a quota lowered under its use", "cpu", "8", "9", nil, "exceeded quota q: the job needs 6 of cpu, and 0 of 8 are left"},
-		{"limits", "limits.memory", "2Gi", "0", nil, "exceeded quota q: the job needs 3Gi of limits.memory, and 2Gi of 2Gi are left"},
-		{"pods", "pods", "2", "0", nil, "exceeded quota q: the job needs 3 of pods, and 2 of 2 are left"},
-		{"GPUs are the scheduler's", inventory.QuotaKey, "0", "0", nil, ""},
-	} {
-		quota := newQuota("q", c.key, c.hard)
-		quota.Status.Used = resources(c.key, c.used)
-		got := ""
-		if err := CheckQuotas([]*corev1.ResourceQuota{quota}, QuotaUsage(pod), 3, c.replaced); err != nil {
-			got = err.Error()
-		}
-		if got != c.want {
-			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+func TestAnAttemptIsChargedForAllThatItMakes(t *testing.T) {
+	job := newJob("train", 2)
+	job.Spec.Workers = 3
+	spec := &job.Spec.Template.Spec
+	spec.Containers[0].Resources = corev1.ResourceRequirements{Requests: resources("cpu", "2"), Limits: resources("memory", "1Ki")}
+	spec.Volumes = []corev1.Volume{ephemeral("fast")}
+	got := NewSnapshot().UsageOfAttempt(job, UsageOfWorkers(job, podset.Draft(job)), "high", true)
+	want := scheduler.Usage{Scope: &scheduler.PodScope{PriorityClass: "high"}, Amounts: scheduler.Resources{
+		"pods": 3, "count/pods": 3, "cpu": 6000, "requests.cpu": 6000, "memory": 3072, "requests.memory": 3072, "limits.memory": 3072,
+		inventory.QuotaKey: 6, countClaims: 3, "services": 1, "count/services": 1, "configmaps": 1, "count/configmaps": 1,
+		"persistentvolumeclaims": 3, "count/persistentvolumeclaims": 3, "requests.storage": 3072,
+		"fast" + storageClassInfix + "persistentvolumeclaims": 3, "fast" + storageClassInfix + "requests.storage": 3072,
+	}}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestOnlyKeysThatAJobCanUseBecomeLimits(t *testing.T) {
+	quota := newQuota("q", "cpu", "4", "services", "5", "secrets", "1", "count/deployments.apps", "1")
+	quota.Status.Used = resources("cpu", "3", "services", "2")
+	want := []scheduler.Limit{{Quota: "q", Key: "cpu", Hard: 4000}, {Quota: "q", Key: "services", Hard: 5, Used: 2}}
+	if diff := cmp.Diff(want, LimitsOf([]*corev1.ResourceQuota{quota})); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestARefusalShowsWhatAdmissionAddedToThePod(t *testing.T) {
+	known := scheduler.Usage{Scope: &scheduler.PodScope{BestEffort: true}, Amounts: scheduler.Resources{"pods": 2}}
+	refusal := errors.New(`pods "p" is forbidden: exceeded quota: q, requested: pods=1,requests.memory=1Ki, used: pods=4, limited: pods=4`)
+	raised, changed := RaiseUsage(known, 2, refusal)
+	if !changed || raised.Amounts["requests.memory"] != 2048 || raised.Amounts["pods"] != 2 || raised.Scope.BestEffort || len(known.Amounts) != 1 {
+		t.Errorf("got %+v from %+v", raised, known)
+	}
+	for _, err := range []error{refusal, errors.New("a timeout")} {
+		if _, changed := RaiseUsage(raised, 2, err); changed {
+			t.Errorf("%q raised it again", err)
 		}
 	}
 }
@@ -106,7 +120,7 @@ func TestAQuotaCountsOnlyPodsInItsScopes(t *testing.T) {
 		quota.Spec.Hard = resources("pods", "0")
 		var counted []string
 		for _, pod := range []*corev1.Pod{plain, busy, timed, urgent} {
-			if CheckQuotas([]*corev1.ResourceQuota{quota}, QuotaUsage(pod), 1, nil) != nil {
+			if LimitsOf([]*corev1.ResourceQuota{quota})[0].Covers(scopeOf(TrimPod(pod))) {
 				counted = append(counted, pod.Name)
 			}
 		}

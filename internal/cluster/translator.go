@@ -1,19 +1,23 @@
 package cluster
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 )
 
-// Translator keeps a scheduler's nodes, holds and quotas equal to a Cache. It is told
+// Translator keeps a scheduler's nodes, holds, volumes and quotas equal to a Cache. It is told
 // which object changed and reads that from the cache, so the order of calls does not matter.
 // It is not safe for concurrent use.
 type Translator struct {
@@ -24,6 +28,8 @@ type Translator struct {
 	scheduler *scheduler.Scheduler
 	// claims are the allocated ones. One that is deleted while allocated stays until its pod ends.
 	claims map[types.NamespacedName]*trackedClaim
+	// limited are the namespaces whose usage is reported, because they have a quota.
+	limited sets.Set[string]
 }
 
 type trackedClaim struct {
@@ -33,12 +39,18 @@ type trackedClaim struct {
 }
 
 func NewTranslator(c *Cache, s *scheduler.Scheduler) *Translator {
-	return &Translator{cache: c, scheduler: s, claims: map[types.NamespacedName]*trackedClaim{}}
+	return &Translator{cache: c, scheduler: s, claims: map[types.NamespacedName]*trackedClaim{}, limited: sets.New[string]()}
 }
 
 func (t *Translator) SyncAll() {
 	for _, node := range list[*corev1.Node](t.cache) {
 		t.SyncNode(node.Name)
+	}
+	for _, namespace := range list[*corev1.Namespace](t.cache) {
+		t.SyncNamespace(namespace.Name)
+	}
+	for _, volume := range list[*corev1.PersistentVolume](t.cache) {
+		t.SyncVolume(volume.Name)
 	}
 	for _, quota := range list[*corev1.ResourceQuota](t.cache) {
 		t.SyncQuota(quota.Namespace)
@@ -48,22 +60,47 @@ func (t *Translator) SyncAll() {
 
 func (t *Translator) SyncNode(name string) {
 	in := scheduler.Node{Object: t.cache.Node(name)}
-	if in.Object != nil {
-		in.GPUs = t.cache.GPUs(in.Object)
-	}
-	if len(in.GPUs) == 0 {
+	if in.Object == nil {
 		t.scheduler.RemoveNode(name)
 		return
 	}
-	in.Closed = t.cache.ClosedReason(in.Object)
-	if was := t.scheduler.SetNode(in); was != in.Closed && t.OnOtherGPUManager != nil && t.cache.OtherGPUManager(in.Object) != "" {
+	if in.GPUs = t.cache.GPUs(in.Object); len(in.GPUs) > 0 {
+		in.Closed = t.cache.ClosedReason(in.Object)
+	}
+	if was := t.scheduler.SetNode(in); was != in.Closed && in.Closed != "" && t.OnOtherGPUManager != nil && t.cache.OtherGPUManager(in.Object) != "" {
 		t.OnOtherGPUManager(in.Object, in.Closed)
 	}
 }
 
 func (t *Translator) SyncQuota(namespace string) {
-	gpus, limited := GPUQuota(t.cache.Quotas(namespace))
-	t.scheduler.SetQuota(namespace, gpus, limited)
+	limits := LimitsOf(t.cache.Quotas(namespace))
+	t.scheduler.SetQuota(namespace, limits)
+	if t.limited.Has(namespace) == (len(limits) > 0) {
+		return
+	}
+	if t.limited.Insert(namespace); len(limits) == 0 {
+		t.limited.Delete(namespace)
+	}
+	t.SyncChildren(Children{
+		Pods:   byIndex[*corev1.Pod](t.cache, cache.NamespaceIndex, namespace),
+		Claims: byIndex[*resourcev1.ResourceClaim](t.cache, cache.NamespaceIndex, namespace),
+	})
+}
+
+func (t *Translator) SyncNamespace(name string) {
+	var labels map[string]string
+	if namespace := t.cache.Namespace(name); namespace != nil {
+		labels = namespace.Labels
+	}
+	t.scheduler.SetNamespace(name, labels)
+}
+
+func (t *Translator) SyncVolume(name string) {
+	volume := get[corev1.PersistentVolume](t.cache, "", name)
+	if !IsFree(volume) {
+		volume = nil
+	}
+	t.scheduler.SetFreeVolume(name, volume)
 }
 
 func (t *Translator) SyncChildren(children Children) {
@@ -94,7 +131,9 @@ func (t *Translator) SyncPod(seen *corev1.Pod) {
 func AffectsScheduling(before, after *corev1.Pod) bool {
 	return before.Spec.NodeName != after.Spec.NodeName || podset.Terminal(before) != podset.Terminal(after) ||
 		podset.Abandoned(before) != podset.Abandoned(after) || OwnerOf(before) != OwnerOf(after) ||
-		!equality.Semantic.DeepEqual(requestsOf(before), requestsOf(after))
+		podset.Deleting(before) != podset.Deleting(after) || !maps.Equal(before.Labels, after.Labels) ||
+		!ptr.Equal(before.Spec.ActiveDeadlineSeconds, after.Spec.ActiveDeadlineSeconds) ||
+		!equality.Semantic.DeepEqual(before.Spec.Resources, after.Spec.Resources)
 }
 
 // SyncClaim follows a change of a claim. It takes the latest version seen, which is all that is left of a deleted one.
@@ -130,16 +169,37 @@ func (t *Translator) syncClaim(key types.NamespacedName) {
 	if claim == nil || podset.NodeOf(claim) == "" {
 		delete(t.claims, key)
 		t.scheduler.RemoveHold(holdKey)
+		t.syncClaimUsage(holdKey, claim)
 		return
 	}
 	stillFreed := tracked != nil && tracked.freed && !slices.ContainsFunc(t.cache.PodsOf(claim), podset.Live)
 	tracked = &trackedClaim{claim: claim, freed: stillFreed || !t.cache.HoldsGPUs(claim)}
 	if t.claims[key] = tracked; tracked.freed {
+		// Kubernetes counts it a little longer, and the next launch waits for that.
 		t.scheduler.RemoveHold(holdKey)
+		t.scheduler.RemoveUsage(holdKey)
 		return
 	}
+	t.syncClaimUsage(holdKey, claim)
 	node, devices := inventory.Claimed(claim)
 	t.scheduler.SetHold(holdKey, scheduler.Hold{Job: LabelledJob(claim), Namespace: key.Namespace, Node: node, GPUs: devices})
+}
+
+func (t *Translator) syncClaimUsage(key string, claim *resourcev1.ResourceClaim) {
+	if claim == nil || !t.limited.Has(claim.Namespace) || podset.NodeOf(claim) == "" && podset.Deleting(claim) {
+		t.scheduler.RemoveUsage(key)
+		return
+	}
+	owner := LabelledJob(claim)
+	switch {
+	case podset.NodeOf(claim) != "" || t.scheduler.HasGrant(owner):
+	case owner != "" && !slices.ContainsFunc(t.cache.PodsOf(claim), podset.Live):
+		t.scheduler.RemoveUsage(key) // It has been deallocated, and is about to be deleted.
+		return
+	default:
+		owner = ""
+	}
+	t.scheduler.SetUsage(key, claim.Namespace, owner, t.cache.usageOfClaim(claim))
 }
 
 // HoldsGPUs reports whether a claim is allocated and not all of its pods are known
@@ -151,7 +211,23 @@ func (c *Cache) HoldsGPUs(claim *resourcev1.ResourceClaim) bool {
 }
 
 func (t *Translator) syncPod(key types.NamespacedName) {
-	pod, node := t.cache.Pod(key.Namespace, key.Name), ""
+	pod := t.cache.Pod(key.Namespace, key.Name)
+	var owner scheduler.JobID
+	// Any user can name a job as a pod's owner. So the pod must have GPUs, or its job a grant, since the claim may be cached late.
+	if podset.Active(pod) && (t.HoldsGPUsFor(pod) || t.scheduler.HasGrant(OwnerOf(pod))) {
+		owner = OwnerOf(pod)
+	}
+	t.syncPodHold(key, pod, owner)
+	// Quotas stop counting a deleted pod after its grace period, even if it never goes. A launch can wait that long.
+	if pod == nil || !t.limited.Has(key.Namespace) || owner == "" && podset.Deleting(pod) {
+		t.scheduler.RemoveUsage(key.String())
+	} else {
+		t.scheduler.SetUsage(key.String(), key.Namespace, owner, usageOfPod(pod))
+	}
+}
+
+func (t *Translator) syncPodHold(key types.NamespacedName, pod *corev1.Pod, owner scheduler.JobID) {
+	var node string
 	if podset.Live(pod) {
 		node = pod.Spec.NodeName
 		// A worker needs its CPU and memory from when it has its GPUs, however long binding takes.
@@ -163,12 +239,12 @@ func (t *Translator) syncPod(key types.NamespacedName) {
 		t.scheduler.RemoveHold(key.String())
 		return
 	}
-	hold := scheduler.Hold{Namespace: key.Namespace, Node: node, Requests: scheduler.RequestsOf(requestsOf(pod))}
-	// Any user can name a job as a pod's owner. So the pod must have GPUs, or its job a grant, since the claim may be cached late.
-	if owner := OwnerOf(pod); !podset.Abandoned(pod) && (t.HoldsGPUsFor(pod) || t.scheduler.Grant(owner).State != scheduler.NoGrant) {
-		hold.Job = owner
+	rules := podset.RulesOf(pod)
+	if pod.Spec.NodeName == "" {
+		volumes, _ := t.cache.VolumeNeedsOf(pod.Namespace, &pod.Spec) // A claim that is missing takes no volume.
+		rules.UnboundVolumes = volumes.Unbound
 	}
-	t.scheduler.SetHold(key.String(), hold)
+	t.scheduler.SetHold(key.String(), scheduler.Hold{Job: owner, Namespace: key.Namespace, Node: node, Requests: scheduler.RequestsOf(requestsOf(pod)), Pod: &rules})
 	if nodeClosedBy(pod) != "" {
 		t.SyncNode(node)
 	}

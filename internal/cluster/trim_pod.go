@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
@@ -10,23 +12,24 @@ import (
 )
 
 // TrimPod keeps only what gpujob reads of a pod, since every pod of the cluster
-// is cached. The containers' resources are summed into Spec.Resources.
+// is cached. The containers' resources are summed into Spec.Resources, and their host ports are those of one with no name.
 func TrimPod(pod *corev1.Pod) *corev1.Pod {
-	if len(pod.Spec.Containers) == 0 && pod.Spec.Resources != nil {
+	if isTrimmed := len(pod.Spec.Containers) == 0 || pod.Spec.Containers[0].Name == ""; isTrimmed && pod.Spec.Resources != nil {
 		return pod // An informer may transform an object twice.
 	}
 	options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
 	out := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
-			DeletionTimestamp: pod.DeletionTimestamp,
+			DeletionTimestamp: pod.DeletionTimestamp, Labels: pod.Labels,
 		},
 		Spec: corev1.PodSpec{
-			NodeName:  pod.Spec.NodeName,
-			Resources: &corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, options)},
+			NodeName: pod.Spec.NodeName, PriorityClassName: pod.Spec.PriorityClassName, ActiveDeadlineSeconds: pod.Spec.ActiveDeadlineSeconds,
+			Resources: &corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, options), Limits: resourcehelper.PodLimits(pod, options)},
 		},
 		Status: corev1.PodStatus{Phase: pod.Status.Phase},
 	}
+	copyRules(&out.Spec, &pod.Spec)
 	for _, kind := range []corev1.PodConditionType{podset.ConditionAbandoned, corev1.DisruptionTarget} {
 		if condition := podset.Condition(pod, kind, corev1.ConditionTrue); condition != nil {
 			out.Status.Conditions = append(out.Status.Conditions, *condition)
@@ -38,6 +41,23 @@ func TrimPod(pod *corev1.Pod) *corev1.Pod {
 	return out
 }
 
+// copyRules keeps what bears on other pods, or on a quota's scope.
+func copyRules(out, spec *corev1.PodSpec) {
+	if ports := podset.HostPorts(spec); len(ports) > 0 {
+		out.Containers = []corev1.Container{{Ports: ports}}
+	}
+	for _, v := range spec.Volumes {
+		if IsClaimed(v) {
+			out.Volumes = append(out.Volumes, v)
+		}
+	}
+	a := spec.Affinity
+	repels := a != nil && a.PodAntiAffinity != nil && len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0
+	if repels || slices.ContainsFunc(affinityTerms(a), crossesNamespaces) {
+		out.Affinity = &corev1.Affinity{PodAffinity: a.PodAffinity, PodAntiAffinity: a.PodAntiAffinity}
+	}
+}
+
 func copyWorkerFields(out, pod *corev1.Pod) {
 	out.CreationTimestamp, out.OwnerReferences = pod.CreationTimestamp, pod.OwnerReferences
 	out.Annotations = map[string]string{
@@ -45,9 +65,10 @@ func copyWorkerFields(out, pod *corev1.Pod) {
 		v1alpha1.AnnotationGPUContainer: podset.GPUContainerOf(pod),
 	}
 	out.Spec.SchedulerName, out.Spec.SchedulingGates = pod.Spec.SchedulerName, pod.Spec.SchedulingGates
-	out.Spec.Priority, out.Spec.PriorityClassName = pod.Spec.Priority, pod.Spec.PriorityClassName
-	out.Spec.ActiveDeadlineSeconds = pod.Spec.ActiveDeadlineSeconds
-	out.Spec.Resources.Limits = resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
+	out.Spec.Priority = pod.Spec.Priority
+	if podset.HasBarrier(pod) {
+		out.Spec.Volumes = append(out.Spec.Volumes, corev1.Volume{Name: podset.BarrierVolume})
+	}
 
 	out.Status.Reason, out.Status.Message = pod.Status.Reason, pod.Status.Message
 	out.Status.NominatedNodeName = pod.Status.NominatedNodeName

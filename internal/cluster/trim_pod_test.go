@@ -35,8 +35,8 @@ func TestTrimPodSumsRequestsAndDropsTheRest(t *testing.T) {
 	pod.Labels, pod.Annotations = map[string]string{"app": "web"}, map[string]string{"note": "long"}
 	pod.Spec.Containers, pod.Spec.Overhead = append(pod.Spec.Containers, pod.Spec.Containers[0]), resources("cpu", "1")
 	want := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "web", UID: "web"},
-		Spec:       corev1.PodSpec{NodeName: "a", Resources: &corev1.ResourceRequirements{Requests: resources("cpu", "5")}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "web", UID: "web", Labels: pod.Labels},
+		Spec:       corev1.PodSpec{NodeName: "a", Resources: &corev1.ResourceRequirements{Requests: resources("cpu", "5"), Limits: resources()}},
 		Status:     corev1.PodStatus{Phase: corev1.PodRunning},
 	}
 	if diff := cmp.Diff(want, TrimPod(TrimPod(pod))); diff != "" {

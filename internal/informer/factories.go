@@ -5,8 +5,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -55,6 +57,8 @@ func NewFactories(kube kubernetes.Interface, jobs versioned.Interface, config Co
 	register("resourceclaims", &resourcev1.ResourceClaim{}, listWatch(dra.ResourceClaims(all), filter{}), nil)
 	register("resourceslices", &resourcev1.ResourceSlice{}, listWatch(dra.ResourceSlices(), filter{}), nil)
 	register("priorityclasses", &schedulingv1.PriorityClass{}, listWatch(kube.SchedulingV1().PriorityClasses(), filter{}), nil)
+	register("storageclasses", &storagev1.StorageClass{}, listWatch(kube.StorageV1().StorageClasses(), filter{}), nil)
+	register("poddisruptionbudgets", &policyv1.PodDisruptionBudget{}, listWatch(kube.PolicyV1().PodDisruptionBudgets(all), filter{}), nil)
 
 	jobFactory := externalversions.NewSharedInformerFactory(jobs, config.Resync)
 	jobFactory.InformerFor(&v1alpha1.GPUJob{}, func(versioned.Interface, time.Duration) cache.SharedIndexInformer {

@@ -77,7 +77,7 @@ func TestListersReadTrimmedObjectsFromOneFilteredListEach(t *testing.T) {
 
 	mu.Lock()
 	defer mu.Unlock()
-	if slices.Sort(listed); len(listed) != 12 || len(slices.Compact(listed)) != 12 {
+	if slices.Sort(listed); len(listed) != 14 || len(slices.Compact(listed)) != 14 {
 		t.Errorf("listed %v", listed)
 	}
 	want := map[string]string{"services": v1alpha1.LabelJobUID, "events": "reason=FailedPrepareDynamicResources"}

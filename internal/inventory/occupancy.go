@@ -7,3 +7,6 @@ const (
 	OccupancyNamespace = "gpujob-system"
 	OccupancyName      = "gpujob-occupancy"
 )
+
+// AnnotationTopologyLabels, on that ConfigMap, has the controller's --topology-labels, so that the commands read nodes as it does.
+const AnnotationTopologyLabels = "gpujob.dev/topology-labels"

@@ -2,9 +2,11 @@ package launch
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
@@ -48,6 +50,14 @@ func (e Exclusive) Bind(ctx context.Context, bindings []lifecycle.Binding) (refu
 		}
 	}
 	return refused, err
+}
+
+// LiftBarrier lets the containers of a gang start.
+func (e Exclusive) LiftBarrier(ctx context.Context, barrier *corev1.ConfigMap) error {
+	if err := e.Client.CreateConfigMap(ctx, barrier); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating the ConfigMap %s: %w", barrier.Name, err)
+	}
+	return nil
 }
 
 // AnnotationPrepareRetry is changed to make the kubelet prepare a pod's GPUs again.

@@ -1,8 +1,8 @@
 // Package launch starts, rolls back and stops a job's pods and claims.
 //
 // Its rule is the order of writes. No claim is allocated until every pod exists, no pod is
-// bound until every claim is allocated, and a pod is deleted before its claim. Every step
-// can be repeated, so the controller may die at any of them.
+// bound until every claim is allocated, and a pod is deleted before its claim. Where kube-scheduler
+// binds, no container starts until every pod has a node. Every step can be repeated, so the controller may die at any of them.
 package launch
 
 import (

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -111,8 +110,8 @@ type failures struct {
 }
 
 // Failed records an error of Allocate, and reports whether to try again. If so, after is
-// how soon, or zero for the work queue's own backoff. promised says whether the job's status keeps its room.
-func (l *Launch) Failed(err error, promised bool, now time.Time) (retry bool, after time.Duration) {
+// how soon, or zero for the work queue's own backoff.
+func (l *Launch) Failed(err error, now time.Time) (retry bool, after time.Duration) {
 	f := &l.failures
 	if writes := l.writesDone(); f.count == 0 || writes > f.writes {
 		*f = failures{since: now, writes: writes}
@@ -121,9 +120,8 @@ func (l *Launch) Failed(err error, promised bool, now time.Time) (retry bool, af
 	switch {
 	case f.count >= minTries && now.Sub(f.since) > progressTimeout:
 		return false, 0
-	case apiclient.IsOverQuota(err) && (promised || !slices.Contains(l.Pods, nil)):
-		// Quota is released late. That is waited for where the scheduler has counted
-		// the GPUs, and where the job would otherwise lose promised room.
+	case apiclient.IsOverQuota(err):
+		// The scheduler has counted the quota as free, and Kubernetes releases it late.
 		return true, backoff.Delay(50*time.Millisecond, f.count, time.Second)
 	}
 	return !apiclient.IsRefused(err) && !errors.Is(err, errNameTaken), 0

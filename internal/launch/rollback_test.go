@@ -31,17 +31,15 @@ func TestWhichErrorsALaunchTriesAgain(t *testing.T) {
 		name           string
 		err            error
 		pods           int
-		promised       bool
 		retry, ownWait bool
 	}{
 		{name: "no clear answer", err: errTimeout, retry: true},
 		{name: "a refusal", err: errSecurity},
 		{name: "a name that is taken", err: fmt.Errorf("creating pod p: %w", errNameTaken)},
-		{name: "the pods' quota", err: errQuota, pods: 1},
-		{name: "the pods' quota, with room to lose", err: errQuota, pods: 1, promised: true, retry: true, ownWait: true},
-		{name: "the claims' quota, which the scheduler has counted", err: errQuota, pods: 2, retry: true, ownWait: true},
+		{name: "the pods' quota, which the scheduler has counted", err: errQuota, pods: 1, retry: true, ownWait: true},
+		{name: "the claims' quota, likewise", err: errQuota, pods: 2, retry: true, ownWait: true},
 	} {
-		if retry, after := twoWorkers(c.pods).Failed(c.err, c.promised, noon); retry != c.retry || (after > 0) != c.ownWait {
+		if retry, after := twoWorkers(c.pods).Failed(c.err, noon); retry != c.retry || (after > 0) != c.ownWait {
 			t.Errorf("%s: retry is %v, after %v", c.name, retry, after)
 		}
 	}
@@ -52,7 +50,7 @@ func TestALaunchIsGivenUpOnlyOnceItGetsNoFurther(t *testing.T) {
 	fails := func(times int) (retry bool) {
 		for range times {
 			now = now.Add(time.Minute)
-			retry, _ = l.Failed(errTimeout, false, now)
+			retry, _ = l.Failed(errTimeout, now)
 		}
 		return retry
 	}

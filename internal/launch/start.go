@@ -29,11 +29,10 @@ var (
 // Launch is an attempt on its way through the first three writes of each worker:
 // the pod, the claim and the allocation. Until it is bound it can be rolled back.
 type Launch struct {
-	Job      *v1alpha1.GPUJob
-	Number   int32
-	Revision string
-	// Workers has the node and GPUs of each rank.
-	Workers []v1alpha1.WorkerStatus
+	Job    *v1alpha1.GPUJob
+	Number int32
+	// Promise has the node and GPUs of each rank.
+	v1alpha1.Promise
 	// Pods and Claims are the server's replies by rank, or nil.
 	Pods   []*corev1.Pod
 	Claims []*resourcev1.ResourceClaim
@@ -54,10 +53,10 @@ type Grant interface {
 }
 
 // NewLaunch makes no request. viaKubeScheduler is for a job that has met ErrNeedsKubeScheduler before.
-func (e Exclusive) NewLaunch(job *v1alpha1.GPUJob, number int32, revision string, workers []v1alpha1.WorkerStatus, viaKubeScheduler bool) *Launch {
-	n := len(workers)
+func (e Exclusive) NewLaunch(job *v1alpha1.GPUJob, number int32, room *v1alpha1.Promise, viaKubeScheduler bool) *Launch {
+	n := len(room.Workers)
 	return &Launch{
-		Job: job, Number: number, Revision: revision, Workers: workers,
+		Job: job, Number: number, Promise: *room,
 		Pods: make([]*corev1.Pod, n), Claims: make([]*resourcev1.ResourceClaim, n), unanswered: make([]bool, n),
 		viaKubeScheduler: viaKubeScheduler || e.needsKubeScheduler(podset.Pod(job, number, 0)),
 	}
@@ -96,7 +95,10 @@ func (e Exclusive) createPod(ctx context.Context, l *Launch, rank int) error {
 		return nil
 	}
 	want, w := podset.Pod(l.Job, l.Number, int32(rank)), l.Workers[rank]
-	podset.Place(want, podset.Placement{Revision: l.Revision, Workers: int32(len(l.Workers)), Node: w.Node, Devices: w.Devices}, l.viaKubeScheduler)
+	placement := podset.Placement{Revision: l.Revision, Workers: int32(len(l.Workers)), Node: w.Node, Devices: w.Devices, BackfillSeconds: l.BackfillSeconds}
+	if podset.Place(want, placement, l.viaKubeScheduler); l.viaKubeScheduler && len(l.Workers) > 1 {
+		podset.AddBarrier(want, l.Job, l.Number)
+	}
 	pod, err := e.Client.CreatePod(ctx, want, false)
 	l.unanswered[rank] = l.unanswered[rank] || err != nil && !apiclient.IsRefused(err)
 	if apierrors.IsAlreadyExists(err) {

@@ -36,8 +36,11 @@ type Admission struct {
 	Demand scheduler.Demand
 	// NeedsKubeScheduler is set if admission turned the pod into one that gpujob cannot bind itself.
 	NeedsKubeScheduler bool
-	// usage is what quotas count of the admitted pod, or nil.
-	usage *corev1.Pod
+	// usage is what quotas count of such pods. gated is set if they have scheduling gates that are not gpujob's.
+	usage           scheduler.Usage
+	gated, admitted bool
+	// viaKubeScheduler is set if the pods themselves ask for it.
+	viaKubeScheduler bool
 
 	// refusal stands until retryAt, or until the namespace changes.
 	refusal          *Reason
@@ -51,14 +54,32 @@ type Admission struct {
 // Update forgets what was said of an earlier version. A job that wants no room is spared the work.
 func (a *Admission) Update(o *Observation) {
 	if version := o.PodVersion(); o.wantsRoom() && (a.Demand == nil || a.Version != version) {
-		*a = Admission{Version: version, Demand: podset.Demand(o.Job)}
+		*a = Admission{Version: version}
+		a.describe(o.Job, podset.Draft(o.Job))
 	}
 }
 
-func (a *Admission) Admitted() bool { return a.usage != nil }
+func (a *Admission) describe(job *v1alpha1.GPUJob, pod *corev1.Pod) {
+	a.Demand, a.usage = podset.DemandOf(job, pod), cluster.UsageOfWorkers(job, pod)
+	a.gated, a.viaKubeScheduler = len(podset.ForeignGates(pod)) > 0, podset.NeedsScheduler(pod)
+}
+
+func (a *Admission) Admitted() bool { return a.admitted }
 
 func (a *Admission) Admit(job *v1alpha1.GPUJob, pod *corev1.Pod) {
-	a.Demand, a.usage, a.refusal, a.errors = podset.DemandOf(job, pod), cluster.QuotaUsage(pod), nil, 0
+	a.describe(job, pod)
+	a.admitted, a.refusal, a.errors = true, nil, 0
+}
+
+// Usage is what quotas would count of the job's next attempt.
+func (a *Admission) Usage(o *Observation) scheduler.Usage {
+	return o.cache.UsageOfAttempt(o.Job, a.usage, o.priority.Class, a.viaKubeScheduler || a.NeedsKubeScheduler || o.volumes.KubeScheduler)
+}
+
+// RaiseUsage reports whether an error shows that quotas count more of the pods than was known.
+func (a *Admission) RaiseUsage(job *v1alpha1.GPUJob, err error) (raised bool) {
+	a.usage, raised = cluster.RaiseUsage(a.usage, podset.Count(job), err)
+	return raised
 }
 
 func (a *Admission) Refuse(err error, namespaceVersion string, now time.Time) {
@@ -82,9 +103,8 @@ func (a *Admission) DryRunDue(o *Observation, timer *Timer) bool {
 	if (a.refusal == nil || a.namespaceVersion == o.NamespaceVersion) && timer.WaitsFor(a.retryAt) {
 		return false
 	}
-	// Claims that hold no GPU use quota too, unknown to the scheduler and to a pod's dry run.
-	if a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil &&
-		cluster.GPUQuotaFull(o.quotas, int(podset.Count(o.Job)*o.Job.Spec.GPUs)) {
+	// A launch was given up, so the server counts something that the scheduler takes to be going.
+	if a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil && cluster.FullByServersCount(o.quotas, a.Usage(o)) {
 		a.backOff(o.Now)
 		a.namespaceVersion = o.NamespaceVersion
 		timer.WaitsFor(a.retryAt)
@@ -110,10 +130,10 @@ func (a *Admission) Record(o *Observation, r DryRun) {
 	switch {
 	case r.Err == nil:
 		a.Admit(o.Job, r.Pod)
-	case apierrors.IsAlreadyExists(r.Err),
-		// Quota is checked last, so the rest has passed. checkQuotas takes over, which can count the job's own pods out.
-		apiclient.IsOverQuota(r.Err) && (o.Attempt != nil || o.checkQuotas(cluster.QuotaUsage(podset.Draft(o.Job))) != nil):
-		a.Admit(o.Job, podset.Draft(o.Job))
+	case apierrors.IsAlreadyExists(r.Err) || apiclient.IsOverQuota(r.Err):
+		// Quota is checked last, so the rest has passed. The scheduler keeps the job in order for its quota.
+		a.admitted, a.refusal, a.errors = true, nil, 0
+		a.RaiseUsage(o.Job, r.Err)
 	case !apiclient.IsRefused(r.Err) && a.refusal == nil && a.errors < maxDryRunErrors:
 		// A refusal would cost the job its turn and its reservation.
 		a.errors++
@@ -121,10 +141,6 @@ func (a *Admission) Record(o *Observation, r DryRun) {
 	default:
 		a.Refuse(fmt.Errorf("the pod would be refused: %w", r.Err), r.NamespaceVersion, o.Now)
 	}
-}
-
-func (o *Observation) checkQuotas(usage *corev1.Pod) error {
-	return cluster.CheckQuotas(o.quotas, usage, podset.Count(o.Job), o.Attempt.pods())
 }
 
 // WaitsForDryRun reports whether an edit or a preemption may be waiting for the job's dry run.

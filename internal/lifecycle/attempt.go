@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -22,6 +23,8 @@ type Attempt struct {
 	Revision string
 	Priority int32
 	Started  time.Time
+	// BackfillEnd is as in the status, or zero.
+	BackfillEnd time.Time
 	// Workers are by rank. workers adds what was observed of each.
 	Workers []v1alpha1.WorkerStatus
 	workers []*worker
@@ -75,7 +78,10 @@ func NextAttempt(status *v1alpha1.GPUJobStatus) int32 {
 func (o *Observation) findAttempt(cache *cluster.Cache, launched *Attempt, current cluster.Children) *Attempt {
 	switch status := &o.Job.Status; {
 	case status.AttemptStartTime != nil:
-		return Attempt{Number: o.Number, Revision: status.Revision, Priority: status.Priority, Started: status.AttemptStartTime.Time, Workers: status.Workers}.withWorkers()
+		return Attempt{
+			Number: o.Number, Revision: status.Revision, Priority: status.Priority, Workers: status.Workers,
+			Started: status.AttemptStartTime.Time, BackfillEnd: cluster.BackfillEndOf(status),
+		}.withWorkers()
 	case launched != nil && launched.Number == o.Number:
 		return launched.withWorkers()
 	case status.Phase.Finished() || !slices.ContainsFunc(current.Pods, podset.Launched):
@@ -88,7 +94,8 @@ func (o *Observation) findAttempt(cache *cluster.Cache, launched *Attempt, curre
 // It believes a pod's annotation only where there is no claim to go by.
 func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Children) *Attempt {
 	first, pods, claims := current.Pods[0], byName(current.Pods), byName(current.Claims)
-	count := podset.PlacementOf(first).Workers
+	placement := podset.PlacementOf(first)
+	count := placement.Workers
 	for name := range pods {
 		_, rank, _ := podset.ParseName(o.Job, name)
 		count = max(count, rank+1)
@@ -105,8 +112,17 @@ func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Child
 		workers[rank] = w
 	}
 	return Attempt{
-		Number: o.Number, Revision: podset.PlacementOf(first).Revision, Priority: ptr.Deref(first.Spec.Priority, 0), Started: first.CreationTimestamp.Time, Workers: workers,
+		Number: o.Number, Revision: placement.Revision, Priority: ptr.Deref(first.Spec.Priority, 0), Workers: workers,
+		Started: first.CreationTimestamp.Time, BackfillEnd: BackfillEnd(first.CreationTimestamp.Time, placement.BackfillSeconds),
 	}.withWorkers()
+}
+
+// BackfillEnd is zero for an attempt that was not let in on its limit.
+func BackfillEnd(started time.Time, backfillSeconds int64) time.Time {
+	if backfillSeconds <= 0 || backfillSeconds > math.MaxInt32 {
+		return time.Time{}
+	}
+	return started.Add(seconds(int32(backfillSeconds)))
 }
 
 func devicesOf(claim *resourcev1.ResourceClaim, cache *cluster.Cache, annotated []v1alpha1.Device) (node string, devices []v1alpha1.Device) {

@@ -26,6 +26,8 @@ type Plan struct {
 	RollBack cluster.Children
 	// Bind has the node of each pod that is still to be bound, in order of rank.
 	Bind []Binding
+	// LiftBarrier is the ConfigMap to make once all of a gang's pods have a node, or nil.
+	LiftBarrier *corev1.ConfigMap
 	// RetryPrepare are pods whose GPUs the kubelet failed to prepare.
 	RetryPrepare []*corev1.Pod
 	// DeletePods are deleted with their full grace period.
@@ -95,7 +97,7 @@ func (d *decision) recordQueueState() {
 	// Room that is not taken up at once is stored, so that the next leader keeps it too.
 	switch {
 	case q.hasRoom() && (q.Grant.State == scheduler.Pending || d.Attempt != nil || s.Promised != nil):
-		s.Promised = &v1alpha1.Promise{Revision: d.Spec.Revision, Workers: WorkersIn(q.Grant.Slots)}
+		s.Promised = PromiseOf(q.Grant, d.Spec.Revision)
 	case !q.AwaitsPass || d.promise() == nil:
 		s.Promised = nil
 	}
@@ -170,6 +172,10 @@ func (d *decision) decideRunning() {
 		}
 	}
 
+	if notStarted > 0 {
+		problem = cmp.Or(problem, d.decideBarrier())
+	}
+
 	phase, why := v1alpha1.PhaseRunning, Reason{}
 	switch edit := d.whyEditWaits(); {
 	case a.all((*worker).succeeded):
@@ -183,6 +189,21 @@ func (d *decision) decideRunning() {
 	d.Undecided = d.edited() && d.whyEditWaits() == nil
 	// Right after a launch, the Service that it made may not be cached yet.
 	d.CreateService = len(a.workers) > 1 && d.Service == nil && phase == d.Job.Status.Phase
+}
+
+// decideBarrier lets the containers start once every pod has a node. It says why they cannot, if that has failed.
+func (d *decision) decideBarrier() *Reason {
+	a := d.Attempt
+	waits := func(w *worker) bool {
+		return podset.Live(w.pod) && !podset.Deleting(w.pod) && w.pod.Spec.NodeName != "" && podset.HasBarrier(w.pod)
+	}
+	if d.barrier.Attempt == a.Number && d.barrier.Err == nil || !a.all(waits) {
+		return nil
+	}
+	if d.LiftBarrier = podset.Barrier(d.Job, a.Number, a.pods()); d.barrier.Attempt == a.Number {
+		return &Reason{ReasonRetrying, "the containers cannot start: " + d.barrier.Err.Error()}
+	}
+	return nil
 }
 
 // whyEditWaits says why an edit has not replaced the workers. It is nil until the scheduler has decided.

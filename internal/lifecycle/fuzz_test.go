@@ -208,7 +208,7 @@ func (w *fuzzWorld) schedule(cache *cluster.Cache, o *Observation, r Request) Qu
 		s.SetRun(*run)
 	}
 	if r.Entry != nil && r.Promised != nil {
-		s.Restore(*r.Entry, r.Promised)
+		s.Restore(*r.Entry, *r.Promised)
 	} else if r.Entry != nil {
 		s.Enqueue(*r.Entry)
 	}

@@ -35,7 +35,9 @@ func NewlyEnded(before, after *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 func (d *decision) recordAttempt() {
 	a, s := d.Attempt, &d.Status
 	s.Attempt, s.Revision, s.Priority, s.RetryTime = a.Number, a.Revision, a.Priority, nil
-	s.AttemptStartTime = timestamp(a.Started)
+	if s.AttemptStartTime, s.BackfillEndTime = timestamp(a.Started), nil; !a.BackfillEnd.IsZero() {
+		s.BackfillEndTime = timestamp(a.BackfillEnd)
+	}
 	s.StartTime = cmp.Or(s.StartTime, s.AttemptStartTime)
 	s.Workers, s.GPUs = make([]v1alpha1.WorkerStatus, len(a.workers)), 0
 	for i, w := range a.workers {
@@ -99,7 +101,7 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 	held := end.Sub(d.Attempt.Started)
 	s.HeldSeconds, s.GPUSeconds = int64(usage.HeldTime(s, end).Seconds()), int64(usage.GPUSeconds(s, end))
 	s.History = append(s.History[max(len(s.History)-historyLength+1, 0):], *cause)
-	s.Stopping, s.AttemptStartTime, s.GPUs, s.Nodes, s.Devices = nil, nil, 0, "", ""
+	s.Stopping, s.AttemptStartTime, s.BackfillEndTime, s.GPUs, s.Nodes, s.Devices = nil, nil, nil, 0, "", ""
 
 	if held >= shortAttempt || !Unplanned(cause.Reason) {
 		s.ShortAttempts = 0

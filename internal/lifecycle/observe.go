@@ -9,6 +9,7 @@
 package lifecycle
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -35,16 +36,24 @@ type Remembered struct {
 	PodHistory func(name string, cached *corev1.Pod) (PodHistory, bool)
 	// BindErrors are the server's reasons for refusing to bind pods.
 	BindErrors map[types.UID]string
+	Barrier    BarrierWrite
 	// Cycle is set if the job's spec.after leads back to it; see FindCycles.
 	Cycle []string
 	// LeftoversSince is since when every Observation has had leftovers, or zero.
 	LeftoversSince time.Time
 }
 
+// BarrierWrite is the last try to make the ConfigMap that lets an attempt's containers start.
+type BarrierWrite struct {
+	Attempt int32
+	Err     error
+}
+
 type Observation struct {
-	Job  *v1alpha1.GPUJob
-	Spec Spec
-	Now  time.Time
+	cache *cluster.Cache
+	Job   *v1alpha1.GPUJob
+	Spec  Spec
+	Now   time.Time
 	// Stale is set if the cache is in the middle of a change, which will queue the job again.
 	Stale bool
 
@@ -53,6 +62,7 @@ type Observation struct {
 	// Attempt is set from when its first pod is launched until its last has ended.
 	Attempt   *Attempt
 	launching *Reason
+	barrier   BarrierWrite
 	// leftovers are the children of an attempt that was never launched.
 	leftovers      cluster.Children
 	leftoversSince time.Time
@@ -65,7 +75,9 @@ type Observation struct {
 	quotas           []*corev1.ResourceQuota
 	priority         cluster.Priority
 	volumes          cluster.VolumeNeeds
-	// missing is set if the spec names a PriorityClass or a volume that does not exist.
+	// priorityHeldBy names a quota that keeps the attempt from taking on a higher priority.
+	priorityHeldBy string
+	// missing is set if the spec names a PriorityClass or a volume that cannot be had.
 	missing      *Reason
 	dependencies dependencies
 	// awaited is set while a job that waits for this one has yet to record its success.
@@ -79,6 +91,7 @@ type earlierPod struct {
 
 func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.Time) *Observation {
 	o := &Observation{
+		cache: cache, barrier: r.Barrier,
 		Job: job, Spec: r.Spec, Now: now, Number: NextAttempt(&job.Status), launching: r.Launching, leftoversSince: r.LeftoversSince,
 		Service: cache.Service(job.Namespace, podset.ServiceName(job)),
 	}
@@ -97,8 +110,29 @@ func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.
 		o.leftovers = current
 	} else {
 		o.Stale = !o.Attempt.observeWorkers(cache, r, current)
+		o.raisePriority()
 	}
 	return o
+}
+
+// highestUserPriority is the most that a PriorityClass other than the built-in ones may have.
+const highestUserPriority = 1_000_000_000
+
+// raisePriority gives the attempt the job's class at once, if that is higher. Its pods keep the
+// old class, so it does not where that would be a way round a quota on the new one.
+func (o *Observation) raisePriority() {
+	a := o.Attempt
+	if a.Priority > highestUserPriority {
+		a.Priority = o.priority.Value // The first release honoured the system classes.
+	}
+	if o.priority.Value <= a.Priority || o.priority.Class == "" {
+		return
+	}
+	if i := slices.IndexFunc(a.pods(), podset.Live); i >= 0 {
+		if o.priorityHeldBy = cluster.QuotaOfClass(o.quotas, a.pods()[i], o.priority.Class); o.priorityHeldBy == "" {
+			a.Priority = o.priority.Value
+		}
+	}
 }
 
 func (o *Observation) observeReferences(cache *cluster.Cache) {
@@ -108,7 +142,9 @@ func (o *Observation) observeReferences(cache *cluster.Cache) {
 	}
 	o.quotas = cache.Quotas(job.Namespace)
 	var err error
-	if o.volumes, err = cache.VolumeNeedsOf(job.Namespace, &job.Spec.Template.Spec); err != nil {
+	if o.volumes, err = cache.VolumeNeedsOf(job.Namespace, &job.Spec.Template.Spec); errors.Is(err, cluster.ErrUnbound) {
+		o.missing = &Reason{ReasonVolumeUnbound, err.Error()}
+	} else if err != nil {
 		o.missing = &Reason{ReasonVolumeMissing, err.Error()}
 	}
 	if o.priority, err = cache.PriorityOf(job); err != nil {
@@ -144,7 +180,9 @@ func (o *Observation) Run() *scheduler.Run {
 	if o.Attempt == nil {
 		return nil
 	}
-	return new(cluster.RunningJob(o.Job, o.Attempt.Priority, o.Attempt.Started))
+	run := cluster.RunningJob(o.Job, o.Attempt.Priority, o.Attempt.Started, o.Attempt.BackfillEnd)
+	run.Protected = o.cache.Protected(o.Job.Namespace, o.Attempt.pods())
+	return &run
 }
 
 func (o *Observation) edited() bool { return o.Attempt != nil && o.Attempt.Revision != o.Spec.Revision }
@@ -158,12 +196,16 @@ func (o *Observation) promise() *v1alpha1.Promise {
 }
 
 func (o *Observation) warnings() []string {
-	quota := cluster.IneffectiveQuota(o.quotas)
-	if quota == nil {
-		return o.Spec.warnings
+	warnings := slices.Clip(o.Spec.warnings)
+	if quota := cluster.IneffectiveQuota(o.quotas); quota != nil {
+		warnings = append(warnings, fmt.Sprintf("quota %s limits requests.%s, which does not count GPUJobs: use the key %s",
+			quota.Name, inventory.NVIDIAResource, inventory.QuotaKey))
 	}
-	return append(slices.Clip(o.Spec.warnings), fmt.Sprintf("quota %s limits requests.%s, which does not count GPUJobs: use the key %s",
-		quota.Name, inventory.NVIDIAResource, inventory.QuotaKey))
+	if o.priorityHeldBy != "" {
+		warnings = append(warnings, fmt.Sprintf("the PriorityClass %s applies from the next attempt, because quota %s has not counted the running pods",
+			o.priority.Class, o.priorityHeldBy))
+	}
+	return warnings
 }
 
 // editDelay lets a burst of edits replace the workers once.

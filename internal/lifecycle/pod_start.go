@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -34,6 +35,9 @@ func (w *worker) whyNotStarted() *Reason {
 		if waiting := s.State.Waiting; isStuck(s) {
 			return because(validReason(waiting.Reason), fmt.Sprintf("container %s: %s: %s", s.Name, waiting.Reason, waiting.Message))
 		}
+	}
+	if gates := podset.ForeignGates(w.pod); len(gates) > 0 {
+		return because(ReasonSchedulingGated, "it waits for something else to lift the scheduling gate "+strings.Join(gates, ", "))
 	}
 	if w.prepareError != "" {
 		return because(ReasonPrepareFailed, w.prepareError)

@@ -23,7 +23,7 @@ const (
 type Request struct {
 	Entry *scheduler.Job
 	// Promised is the room that the status keeps for the job, if any.
-	Promised []scheduler.Slot
+	Promised *scheduler.Grant
 	// Unchanged leaves the job as it is, in or out of the queue.
 	Unchanged bool
 	// Blocked says why the job wants room and may not ask for it yet.
@@ -67,15 +67,11 @@ func RequestRoom(o *Observation, admission *Admission, avoid []string, granted b
 		return Request{Blocked: admission.refusal, DryRun: true}
 	case newEdit && !admission.Admitted():
 		return Request{Unchanged: true, Blocked: &Reason{ReasonEditPending, "the new pod is about to be checked with the API server"}, DryRun: true}
-	case admission.Admitted() && !granted:
-		if err := o.checkQuotas(admission.usage); err != nil {
-			return Request{Blocked: &Reason{scheduler.ReasonQuotaExceeded, err.Error()}}
-		}
 	}
 
 	request := Request{Entry: o.queueEntry(admission, avoid)}
 	if promised := o.promise(); promised != nil && len(promised.Workers) == int(podset.Count(o.Job)) {
-		request.Promised = SlotsOf(promised.Workers)
+		request.Promised = new(GrantOf(promised))
 	}
 	return request
 }
@@ -119,10 +115,9 @@ func (o *Observation) whyNotQueued(granted bool, timer *Timer) *Reason {
 }
 
 func (o *Observation) queueEntry(admission *Admission, avoid []string) *scheduler.Job {
-	entry := cluster.WaitingJob(o.Job, o.priority.Value, cluster.Restrict(admission.Demand, o.volumes, avoid))
-	stopping := o.Job.Status.Stopping
-	// Nobody is evicted for a pod that might be refused, or for a retry that may not come.
-	entry.MayPreempt = o.priority.Preempts && (admission.Admitted() || o.promise() != nil) && (stopping == nil || !spendsRetry(stopping.Reason))
+	entry := cluster.WaitingJob(o.Job, o.priority.Value, cluster.Restrict(admission.Demand, o.volumes, avoid), admission.Usage(o))
+	entry.MayReclaim = o.sureToStart(admission)
+	entry.MayPreempt = entry.MayReclaim && o.priority.Preempts
 	// A start that a dead leader left half made had its turn. Users cannot allocate a claim, so they cannot forge this.
 	for _, claim := range o.leftovers.Claims {
 		if entry.Turn.IsZero() && podset.NodeOf(claim) != "" {
@@ -132,15 +127,33 @@ func (o *Observation) queueEntry(admission *Admission, avoid []string) *schedule
 	return &entry
 }
 
-func SlotsOf(workers []v1alpha1.WorkerStatus) []scheduler.Slot {
-	slots := make([]scheduler.Slot, len(workers))
-	for i, w := range workers {
+// sureToStart reports whether room is all that the job lacks. Nobody is evicted for a pod that might
+// be refused or stay gated, or for a retry that may not come.
+func (o *Observation) sureToStart(admission *Admission) bool {
+	status := &o.Job.Status
+	// One refusal may be a race. Two show a rule of kube-scheduler's that gpujob does not know.
+	lastTwo := status.History[max(len(status.History)-2, 0):]
+	keepsBeingRefused := len(lastTwo) == 2 && status.Revision == o.Spec.Revision &&
+		lastTwo[0].Reason == v1alpha1.ReasonUnschedulable && lastTwo[1].Reason == v1alpha1.ReasonUnschedulable
+	return (admission.Admitted() || o.promise() != nil) && !admission.gated && !keepsBeingRefused &&
+		(status.Stopping == nil || !spendsRetry(status.Stopping.Reason))
+}
+
+// GrantOf reverses PromiseOf.
+func GrantOf(promise *v1alpha1.Promise) scheduler.Grant {
+	slots := make([]scheduler.Slot, len(promise.Workers))
+	for i, w := range promise.Workers {
 		slots[i].Node = w.Node
 		for _, d := range w.Devices {
 			slots[i].GPUs = append(slots[i].GPUs, gpu.Device{UUID: d.UUID, Index: int(d.Index)})
 		}
 	}
-	return slots
+	return scheduler.Grant{Slots: slots, BackfillLimit: time.Duration(promise.BackfillSeconds) * time.Second}
+}
+
+// PromiseOf is a grant as a status stores it.
+func PromiseOf(grant scheduler.Grant, revision string) *v1alpha1.Promise {
+	return &v1alpha1.Promise{Revision: revision, Workers: WorkersIn(grant.Slots), BackfillSeconds: int64(grant.BackfillLimit / time.Second)}
 }
 
 func WorkersIn(slots []scheduler.Slot) []v1alpha1.WorkerStatus {

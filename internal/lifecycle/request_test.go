@@ -7,13 +7,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/podset"
-	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -82,24 +80,21 @@ func TestWhatKeepsAJobOutOfTheQueue(t *testing.T) {
 
 func TestWhatADryRunChanges(t *testing.T) {
 	forbidden := func(why string) error { return apierrors.NewForbidden(corev1.Resource("pods"), "p", errors.New(why)) }
-	onePod := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: "lab", Name: "q"}}
-	onePod.Spec.Hard = corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}
 	timeout := apierrors.NewTimeoutError("webhook", 0)
 	for name, tc := range map[string]struct {
 		answers    []error
-		objects    []runtime.Object
 		mayPreempt bool
 		blocked    string
 	}{
-		"none yet":                 {},
-		"it passes":                {answers: []error{nil}, mayPreempt: true},
-		"it is refused":            {answers: []error{forbidden("PodSecurity")}, blocked: ReasonRefused},
-		"and later passes":         {answers: []error{forbidden("PodSecurity"), nil}, mayPreempt: true},
-		"one timeout":              {answers: []error{timeout}},
-		"timeouts without end":     {answers: []error{timeout, timeout, timeout, timeout, timeout, timeout}, blocked: ReasonRefused},
-		"one pod fits, two do not": {answers: []error{nil}, objects: []runtime.Object{onePod}, blocked: scheduler.ReasonQuotaExceeded},
+		"none yet":                   {},
+		"it passes":                  {answers: []error{nil}, mayPreempt: true},
+		"it is refused":              {answers: []error{forbidden("PodSecurity")}, blocked: ReasonRefused},
+		"and later passes":           {answers: []error{forbidden("PodSecurity"), nil}, mayPreempt: true},
+		"one timeout":                {answers: []error{timeout}},
+		"timeouts without end":       {answers: []error{timeout, timeout, timeout, timeout, timeout, timeout}, blocked: ReasonRefused},
+		"only a quota is in the way": {answers: []error{forbidden("exceeded quota: q")}, mayPreempt: true},
 	} {
-		o, admission := observe(newJob("job"), time.Time{}, tc.objects...), &Admission{}
+		o, admission := observe(newJob("job"), time.Time{}), &Admission{}
 		admission.Update(o)
 		for _, err := range tc.answers {
 			admission.Record(o, DryRun{Version: o.PodVersion(), Pod: podset.Draft(o.Job), Err: err})
@@ -112,6 +107,36 @@ func TestWhatADryRunChanges(t *testing.T) {
 		}
 		if blocked != tc.blocked || blocked == "" && r.Entry.MayPreempt != tc.mayPreempt {
 			t.Errorf("%s: got entry %+v, blocked by %v", name, r.Entry, r.Blocked)
+		}
+	}
+}
+
+func TestAJobThatMayNotStartEvictsNobody(t *testing.T) {
+	refused := func(times int) func(*v1alpha1.GPUJob) {
+		return func(job *v1alpha1.GPUJob) {
+			job.Status.Revision, _ = podset.Revision(job)
+			for range times {
+				job.Status.History = append(job.Status.History, v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonUnschedulable})
+			}
+		}
+	}
+	for name, tc := range map[string]struct {
+		change func(*v1alpha1.GPUJob)
+		evicts bool
+	}{
+		"kube-scheduler refused it once": {refused(1), true},
+		"and again":                      {refused(2), false},
+		"it has a gate of its own": {func(job *v1alpha1.GPUJob) {
+			job.Spec.Template.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/budget"}}
+		}, false},
+	} {
+		job := newJob("job")
+		tc.change(job)
+		o, admission := observe(job, time.Time{}), &Admission{}
+		admission.Update(o)
+		admission.Admit(job, podset.Draft(job))
+		if entry := RequestRoom(o, admission, nil, false, &Timer{Now: noon}).Entry; entry.MayPreempt != tc.evicts || entry.MayReclaim != tc.evicts {
+			t.Errorf("%s: got %+v", name, entry)
 		}
 	}
 }

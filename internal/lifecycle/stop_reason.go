@@ -106,10 +106,11 @@ func (d *decision) requestedStop() *v1alpha1.AttemptRecord {
 		if by.Namespace == d.Job.Namespace {
 			who = "job " + by.Name
 		}
-		return &v1alpha1.AttemptRecord{
-			Reason:  v1alpha1.ReasonPreempted,
-			Message: fmt.Sprintf("preempted by %s, whose priority of %d is above this job's %d", who, by.Priority, d.Attempt.Priority),
+		why := fmt.Sprintf("whose priority of %d is above this job's %d", by.Priority, d.Attempt.Priority)
+		if !by.MayPreempt || by.Priority <= d.Attempt.Priority {
+			why = "because this job was let in ahead of it on a time limit that it has outlived"
 		}
+		return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonPreempted, Message: fmt.Sprintf("preempted by %s, %s", who, why)}
 	case d.edited() && (grant.State == scheduler.Ready || grant.State == scheduler.Pending && !grant.Others):
 		return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonEdited, Message: "the job was edited, and its workers are replaced"}
 	}

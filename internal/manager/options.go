@@ -5,6 +5,7 @@ import (
 	"flag"
 	"time"
 
+	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/pkg/controller"
 )
 
@@ -41,6 +42,8 @@ func (o *Options) AddFlags(flags *flag.FlagSet) {
 		"how long a node may be not ready before its jobs restart elsewhere")
 	flags.DurationVar(&c.ExpectationsTimeout, "expectations-timeout", controller.DefaultExpectationsTimeout,
 		"how long a job waits for the cache to show its writes before asking the API server")
+	flags.Var((*topology.NetworkLabels)(&c.TopologyLabels), "topology-labels",
+		"`keys` of up to four node labels that give the network's levels, widest first and split by commas; the clouds' and NVIDIA's need no naming")
 }
 
 func (o *Options) validate() error {

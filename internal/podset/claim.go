@@ -53,7 +53,7 @@ func NodeOf(claim *resourcev1.ResourceClaim) string {
 
 // Allocation is the status that gives a claim its GPUs and reserves it for its pod.
 func Allocation(pod *corev1.Pod, node string, devices []v1alpha1.Device) resourcev1.ResourceClaimStatus {
-	allocation := &resourcev1.AllocationResult{NodeSelector: onlyNode(node)}
+	allocation := &resourcev1.AllocationResult{NodeSelector: OnlyNode(node)}
 	for _, d := range devices {
 		allocation.Devices.Results = append(allocation.Devices.Results, resourcev1.DeviceRequestAllocationResult{
 			Request: claimRequest, Driver: inventory.Driver, Pool: node, Device: inventory.DeviceName(d.UUID),

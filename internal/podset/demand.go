@@ -1,11 +1,7 @@
 package podset
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -42,7 +38,12 @@ func DemandOf(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Demand {
 		NodeSelector: pod.Spec.NodeSelector,
 		Affinity:     withoutPin(pod),
 		Tolerations:  pod.Spec.Tolerations,
-		OnePerNode:   Count(job) > 1 && (hasHostPorts(&pod.Spec) || repelsPeers(pod)),
+		Pod:          RulesOf(pod),
+		PodAffinity:  requiredAffinity(pod),
+		Spread:       requiredSpread(job, pod),
+	}
+	if t := job.Spec.Topology; t != nil {
+		d.Within = t.Within
 	}
 	if s := job.Spec.GPUSelector; s != nil {
 		d.Selector = gpu.Selector{Models: s.Models, NVLink: s.NVLink}
@@ -51,18 +52,6 @@ func DemandOf(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Demand {
 		}
 	}
 	return scheduler.Demand{d}
-}
-
-// repelsPeers reports whether the pod's required anti-affinity matches its fellow workers.
-func repelsPeers(pod *corev1.Pod) bool {
-	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
-		return false
-	}
-	terms := pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
-		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
-		return err == nil && selector.Matches(labels.Set(pod.Labels))
-	})
 }
 
 // VolumeClaims names the PersistentVolumeClaims that a pod mounts.

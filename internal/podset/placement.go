@@ -27,6 +27,8 @@ type Placement struct {
 	Workers  int32             `json:"workers"`
 	Node     string            `json:"node"`
 	Devices  []v1alpha1.Device `json:"devices"`
+	// BackfillSeconds is as in v1alpha1.Promise.
+	BackfillSeconds int64 `json:"backfillSeconds,omitempty"`
 }
 
 // Place gives a pod its place. With viaScheduler it is left to kube-scheduler,
@@ -38,6 +40,7 @@ func Place(pod *corev1.Pod, p Placement, viaScheduler bool) {
 		pod.Spec.SchedulerName = corev1.DefaultSchedulerName
 		pod.Spec.SchedulingGates = append(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: Gate})
 		requireNode(&pod.Spec, p.Node)
+		relaxSpread(&pod.Spec)
 	}
 }
 
@@ -71,19 +74,13 @@ func NeedsScheduler(pod *corev1.Pod) bool {
 	return spec.SchedulerName != SchedulerName || len(spec.SchedulingGates) > 0 ||
 		len(spec.ResourceClaims) > 1 || len(spec.TopologySpreadConstraints) > 0 ||
 		spec.Affinity != nil && (spec.Affinity.PodAffinity != nil || spec.Affinity.PodAntiAffinity != nil) ||
-		hasHostPorts(spec) || slices.ContainsFunc(spec.Volumes, attaches)
+		len(HostPorts(spec)) > 0 || slices.ContainsFunc(spec.Volumes, attaches)
 }
 
 // attaches reports whether a volume is made for the pod or attached to its node.
 func attaches(v corev1.Volume) bool {
 	return v.Ephemeral != nil || v.ISCSI != nil || v.RBD != nil || v.AWSElasticBlockStore != nil ||
 		v.GCEPersistentDisk != nil || v.AzureDisk != nil || v.Cinder != nil
-}
-
-func hasHostPorts(spec *corev1.PodSpec) bool {
-	return slices.ContainsFunc(containers(spec), func(c *corev1.Container) bool {
-		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 || spec.HostNetwork })
-	})
 }
 
 // requireNode adds the node to every required term, since terms are alternatives.
@@ -96,7 +93,7 @@ func requireNode(spec *corev1.PodSpec, node string) {
 	}
 	affinity := spec.Affinity.NodeAffinity
 	if affinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		affinity.RequiredDuringSchedulingIgnoredDuringExecution = onlyNode(node)
+		affinity.RequiredDuringSchedulingIgnoredDuringExecution = OnlyNode(node)
 		return
 	}
 	terms := affinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
@@ -131,6 +128,6 @@ func nameIs(node string) corev1.NodeSelectorRequirement {
 	return corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}
 }
 
-func onlyNode(node string) *corev1.NodeSelector {
+func OnlyNode(node string) *corev1.NodeSelector {
 	return &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{nameIs(node)}}}}
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -75,7 +76,19 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 
 // PriorityClassName is the class that the job's next pods get, or empty for the cluster's default.
 func PriorityClassName(job *v1alpha1.GPUJob) string {
+	if namesSystemClass(job) {
+		return ""
+	}
+	return namedClass(job)
+}
+
+func namedClass(job *v1alpha1.GPUJob) string {
 	return cmp.Or(job.Spec.PriorityClassName, job.Spec.Template.Spec.PriorityClassName)
+}
+
+// namesSystemClass is about the built-in classes. Every cluster has them, and they outrank all that an admin can make.
+func namesSystemClass(job *v1alpha1.GPUJob) bool {
+	return strings.HasPrefix(namedClass(job), "system-")
 }
 
 func merged(base, over map[string]string) map[string]string {

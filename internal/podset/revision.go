@@ -23,6 +23,7 @@ func Revision(job *v1alpha1.GPUJob) (string, error) {
 	}
 	typed, err := json.Marshal(map[string]any{
 		"gpus": job.Spec.GPUs, "workers": Count(job), "gpuSelector": job.Spec.GPUSelector, "template": job.Spec.Template,
+		"topology": job.Spec.Topology,
 	})
 	if err != nil {
 		return "", fmt.Errorf("encoding the spec: %w", err)

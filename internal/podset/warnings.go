@@ -30,6 +30,9 @@ func Warnings(job *v1alpha1.GPUJob) []string {
 	if policy := spec.RestartPolicy; policy != "" && policy != corev1.RestartPolicyNever && job.Spec.BackoffLimit == 0 {
 		warn("restartPolicy %.63q is ignored: set spec.backoffLimit to have the whole job retried", policy)
 	}
+	if namesSystemClass(job) {
+		warn("the PriorityClass %.63q is ignored: the system classes are for the cluster's own pods", namedClass(job))
+	}
 	if Count(job) > 1 && (spec.Hostname != "" || spec.Subdomain != "") {
 		warn("hostname and subdomain are ignored: each worker has a name of its own under the job's Service")
 	}

@@ -1,17 +1,41 @@
 package scheduler
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
-// Backfill lets a job use reserved room if it will have ended before that room
+// Backfill lets a job use reserved room or quota if it will have ended before that
 // is needed, or if it takes only what the blocked job will not need.
 
-// endsInTime reports whether the job should be gone before the reservation's job can start.
-func (s *Scheduler) endsInTime(j *job, r *reservation) bool {
-	if j.spec.Limit > 0 {
-		return j.spec.Limit <= r.window
-	}
+// window is how long another job may run and still use what is reserved.
+type window struct {
+	length time.Duration
+	// declared is set if the blocked job's start rests on time limits alone. No estimate may delay that.
+	declared bool
+}
+
+// endsInTime lets a job with a limit pass on an estimate too. Otherwise it would pay to declare none.
+func (s *Scheduler) endsInTime(j *job, w window) bool {
+	return j.endsByLimit(w) || s.endsByEstimate(j, w)
+}
+
+func (j *job) endsByLimit(w window) bool { return j.spec.Limit > 0 && j.spec.Limit <= w.length }
+
+func (s *Scheduler) endsByEstimate(j *job, w window) bool {
 	estimate, ok := s.runtimes.total(j.class.totalGPUs())
-	return ok && estimate < r.window
+	return ok && !w.declared && estimate < w.length
+}
+
+// estimatedWindow lasts until the jobs in the way should have ended. Those that
+// started once the blocked job was overdue do not count, so none can make time for the next.
+func (s *Scheduler) estimatedWindow(j *job, start instant, inTheWay []*job) (w window) {
+	for _, other := range inTheWay {
+		if at := (forecast{job: j}).releaseOf(other, withEstimates); other != j && at <= start && other.release.since <= j.blocked.overdueAt {
+			w.length = max(w.length, at.since(s.now))
+		}
+	}
+	return w
 }
 
 // spareIn returns the part of r that a job may take for as long as it likes. A
@@ -24,22 +48,56 @@ func (rn *reservedNode) spareIn(r room, j *job) room {
 	return room{r.gpus & spare.gpus, r.resources.min(spare.resources)}
 }
 
+// useSpareRoom follows a grant.
 func (s *Scheduler) useSpareRoom(j *job) {
 	for _, on := range j.nodes {
-		if rn := on.node; on.hasGrant() && rn.reserved != nil && !s.endsInTime(j, rn.reserved.reservation) {
-			rn.reserved.spare = rn.reserved.spare.minus(room{resources: on.granted.resources})
+		for _, rn := range on.node.reserved {
+			if on.hasGrant() && !s.endsInTime(j, rn.reservation.window) {
+				rn.spare = rn.spare.minus(room{resources: on.granted.resources})
+			}
 		}
 	}
+}
+
+// reliesOnLimit reports whether only its time limit has let the job have its grant.
+func (s *Scheduler) reliesOnLimit(j *job) bool {
+	byLimit := func(w window) bool { return j.endsByLimit(w) && !s.endsByEstimate(j, w) }
+	for _, on := range j.nodes {
+		for _, rn := range on.node.reserved {
+			if on.hasGrant() && byLimit(rn.reservation.window) && !on.fitsIn(rn.spareIn(on.granted, j)) {
+				return true
+			}
+		}
+	}
+	return slices.ContainsFunc(s.quotaReservationsAhead(j), func(r *quotaReservation) bool { return byLimit(r.window) && r.takenBy(j) >= 0 }) ||
+		slices.ContainsFunc(s.reservations, func(r *reservation) bool { return byLimit(r.window) && s.bearsOn(r.pods, j) })
+}
+
+// mayReclaim reports whether v was let in ahead of this job on a limit that has since been raised.
+// Once that limit is up, the job may evict it.
+func (j *job) mayReclaim(v *job) bool {
+	if v.run == nil || v.run.BackfillEnd.IsZero() || v == j || !j.spec.MayReclaim || v.run.Priority > j.spec.Priority {
+		return false
+	}
+	// A start is stored in whole seconds. A job that waits for nodes has a turn, and one that waits for quota has none.
+	started := v.run.Started.Add(time.Second)
+	return !j.turn.IsZero() && j.turn.Before(started) || v.namespace == j.namespace && j.need != nil && j.spec.Created.Before(started)
 }
 
 // nextToBackfill is for a job that found no room. Of those behind it
 // in its sub-queue, only one that fits a window which it missed can do better.
 func (s *Scheduler) nextToBackfill(j *job) *job {
 	var longest time.Duration
-	for _, r := range s.reservations {
-		if r.window < j.spec.Limit {
-			longest = max(longest, r.window)
+	consider := func(w window) {
+		if w.length < j.spec.Limit {
+			longest = max(longest, w.length)
 		}
+	}
+	for _, r := range s.reservations {
+		consider(r.window)
+	}
+	for _, r := range j.subQueue.ns.reservations {
+		consider(r.window)
 	}
 	if longest == 0 {
 		return nil
@@ -47,19 +105,23 @@ func (s *Scheduler) nextToBackfill(j *job) *job {
 	return j.subQueue.next(j, longest)
 }
 
-// nextBackfillReview returns when an estimate behind an idle reservation is renewed, which may widen its window.
+// nextBackfillReview returns when an estimate behind an idle reservation is renewed, which may widen
+// its window, or when a job outlives the limit on which it was let in.
 func (s *Scheduler) nextBackfillReview() instant {
 	next := never
 	for _, r := range s.reservations {
-		if !r.keepsGPUsIdle() {
+		if r.window.declared || !r.keepsGPUsIdle() {
 			continue
 		}
-		for _, rn := range r.nodes {
-			for _, on := range rn.node.jobs {
-				if e := on.job.release; e.tracked && e.reviewAt > s.now {
-					next = min(next, e.reviewAt)
-				}
+		for _, other := range r.jobsOnNodes() {
+			if e := other.release; e.tracked && e.reviewAt > s.now {
+				next = min(next, e.reviewAt)
 			}
+		}
+	}
+	for _, j := range s.extended {
+		if end := instantOf(j.run.BackfillEnd); end > s.now && len(s.subQueues) > 0 {
+			next = min(next, end)
 		}
 	}
 	return next

@@ -23,11 +23,11 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 	}
 
 	r := s.blockingReservation(j)
-	if r != nil && (!r.job.waiting() || entryOf(r.job).Compare(entryOf(j)) > 0) {
+	if r != nil && (!r.job.waiting() || compareInQueue(r.job, j) > 0) {
 		r = nil
 	}
-	if s.stateOf(j.subQueue) == eligible {
-		if d.Fits = s.findRoom(searchFor(j, r != nil)) != nil && !s.takesReservedQuota(j); d.Fits {
+	if s.refreshFit(j.subQueue); s.stateOf(j.subQueue) == eligible {
+		if d.Fits = s.findRoom(searchFor(j, r != nil)) != nil && s.hasQuota(j); d.Fits {
 			return d
 		}
 		if d.InTheWay = s.inTheWay(j); r != nil {
@@ -56,11 +56,19 @@ func (s *Scheduler) inTheWay(j *job) (ids []JobID) {
 	for _, part := range start.parts {
 		ids = append(ids, otherJobsOn(part.node, j, func(other *job) bool { return other.releasesAt(withEstimates) <= start.at })...)
 	}
+	if c := s.constraintsOf(j); c != nil {
+		for _, nb := range c.neighbours {
+			if nb.job.key.id != "" && !nb.attracts && nb.job.releasesAt(withEstimates) <= start.at {
+				ids = append(ids, nb.job.key.id)
+			}
+		}
+	}
 	return sortedSet(ids)
 }
 
 func (s *Scheduler) diagnoseNodes(j *job) (nodes []NodeDiagnosis) {
 	q := searchFor(j, ignoreReservations)
+	rules := s.rulesFor(q)
 	for n := range s.byName.Ascend {
 		d := NodeDiagnosis{Name: n.name, Free: n.free.gpus.Len(), Total: n.all.Len()}
 		d.Jobs = sortedSet(otherJobsOn(n, j, func(*job) bool { return true }))
@@ -71,6 +79,11 @@ func (s *Scheduler) diagnoseNodes(j *job) (nodes []NodeDiagnosis) {
 			d.Lacks = j.class.whyNot(n)
 		} else if d.Workers = j.class.mostWorkersIn(n, r); d.Workers == 0 {
 			d.Lacks = j.class.describeLack(n, r)
+		} else if rules != nil {
+			var broken violation
+			if d.Workers, broken = rules.explain([]offer{{node: n, workers: d.Workers}}); d.Workers == 0 {
+				d.Lacks = broken.lacks()
+			}
 		}
 		nodes = append(nodes, d)
 	}
@@ -100,26 +113,33 @@ func (s *Scheduler) advise(j *job, reason string, r *reservation) (advice []stri
 	say := func(format string, args ...any) { advice = append(advice, fmt.Sprintf(format, args...)) }
 	switch ns := j.subQueue.ns; reason {
 	case ReasonQuotaExceeded:
-		say("Ask an admin to raise the namespace's GPU quota from %d to %d.", ns.quota, ns.used+j.growth())
-		if j.class.totalGPUs() <= ns.quota {
-			say("Stop jobs in this namespace that hold %s between them.", display.Count(ns.used+j.growth()-ns.quota, "GPU"))
+		left := ns.left(j)
+		i := j.shortOf(left)
+		limit, lack := ns.limits[i], j.need[i]-left[i]
+		say("Ask an admin to raise the quota %s from %s to %s.", limit.Quota, limit.quantity(limit.Hard), limit.describe(limit.Hard+lack))
+		if s.stateOf(j.subQueue) == waitsForQuota {
+			say("Stop jobs in this namespace that hold %s between them.", limit.describe(lack))
 		}
 		return advice
 	case ReasonNodesUnavailable:
 		say("Ask an admin to bring the nodes or GPUs into service.")
 	case ReasonReserved:
-		if r != nil && r.window >= time.Minute && !s.takesReservedQuota(j) {
-			say("Set a time limit of at most %s, so that it ends before the reserved GPUs are needed.", display.Count(int(r.window.Minutes()), "minute"))
+		if r != nil && r.window.length >= time.Minute && s.hasQuota(j) {
+			say("Set a time limit of at most %s, so that it ends before the reserved GPUs are needed.", display.Count(int(r.window.length.Minutes()), "minute"))
 		}
 	}
 
-	for _, change := range alternativesTo(j.class.PodSet) {
+	for _, change := range alternativesTo(j.spec.Demand[0]) {
 		q := searchFor(j, honourReservations)
-		q.job = &job{queued: &queued{spec: j.spec, class: newRequestClass(Demand{change.podSet})}}
-		switch {
-		case s.findRoom(q) != nil:
+		spec := j.spec
+		spec.Demand = Demand{change.podSet}
+		q.job = &job{queued: &queued{spec: spec, class: newRequestClass(spec.Namespace, spec.Demand)}}
+		fitsNow := s.findRoom(q) != nil
+		fitsLater := !fitsNow && j.subQueue.fitError != nil && s.checkFit(q.job) == nil
+		switch delete(s.constraints, q.job); {
+		case fitsNow:
 			say("%s: it would then fit now.", change.advice)
-		case j.subQueue.fitError != nil && s.checkFit(q.job.class) == nil:
+		case fitsLater:
 			say("%s: it would then fit once GPUs are free.", change.advice)
 		default:
 			continue
@@ -155,6 +175,15 @@ func alternativesTo(set PodSet) (all []alternative) {
 	}
 	if len(set.NodeSelector) > 0 || set.Affinity != nil {
 		add("Drop the nodeSelector and node affinity", func(p *PodSet) { p.NodeSelector, p.Affinity = nil, nil })
+	}
+	if set.Within != "" {
+		add("Drop topology.within", func(p *PodSet) { p.Within = "" })
+	}
+	if len(set.PodAffinity)+len(set.Pod.AntiAffinity)+len(set.Spread) > 0 {
+		add("Make the pod affinity, anti-affinity or topology spread a preference", func(p *PodSet) { p.PodAffinity, p.Pod.AntiAffinity, p.Spread = nil, nil, nil })
+	}
+	if len(set.OneNodeVolumes)+len(set.OnePodVolumes) > 0 {
+		add("Use ReadWriteMany volumes", func(p *PodSet) { p.OneNodeVolumes, p.OnePodVolumes = nil, nil })
 	}
 	if len(set.Requests) > 0 {
 		add("Lower the CPU, memory or other requests", func(p *PodSet) { p.Requests = nil })

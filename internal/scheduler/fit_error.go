@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,13 +9,18 @@ import (
 
 // fitError says why a job would not fit even the empty cluster. The brief cause
 // has nothing in it that each new node would change.
-type fitError struct{ reason, brief, detailed string }
+type fitError struct {
+	reason, brief, detailed string
+	// byNodesAlone is set if no pod has a part in it.
+	byNodesAlone bool
+}
 
-// checkFit returns nil if the class fits the cluster with no GPUJob on it.
-func (s *Scheduler) checkFit(class *requestClass) *fitError {
+// checkFit returns nil if the job fits the cluster with no GPUJob on it.
+func (s *Scheduler) checkFit(j *job) *fitError {
+	class := j.class
 	capacity := s.capacity(class, class.mayUse)
 	if capacity >= class.Workers {
-		return nil
+		return s.checkRules(j)
 	}
 	// A node that is down or cordoned is tainted for it too, which is not the cause to name.
 	suits := func(n *node) bool { return class.mayUse(n) || !n.open() && class.filter(n) > failsGPUSelector }
@@ -30,16 +36,17 @@ func (s *Scheduler) checkFit(class *requestClass) *fitError {
 	switch {
 	case nearest == nil:
 		const none = "no node offers GPUs to gpujob"
-		return &fitError{ReasonNodesUnavailable, none, none}
+		return &fitError{ReasonNodesUnavailable, none, none, true}
 	case !anySuits:
 		cause := s.whyNoNodeMatches(class, nearest)
-		return &fitError{ReasonNoMatchingNode, cause, cause}
+		return &fitError{ReasonNoMatchingNode, cause, cause, true}
 	case !anyUsable || s.capacity(class, suits) >= class.Workers:
-		return &fitError{ReasonNodesUnavailable, s.describeClosedNodes(class, 0), closed}
+		return &fitError{ReasonNodesUnavailable, s.describeClosedNodes(class, 0), closed, !anyUsable}
 	}
+	together := s.describePool(class)
 	err := &fitError{
-		ReasonTooLarge, "even the empty cluster has no room for so many on one GPU model",
-		fmt.Sprintf("even the empty cluster has room for only %d of the %d on one GPU model", capacity, class.Workers),
+		reason: ReasonTooLarge, brief: "even the empty cluster has no room for so many " + together,
+		detailed: fmt.Sprintf("even the empty cluster has room for only %d of the %d %s", capacity, class.Workers, together),
 	}
 	if capacity == 0 {
 		err = s.whyNoWorkerFits(class)
@@ -50,9 +57,42 @@ func (s *Scheduler) checkFit(class *requestClass) *fitError {
 	return err
 }
 
+// checkRules is for a job that the empty cluster has the room for.
+func (s *Scheduler) checkRules(j *job) *fitError {
+	q := searchEmptyCluster(j)
+	if s.constraintsOf(j) == nil || s.findRoom(q) != nil {
+		return nil
+	}
+	// In order of name, so that the message does not change as other jobs come and go.
+	offers := s.offersFor(q, false)
+	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(a.node.name, b.node.name) })
+	most, cause := s.rulesFor(q).explain(offers)
+	if most == 0 {
+		text := "no node accepts it: " + cause.String()
+		return &fitError{reason: ReasonNoMatchingNode, brief: text, detailed: text}
+	}
+	return &fitError{
+		reason: ReasonTooLarge, brief: "even the empty cluster has no room for so many: " + cause.String(),
+		detailed: fmt.Sprintf("even the empty cluster has room for only %d of the %d: %s", most, j.class.Workers, cause),
+	}
+}
+
+func (s *Scheduler) describePool(class *requestClass) string {
+	const model = "on one GPU model"
+	if class.Within == "" {
+		return model
+	}
+	for n := range s.byName.Ascend {
+		if class.isInADomain(n) {
+			return fmt.Sprintf("in one %s and %s", class.Within, model)
+		}
+	}
+	return fmt.Sprintf("on one node, and no node has a label that gives its %s", class.Within)
+}
+
 // capacity counts the workers that some nodes have room for when empty, until there are enough.
 func (s *Scheduler) capacity(class *requestClass, counts func(*node) bool) (most int) {
-	byModel := map[string]int{}
+	byPool := map[pool]int{}
 	for n := range s.byName.Ascend {
 		if most >= class.Workers {
 			break
@@ -61,8 +101,9 @@ func (s *Scheduler) capacity(class *requestClass, counts func(*node) bool) (most
 			continue
 		}
 		for model, gpus := range class.models(n) {
-			byModel[model] += class.workersIn(n, n.roomWhenEmpty(), gpus)
-			most = max(most, byModel[model])
+			p := class.poolOf(n, model)
+			byPool[p] += class.workersIn(n, n.roomWhenEmpty(), gpus)
+			most = max(most, byPool[p])
 		}
 	}
 	return most
@@ -110,15 +151,15 @@ func (s *Scheduler) whyNoWorkerFits(class *requestClass) *fitError {
 	switch {
 	case roomiest != nil:
 		brief := fmt.Sprintf("a worker requests %s, more than any node with those GPUs has for it", wanted)
-		return &fitError{ReasonTooLarge, brief, fmt.Sprintf("%s: the most is %s, on %s", brief, has.quantity(), roomiest.name)}
+		return &fitError{reason: ReasonTooLarge, brief: brief, detailed: fmt.Sprintf("%s: the most is %s, on %s", brief, has.quantity(), roomiest.name)}
 	case faulty != nil:
 		const brief = "no node has that many in service"
 		bad := faulty.devices(faulty.all &^ faulty.usable)[0]
-		return &fitError{ReasonNodesUnavailable, brief, fmt.Sprintf("%s: GPU %d on %s is out (%s)", brief, bad.Index, faulty.name, bad.Fault)}
+		return &fitError{reason: ReasonNodesUnavailable, brief: brief, detailed: fmt.Sprintf("%s: GPU %d on %s is out (%s)", brief, bad.Index, faulty.name, bad.Fault)}
 	case largest >= class.GPUs:
 		cause := fmt.Sprintf("no node that it may use has %d that NVLink joins pair by pair", class.GPUs)
-		return &fitError{ReasonNoMatchingNode, cause, cause}
+		return &fitError{ReasonNoMatchingNode, cause, cause, true}
 	}
 	cause := fmt.Sprintf("the largest node that it may use has %d", largest)
-	return &fitError{ReasonTooLarge, cause, cause}
+	return &fitError{ReasonTooLarge, cause, cause, true}
 }

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -13,8 +14,17 @@ type forecast struct {
 	basis basis
 	// kept are nodes on which estimates count, whatever the basis.
 	kept []*node
-	// planned is the room that jobs ahead of this one are expected to take.
-	planned map[*node][]plannedUse
+	// planned and plannedQuota are what jobs ahead of this one are expected to take.
+	planned      map[*node][]plannedUse
+	plannedQuota map[*namespace][]quotaRelease
+}
+
+// releaseOf is when the forecast's job can have the other's room.
+func (f forecast) releaseOf(other *job, b basis) instant {
+	if f.job.mayReclaim(other) {
+		return min(other.releasesAt(b), instantOf(other.run.BackfillEnd))
+	}
+	return other.releasesAt(b)
 }
 
 type plannedUse struct {
@@ -42,26 +52,43 @@ type plannedStart struct {
 	parts []opening
 }
 
-// earliestStart plays the running jobs' ends in order until the job fits. It reports false if it never does.
+// earliestStart reports false if the job never fits.
 func (s *Scheduler) earliestStart(f forecast) (plannedStart, bool) {
 	s.reviewReleases()
+	start, found := s.earliestRoom(f)
+	if found && s.constraintsOf(f.job) != nil {
+		return s.earliestUnderRules(f, start.at)
+	}
+	return start, found
+}
+
+// earliestRoom plays the running jobs' ends in order until one pool has room for all workers.
+func (s *Scheduler) earliestRoom(f forecast) (plannedStart, bool) {
 	class := f.job.class
 	coming := newOrdered[opening]()
 	seen := map[*node]bool{}
+	free, fitsNow := map[pool]int{}, false
 	visit := func(n *node, b basis) {
 		if !seen[n] && class.mayUse(n) {
-			f.openings(n, b, func(o opening) { coming.ReplaceOrInsert(o) })
+			f.openings(n, b, func(o opening) {
+				if coming.ReplaceOrInsert(o); o.at == already {
+					p := class.poolOf(n, o.model)
+					free[p] += o.workers
+					fitsNow = fitsNow || free[p] >= class.Workers
+				}
+			})
 		}
 		seen[n] = true
 	}
 	var opened []opening
-	workers := map[string]int{}
+	workers := map[pool]int{}
 	fitsBefore := func(t instant) bool {
 		for o, ok := coming.Min(); ok && o.at < t; o, ok = coming.Min() {
 			coming.DeleteMin()
-			o.workers = min(o.workers, class.Workers-workers[o.model])
+			p := class.poolOf(o.node, o.model)
+			o.workers = min(o.workers, class.Workers-workers[p])
 			opened = append(opened, o)
-			if workers[o.model] += o.workers; workers[o.model] == class.Workers {
+			if workers[p] += o.workers; workers[p] == class.Workers {
 				return true
 			}
 		}
@@ -71,18 +98,20 @@ func (s *Scheduler) earliestStart(f forecast) (plannedStart, bool) {
 	for _, n := range f.kept {
 		visit(n, withEstimates)
 	}
-	for _, on := range f.job.nodes {
-		visit(on.node, f.basis)
+	for _, j := range append([]*job{f.job}, s.extended...) {
+		for _, on := range j.nodes {
+			visit(on.node, f.basis)
+		}
 	}
 	s.byFree.AscendGreaterOrEqual(freeGPUs{count: class.GPUs}, func(e freeGPUs) bool {
 		visit(e.node, f.basis)
-		return true
+		return !fitsNow
 	})
 	// No other node has an opening before enough of its GPUs have been released.
 	released := map[*node]gpu.Set{}
 	for other := range s.releases.soonest[f.basis].Ascend {
 		if fitsBefore(other.release.at) {
-			return startFrom(opened), true
+			return class.startFrom(opened), true
 		}
 		for _, on := range other.nodes {
 			gpus := released[on.node] | on.held.gpus | on.granted.gpus
@@ -94,16 +123,61 @@ func (s *Scheduler) earliestStart(f forecast) (plannedStart, bool) {
 	if !fitsBefore(never) {
 		return plannedStart{}, false
 	}
-	return startFrom(opened), true
+	return class.startFrom(opened), true
 }
 
-// startFrom keeps the model of the last opening, which completed the job.
-func startFrom(opened []opening) plannedStart {
+// earliestUnderRules tries the times of release from when there is room. Each try reads every node, so it takes doubling steps.
+func (s *Scheduler) earliestUnderRules(f forecast, from instant) (plannedStart, bool) {
+	basisOn := func(n *node) basis { return f.basis || basis(slices.Contains(f.kept, n)) }
+	releaseOf := func(other *job) instant {
+		return f.releaseOf(other, f.basis || basis(slices.ContainsFunc(other.nodes, func(on *jobOnNode) bool { return bool(basisOn(on.node)) })))
+	}
+	roomAt := func(at instant) []offer {
+		return s.findRoom(search{
+			job: f.job, future: func(n *node) room { return f.roomAt(n, basisOn(n), at) }, gone: func(other *job) bool { return releaseOf(other) <= at },
+		})
+	}
+	at, offers := from, roomAt(from)
+	if offers == nil {
+		times := s.releasesAfter(from, f, releaseOf)
+		low, high := 0, 1
+		for high < len(times) && roomAt(times[high-1]) == nil {
+			low, high = high, 2*high
+		}
+		i := low + sort.Search(min(high, len(times))-low, func(i int) bool { return roomAt(times[low+i]) != nil })
+		if i == len(times) {
+			return plannedStart{}, false
+		}
+		at, offers = times[i], roomAt(times[i])
+	}
+	start := plannedStart{at: at, model: offers[0].model}
+	for _, o := range offers {
+		start.parts = append(start.parts, opening{at, o.node, o.model, o.workers})
+	}
+	return start, true
+}
+
+func (s *Scheduler) releasesAfter(from instant, f forecast, releaseOf func(*job) instant) (times []instant) {
+	for other := range s.releases.soonest[withEstimates].Ascend {
+		times = append(times, releaseOf(other))
+	}
+	for _, uses := range f.planned {
+		for _, use := range uses {
+			times = append(times, use.until)
+		}
+	}
+	times = slices.DeleteFunc(times, func(at instant) bool { return at <= from || at == never })
+	slices.Sort(times)
+	return slices.Compact(times)
+}
+
+// startFrom keeps the pool of the last opening, which completed the job.
+func (c *requestClass) startFrom(opened []opening) plannedStart {
 	last := opened[len(opened)-1]
 	start := plannedStart{at: last.at, model: last.model}
 	index := map[*node]int{}
 	for _, o := range opened {
-		if o.model != start.model {
+		if c.poolOf(o.node, o.model) != c.poolOf(last.node, last.model) {
 			continue
 		}
 		if i, again := index[o.node]; again {
@@ -118,7 +192,7 @@ func startFrom(opened []opening) plannedStart {
 func (f forecast) openings(n *node, b basis, yield func(opening)) {
 	times := append(make([]instant, 0, 16), already)
 	for _, on := range n.jobs {
-		times = append(times, on.job.releasesAt(b))
+		times = append(times, f.releaseOf(on.job, b))
 	}
 	for _, use := range f.planned[n] {
 		times = append(times, use.until)
@@ -141,15 +215,15 @@ func (f forecast) openings(n *node, b basis, yield func(opening)) {
 }
 
 func (f forecast) roomAt(n *node, b basis, at instant) room {
-	r := room{n.usable, n.allocatable}
+	r := n.roomWithNoPods()
 	for _, on := range n.jobs {
-		if on.job.releasesAt(b) > at && (on.job != f.job || f.job.run == nil) {
-			r = r.minus(on.used())
+		if f.releaseOf(on.job, b) > at && (on.job != f.job || f.job.run == nil) {
+			r.subtract(on.used())
 		}
 	}
 	for _, use := range f.planned[n] {
 		if use.until > at {
-			r = r.minus(use.room)
+			r.subtract(use.room)
 		}
 	}
 	return r

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -17,6 +18,15 @@ type grant struct {
 	problem string
 	// restored is set from Restore until the next pass.
 	restored bool
+	// settled is set once the caller may have begun to use the room. From then on no pass moves it.
+	settled bool
+	// whole is what the quota and the rules between pods say, where no single node can.
+	whole Grant
+	// hasQuota stays set, because the job's own new objects then count twice for a moment.
+	hasQuota bool
+	// hasSpread is set once the topology spread has been met.
+	hasSpread     bool
+	backfillLimit time.Duration
 }
 
 // grantOnNode is the part of a grant that is on one node.
@@ -39,8 +49,15 @@ func (s *Scheduler) Grant(id JobID) Grant {
 	if status.State == Broken && j.grant.restored {
 		return Grant{}
 	}
-	status.Slots = j.grant.slots
+	j.grant.settled = j.grant.settled || status.State == Ready
+	status.Slots, status.BackfillLimit = j.grant.slots, j.grant.backfillLimit
 	return status
+}
+
+// HasGrant is Grant for a caller that will not use the room.
+func (s *Scheduler) HasGrant(id JobID) bool {
+	j := s.queuedJob(id)
+	return j != nil && j.grant != nil
 }
 
 // Release frees the job's grant. The job waits again and keeps its turn.
@@ -51,45 +68,53 @@ func (s *Scheduler) Release(id JobID) {
 	}
 }
 
-// Restore enqueues a job with exactly this grant, which an earlier scheduler gave
+// Restore enqueues a job with exactly the Slots and BackfillLimit of this grant, which an earlier scheduler gave
 // it. At the next pass, running jobs of lower priority in the room become its victims again.
-func (s *Scheduler) Restore(in Job, slots []Slot) {
+func (s *Scheduler) Restore(in Job, g Grant) {
 	s.Enqueue(in)
 	j := s.queuedJob(in.ID)
 	s.revoke(j)
-	s.assume(j, slices.Clone(slots))
-	j.grant.problem, j.grant.restored = checkSlots(j.class, slots), true
+	s.assume(j, slices.Clone(g.Slots))
+	j.grant.problem, j.grant.restored, j.grant.backfillLimit = checkSlots(j.class, g.Slots), true, g.BackfillLimit
 	s.restored = append(s.restored, j)
 }
 
-// Refit changes the Demand of a job with a grant to what its admitted pods need.
-// If that does not fit the same slots, the grant is Broken.
-func (s *Scheduler) Refit(id JobID, d Demand) Grant {
-	j, class := s.queuedJob(id), newRequestClass(d)
-	if j == nil || j.grant == nil || class.key == j.class.key {
-		return s.Grant(id)
+// Refit changes the Demand and Usage of a job with a grant to those of its admitted pods.
+// If they do not fit the same slots, the grant is Broken.
+func (s *Scheduler) Refit(id JobID, d Demand, usage Usage) Grant {
+	j := s.queuedJob(id)
+	if j == nil || j.grant == nil {
+		return Grant{}
 	}
-	g := j.grant
+	g, in, class := j.grant, j.spec, newRequestClass(j.spec.Namespace, d)
 	if g.problem = cmp.Or(g.problem, checkSlots(class, g.slots), j.checkGrowth(class)); g.problem != "" {
 		s.notify(j)
 		return s.Grant(id)
 	}
-	j.spec.Demand, j.class = d, class
+	oldPods, oldKey := j.pods(), j.class.key
+	in.Demand, in.Usage = d, usage
+	s.setSpec(j, in, class)
+	s.updateJob(j)
+	s.podsChanged(j, oldPods)
+	s.podsChanged(j, j.pods())
 	for _, on := range j.nodes {
-		on.granted.resources = class.requests.times(len(on.ranks))
-		s.updateNode(on.node)
+		if class.key != oldKey {
+			on.granted.resources = class.requests.times(len(on.ranks))
+			s.updateNode(on.node)
+		}
 	}
+	s.checkWholeGrant(j)
 	return s.Grant(id)
 }
 
 // checkGrowth says where larger requests do not fit beside all other grants, which they would break.
 func (j *job) checkGrowth(class *requestClass) string {
 	for _, on := range j.nodes {
-		if !on.hasGrant() || !on.node.described {
+		if !on.hasGrant() || !on.node.hasGPUs {
 			continue
 		}
 		gone := func(other *job) bool { return other == j || on.status.State == Pending && other.leaving() }
-		want, free := class.requests.times(len(on.ranks)), on.node.roomWithout(gone).resources.plus(on.granted.resources)
+		want, free := class.requests.times(len(on.ranks)), on.node.roomFor(j, gone).resources
 		if want.exceeds(on.granted.resources) && free.fits(want) == 0 {
 			return describeShortfall(on.node, free, want)
 		}
@@ -102,19 +127,13 @@ func checkSlots(class *requestClass, slots []Slot) string {
 	if len(slots) != class.Workers || slices.ContainsFunc(slots, func(slot Slot) bool { return len(slot.GPUs) != class.GPUs }) {
 		return "the room that it was given is not " + class.String()
 	}
-	seen := map[string]bool{}
-	for _, slot := range slots {
-		if class.OnePerNode && seen[slot.Node] {
-			return "its workers need a node each, and two were given " + slot.Node
-		}
-		seen[slot.Node] = true
-	}
 	return ""
 }
 
 // assume records a grant.
 func (s *Scheduler) assume(j *job, slots []Slot) {
 	j.grant = &grant{slots: slots, serial: s.nextSerial()}
+	s.granted.ReplaceOrInsert(j)
 	j.wait, j.blocked = Wait{}, nil
 	for rank, slot := range slots {
 		on := j.ensureOn(s.node(slot.Node))
@@ -130,6 +149,9 @@ func (s *Scheduler) assume(j *job, slots []Slot) {
 	for _, on := range j.nodes {
 		s.updateNode(on.node)
 	}
+	s.announceTerms(j)
+	s.podsChanged(j, j.pods())
+	s.checkWholeGrant(j)
 	s.notify(j)
 }
 
@@ -144,35 +166,44 @@ func (s *Scheduler) revoke(j *job) {
 		on.removeIfEmpty()
 	}
 	s.spareVictims(j)
+	s.granted.Delete(j)
 	j.grant = nil
+	s.podsChanged(j, j.pods())
 	s.releases.invalidate(j)
 	for _, on := range nodes {
 		s.updateNode(on.node)
+		s.roomFreed(on.node)
 	}
-	s.requestPass()
 }
 
 // formerGrant is the room that a job had when its demand changed. The next pass gives it the first try there.
 type formerGrant struct {
-	job   *job
-	gpus  int
-	nodes []*node
-	own   map[*node]gpu.Set
+	job           *job
+	gpus          int
+	nodes         []*node
+	own           map[*node]gpu.Set
+	backfillLimit time.Duration
 }
 
-func (s *Scheduler) revokeForRegrant(j *job, gpus int) {
-	former := formerGrant{job: j, gpus: gpus, own: map[*node]gpu.Set{}}
+// revokeForRegrant does nothing for a job with no grant. The caller must then call updateJob.
+func (s *Scheduler) revokeForRegrant(j *job) {
+	if j.grant == nil {
+		return
+	}
+	former := formerGrant{job: j, gpus: j.class.totalGPUs(), backfillLimit: j.grant.backfillLimit, own: map[*node]gpu.Set{}}
 	for _, on := range j.nodes {
 		former.nodes, former.own[on.node] = append(former.nodes, on.node), on.used().gpus
 	}
 	s.formerGrants = append(s.formerGrants, former)
 	s.revoke(j)
-	s.updateJob(j)
 }
 
 func (s *Scheduler) regrant(former formerGrant) {
 	j := former.job
-	if !j.waiting() || s.stateOf(j.subQueue) != eligible {
+	if !j.waiting() {
+		return
+	}
+	if s.refreshFit(j.subQueue); s.stateOf(j.subQueue) > waitsForQuota {
 		return
 	}
 	q, grows := searchFor(j, ignoreReservations), j.class.totalGPUs() > former.gpus
@@ -180,9 +211,13 @@ func (s *Scheduler) regrant(former formerGrant) {
 	switch offers := s.findRoom(q); {
 	case grows && slices.ContainsFunc(offers, func(o offer) bool { return o.own == 0 }):
 		// Growing on to other nodes would be a way round the queue.
-	case offers != nil:
+	case offers != nil && s.hasQuota(j):
 		s.assume(j, j.class.pickGPUs(offers))
+		j.grant.backfillLimit = former.backfillLimit
 	case !grows:
-		s.preempt(j)
+		if offers, victims := s.findPreemption(j); offers != nil {
+			s.grantRoom(j, j.class.pickGPUs(offers))
+			s.evict(j, victims)
+		}
 	}
 }

@@ -7,33 +7,116 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// grantStatus is that of the node where the grant is furthest from Ready.
+// grantStatus is that of the part of the grant that is furthest from Ready.
 func (j *job) grantStatus() Grant {
 	if j.grant.problem != "" {
 		return Grant{State: Broken, Detail: j.grant.problem}
 	}
 	worst := Grant{State: Ready}
+	consider := func(s Grant) {
+		if s.State > worst.State || s.State == worst.State && s.Others && !worst.Others {
+			worst = s
+		}
+	}
 	for _, on := range j.nodes {
 		s := on.status
 		if j.terminating && on.held.gpus&^on.granted.gpus != 0 && s.State < Pending {
 			// Once the job runs again these GPUs would count as staying, and break the grant of whoever waits for them.
 			s = Grant{State: Pending, Detail: "waiting for its old workers to stop on " + on.node.name}
 		}
-		if s.State > worst.State || s.State == worst.State && s.Others && !worst.Others {
-			worst = s
-		}
+		consider(s)
 	}
+	consider(j.grant.whole)
 	return worst
 }
 
 func (s *Scheduler) updateGrantState(on *jobOnNode) {
 	before := on.status
 	if on.status = on.checkGrant(); on.status.State != before.State || on.status.Others != before.Others {
-		s.notify(on.job)
-		for _, v := range on.job.grant.victims {
-			s.notify(v)
+		s.notifyOfGrant(on.job)
+	}
+}
+
+func (s *Scheduler) notifyOfGrant(j *job) {
+	s.notify(j)
+	for _, v := range j.grant.victims {
+		s.notify(v)
+	}
+}
+
+// checkGrants returns the jobs whose grant waits for others to stop.
+func (s *Scheduler) checkGrants() (pending []*job) {
+	for j := range s.granted.Ascend {
+		if s.checkWholeGrant(j); j.grantStatus().Others {
+			pending = append(pending, j)
 		}
 	}
+	return pending
+}
+
+func (s *Scheduler) checkWholeGrant(j *job) {
+	g, status := j.grant, Grant{State: Ready}
+	g.hasQuota = g.hasQuota || j.fitsIn(s.quotaForGrant(j, nil))
+	// Spread was judged when the room was given. Victims are waited for, but pods that came later do not undo it.
+	g.hasSpread = g.hasSpread || len(j.class.spread) == 0 || s.obstacleTo(j, nil, true) == ""
+	withSpread := !g.hasSpread && (g.restored || s.obstacleTo(j, (*job).leaving, true) == "")
+	if now := s.obstacleTo(j, nil, withSpread); now != "" {
+		status = Grant{State: Pending, Others: true, Detail: "waiting for other jobs' workers to stop: " + now}
+		if later := s.obstacleTo(j, (*job).leaving, withSpread); later != "" {
+			status = Grant{State: Broken, Detail: later}
+		}
+	}
+	if status.State != g.whole.State {
+		s.notifyOfGrant(j)
+	}
+	g.whole = status
+}
+
+// obstacleTo names a quota or a rule that keeps a job from its grant, even once the pods of some others are gone.
+func (s *Scheduler) obstacleTo(j *job, gone func(*job) bool, withSpread bool) string {
+	if !j.grant.hasQuota {
+		if i := j.shortOf(s.quotaForGrant(j, gone)); i >= 0 {
+			return "too little is left of the namespace's " + j.chargedTo.limits[i].String()
+		}
+	}
+	if j.class.Within == "" && s.constraintsOf(j) == nil {
+		return ""
+	}
+	var offers []offer
+	for _, on := range j.nodes {
+		if on.hasGrant() && on.node.hasGPUs {
+			offers = append(offers, offer{node: on.node, workers: len(on.ranks)})
+		}
+	}
+	if len(j.class.pools(nil, offers)) > 1 {
+		return "its nodes are no longer in one " + j.class.Within
+	}
+	if rules := s.rulesFor(search{job: j, gone: gone}); rules != nil {
+		if v := rules.check(offers); !v.ok() && (withSpread || v.format != passesMaxSkew) {
+			return v.String()
+		}
+	}
+	return ""
+}
+
+// quotaForGrant is quotaLeft with only the earlier grants counted.
+func (s *Scheduler) quotaForGrant(j *job, gone func(*job) bool) charge {
+	left := s.quotaLeft(j, gone)
+	if j.fitsIn(left) {
+		return left
+	}
+	s.granted.AscendGreaterOrEqual(j, func(later *job) bool {
+		if later != j && later.chargedTo == j.chargedTo && !later.grant.hasQuota {
+			left.add(later.charged, 1)
+			if gone == nil || !gone(later) {
+				left.add(later.inUse, -1)
+			} else {
+				left.add(later.freedByEnd(), -1)
+			}
+		}
+		return true
+	})
+	return left
 }
 
 func (on *jobOnNode) checkGrant() Grant {
@@ -62,17 +145,17 @@ func (on *jobOnNode) fitsIn(r room) bool {
 // roomBesideOthers returns what the node's other jobs leave, once the holds of some are gone.
 // Only earlier grants count.
 func (on *jobOnNode) roomBesideOthers(gone func(*job) bool) room {
-	r := room{on.node.usable, on.node.allocatable}
+	r := on.node.roomWithNoPods()
 	for _, other := range on.node.jobs {
 		earlier := other.hasGrant() && other.job.grant.serial < on.job.grant.serial
 		switch {
 		case other == on:
 		case earlier && gone(other.job):
-			r = r.minus(other.granted)
+			r.subtract(other.granted)
 		case earlier:
-			r = r.minus(other.used())
+			r.subtract(other.used())
 		case !gone(other.job):
-			r = r.minus(other.held)
+			r.subtract(other.held)
 		}
 	}
 	return r
@@ -82,7 +165,7 @@ func (on *jobOnNode) roomBesideOthers(gone func(*job) bool) room {
 // It also brings the slots' indices up to date.
 func (on *jobOnNode) checkDevices() string {
 	n, g := on.node, on.job.grant
-	if !n.described {
+	if !n.hasGPUs {
 		return n.name + " no longer offers GPUs"
 	}
 	if !on.job.class.mayUse(n) {

@@ -73,28 +73,28 @@ func TestRefitChargesTheAdmittedPodOrBreaks(t *testing.T) {
 	w.submit("one", 1, cpus(8))
 	w.submit("two", 1, cpus(8))
 	w.pass()
-	if g := w.Refit("one", w.spec("one", 1, cpus(50)).Demand); g.State != Ready {
+	if g := w.Refit("one", w.spec("one", 1, cpus(50)).Demand, Usage{}); g.State != Ready {
 		t.Fatalf("got %+v", g)
 	}
 	w.submit("one", 1, cpus(50))
 	w.wantAt(w.wantGrant("one", Ready).Slots, "a[0]")
 	w.submit("three", 1, cpus(8))
 	w.wantStarted()
-	w.Refit("two", w.spec("two", 1, cpus(20)).Demand)
+	w.Refit("two", w.spec("two", 1, cpus(20)).Demand, Usage{})
 	w.wantGrant("two", Broken, "needs 20 cpu on a, which has 14 free")
 	w.wantGrant("one", Ready)
-	w.Refit("one", w.spec("one", 1, cpus(50), on("b")).Demand)
+	w.Refit("one", w.spec("one", 1, cpus(50), on("b")).Demand, Usage{})
 	w.wantGrant("one", Broken, "a does not match its nodeSelector")
 }
 
 func TestRestoreRefusesSlotsThatAreNotTheJobs(t *testing.T) {
 	w := newWorld(t, box("a", 4))
 	slots := []Slot{{Node: "a", GPUs: []gpu.Device{{UUID: "gpu-a-3"}}}}
-	w.Restore(w.spec("job", 1), slots)
+	w.Restore(w.spec("job", 1), Grant{Slots: slots})
 	w.wantAt(w.wantGrant("job", Ready).Slots, "a[3]")
-	w.Restore(w.spec("second", 1), slots)
-	w.Restore(w.spec("resized", 2), slots)
-	w.Restore(w.spec("nothing", 1), nil)
+	w.Restore(w.spec("second", 1), Grant{Slots: slots})
+	w.Restore(w.spec("resized", 2), Grant{Slots: slots})
+	w.Restore(w.spec("nothing", 1), Grant{})
 	// Until a pass has looked for victims, a restored grant is not known to be broken.
 	w.wantGrant("second", NoGrant)
 	w.pass()
@@ -125,15 +125,15 @@ func TestAnEditedJobKeepsItsOwnGPUsAndNobodyGetsThemInBetween(t *testing.T) {
 
 func TestAnEditPastTheQuotaRunsOnAndOneThatShrinksGoesAhead(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 8))
-	w.SetQuota("lab", 6, true)
+	w.setQuota("lab", gpuLimit(6))
 	w.run("grows", 4)
 	w.run("shrinks", 2)
 	w.submit("grows", 8)
-	w.SetQuota("lab", 3, true)
+	w.setQuota("lab", gpuLimit(3))
 	w.submit("shrinks", 1)
 	w.pass()
 	w.wantGrant("shrinks", Pending)
-	w.SetQuota("lab", 6, true)
+	w.setQuota("lab", gpuLimit(6))
 	w.pass()
 	w.wantWait("grows", ReasonQuotaExceeded, "8 GPUs", "quota of 6")
 	if _, held, _ := w.Counts(); held != 6 {
@@ -148,6 +148,7 @@ func TestAnEditedJobThatMustWaitDoesNotStarve(t *testing.T) {
 	w.run("two", 2)
 	w.submit("job", 8)
 	w.submit("three", 2, limit(time.Hour))
+	w.stop("one") // A job that finished would leave an estimate, on which the next could backfill.
 	w.end("one")
 	w.wantStarted()
 	w.wantWait("job", ReasonInsufficientGPUs, "the most free is 6, on a")

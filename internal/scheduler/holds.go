@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 )
 
@@ -10,7 +11,7 @@ type jobOnNode struct {
 	job  *job
 	node *node
 
-	holds map[string]Hold
+	holds map[string]hold
 	// held is their sum. heldCount also counts GPUs that the node does not list.
 	held      room
 	heldCount int
@@ -18,10 +19,20 @@ type jobOnNode struct {
 	grantOnNode
 }
 
+type hold struct {
+	gpus     []string
+	requests Resources
+	// pods has a nil Pod for a claim.
+	pods podGroup
+}
+
 // used counts once what is both granted and held, as it is while the job starts.
 func (on *jobOnNode) used() room {
-	if !on.hasGrant() {
+	switch {
+	case !on.hasGrant():
 		return on.held
+	case len(on.holds) == 0:
+		return on.granted
 	}
 	return room{on.held.gpus | on.granted.gpus, on.held.resources.max(on.granted.resources)}
 }
@@ -36,15 +47,23 @@ func (s *Scheduler) SetHold(key string, h Hold) {
 	}
 	j, old := s.job(owner), s.holds[key]
 	on := j.ensureOn(s.node(h.Node))
-	if on == old && slices.Equal(on.holds[key].GPUs, h.GPUs) && maps.Equal(on.holds[key].Requests, h.Requests) {
+	was, existed := on.holds[key]
+	if existed && slices.Equal(was.gpus, h.GPUs) && maps.Equal(was.requests, h.Requests) && reflect.DeepEqual(was.pods.Pod, h.Pod) {
 		return
 	}
+	next := hold{h.GPUs, h.Requests, podGroup{Pod: h.Pod, namespace: h.Namespace}}
+	if h.Pod != nil {
+		next.pods.antiAffinity = parseTerms(h.Namespace, h.Pod.AntiAffinity)
+	}
+	s.antiAffinity.add(next.pods.antiAffinity)
+	s.podsChanged(j, next.pods)
+	s.podsGone(j, was.pods)
 	if len(h.GPUs) > 0 {
 		j.namespace = h.Namespace
 	}
 	j.terminating = j.terminating && old != nil
 	// A hold that changes owner is added before it is removed, so that its room never seems free.
-	on.holds[key], s.holds[key] = h, on
+	on.holds[key], s.holds[key] = next, on
 	s.holdsChanged(on)
 	if old != nil && old != on {
 		s.removeHoldFrom(old, key)
@@ -59,17 +78,23 @@ func (s *Scheduler) RemoveHold(key string) {
 }
 
 func (s *Scheduler) removeHoldFrom(on *jobOnNode, key string) {
+	s.podsGone(on.job, on.holds[key].pods)
 	delete(on.holds, key)
 	if j := on.job; j.terminating && j.granted() {
 		s.notify(j) // Its grant may have waited for this.
 	}
 	if s.holdsChanged(on); !on.job.isOtherPods() {
-		s.requestPass() // If the room is also granted, nothing came free. A preemptor may still fit now.
+		s.roomFreed(on.node) // If the room is also granted, nothing came free. A preemptor may still fit now.
 	}
 }
 
+func (s *Scheduler) podsGone(owner *job, pods podGroup) {
+	s.podsChanged(owner, pods)
+	s.antiAffinity.remove(pods.antiAffinity)
+}
+
 func (s *Scheduler) holdsChanged(on *jobOnNode) {
-	if on.job.isOtherPods() && on.node.described {
+	if on.job.isOtherPods() && on.node.hasGPUs {
 		s.capacityVersion++
 	}
 	on.sumHolds()
@@ -82,7 +107,7 @@ func (on *jobOnNode) sumHolds() {
 	var names []string
 	on.held = room{}
 	for _, h := range on.holds {
-		names, on.held.resources = append(names, h.GPUs...), on.held.resources.plus(vectorOf(h.Requests))
+		names, on.held.resources = append(names, h.gpus...), on.held.resources.plus(vectorOf(h.requests))
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
@@ -103,7 +128,7 @@ func (j *job) on(n *node) *jobOnNode {
 func (j *job) ensureOn(n *node) *jobOnNode {
 	on := j.on(n)
 	if on == nil {
-		on = &jobOnNode{job: j, node: n, holds: map[string]Hold{}}
+		on = &jobOnNode{job: j, node: n, holds: map[string]hold{}}
 		j.nodes, n.jobs = append(j.nodes, on), append(n.jobs, on)
 	}
 	return on
@@ -115,14 +140,20 @@ func (on *jobOnNode) removeIfEmpty() {
 	}
 }
 
-// roomWithout returns what would be free if the holds of some jobs were gone. Grants stay.
-func (n *node) roomWithout(gone func(*job) bool) room {
-	r := room{n.usable, n.allocatable}
+func (n *node) roomWithNoPods() room { return room{n.usable, slices.Clone(n.allocatable)} }
+
+// roomFor returns what a job could have if the holds of some were gone. The grants of others stay.
+func (n *node) roomFor(j *job, gone func(*job) bool) room {
+	r := n.roomWithNoPods()
 	for _, on := range n.jobs {
-		if gone(on.job) {
-			r = r.minus(on.granted)
-		} else {
-			r = r.minus(on.used())
+		switch own, leaves := on.job == j, gone(on.job); {
+		case own && leaves:
+		case own:
+			r.subtract(on.held)
+		case leaves:
+			r.subtract(on.granted)
+		default:
+			r.subtract(on.used())
 		}
 	}
 	return r

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"maps"
 	"time"
 )
 
@@ -22,9 +23,13 @@ type job struct {
 
 	nodes    []*jobOnNode
 	heldGPUs int
-	// charged is how many GPUs count against the namespace chargedTo.
-	charged   int
-	chargedTo *namespace
+	// inUse is the sum of its usages.
+	usages int
+	inUse  charge
+	// charged and chargedGPUs are what counts against the namespace chargedTo.
+	charged     charge
+	chargedGPUs int
+	chargedTo   *namespace
 
 	run *Run
 	// terminating is set once the run is over and its holds are about to go.
@@ -48,7 +53,7 @@ func (s *Scheduler) job(key jobKey) *job {
 func (s *Scheduler) updateJob(j *job) {
 	s.charge(j)
 	s.releases.track(j)
-	if len(j.nodes) == 0 {
+	if len(j.nodes) == 0 && j.usages == 0 {
 		j.terminating = false
 		if j.run == nil && j.queued == nil {
 			delete(s.jobs, j.key)
@@ -67,26 +72,20 @@ func (j *job) leaving() bool {
 // replacing reports whether the job's holds are old workers that a grant would replace.
 func (j *job) replacing() bool { return j.run != nil && len(j.nodes) > 0 }
 
-// growth is how many GPUs a grant would add to the job's namespace.
-func (j *job) growth() int {
-	if j.run == nil {
-		return j.class.totalGPUs()
-	}
-	return j.class.totalGPUs() - j.heldGPUs
-}
-
 // SetRun says that a job holds GPUs, or updates what is known of it.
 func (s *Scheduler) SetRun(r Run) {
 	j := s.job(jobKey{id: r.ID})
 	old := j.run
-	if old != nil && old.Priority == r.Priority && old.Stopping == r.Stopping && old.Started.Equal(r.Started) && old.Deadline.Equal(r.Deadline) {
+	if old != nil && old.equal(r) {
 		return
 	}
-	s.uncountRun(old)
-	s.runsByPriority[r.Priority]++
+	s.uncountRun(j)
 	j.run, j.terminating = &r, false
+	if s.runsByPriority[r.Priority]++; !r.BackfillEnd.IsZero() {
+		s.extended = append(s.extended, j)
+	}
 	// A run that was stopping and no longer is must be a new attempt.
-	if j.preemptor != nil && (r.Priority >= j.preemptor.spec.Priority || old.Stopping && !r.Stopping) {
+	if by := j.preemptor; by != nil && (!by.outranks(j) && !by.mayReclaim(j) || old.Stopping && !r.Stopping) {
 		j.cancelEviction()
 	}
 	s.runChanged(j)
@@ -102,7 +101,7 @@ func (s *Scheduler) EndRun(id JobID, now time.Time, finished bool) {
 	if finished && !j.run.Started.IsZero() {
 		s.runtimes.record(j.release.gpus, now.Sub(j.run.Started))
 	}
-	s.uncountRun(j.run)
+	s.uncountRun(j)
 	j.run, j.terminating = nil, finished || j.run.Stopping
 	j.cancelEviction()
 	s.runChanged(j)
@@ -116,6 +115,8 @@ func (s *Scheduler) SetTerminating(id JobID, leaving bool) {
 }
 
 func (s *Scheduler) runChanged(j *job) {
+	// Pod affinity does not rely on pods that are about to go.
+	maps.DeleteFunc(s.constraints, func(_ *job, c *constraints) bool { return len(c.class.affinity) > 0 && c.involves(j) })
 	s.releases.invalidate(j)
 	s.updateJob(j)
 	for _, on := range j.nodes {
@@ -124,10 +125,17 @@ func (s *Scheduler) runChanged(j *job) {
 	s.requestPass()
 }
 
-func (s *Scheduler) uncountRun(r *Run) {
+func (r *Run) equal(other Run) bool {
+	return r.Priority == other.Priority && r.Stopping == other.Stopping && r.Protected == other.Protected &&
+		r.Started.Equal(other.Started) && r.Deadline.Equal(other.Deadline) && r.BackfillEnd.Equal(other.BackfillEnd)
+}
+
+func (s *Scheduler) uncountRun(j *job) {
+	r := j.run
 	if r == nil {
 		return
 	}
+	s.extended = without(s.extended, j)
 	if s.runsByPriority[r.Priority]--; s.runsByPriority[r.Priority] == 0 {
 		delete(s.runsByPriority, r.Priority)
 	}

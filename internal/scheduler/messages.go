@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
@@ -29,8 +30,8 @@ func (c *requestClass) String() string {
 		each += " joined by NVLink"
 	}
 	switch {
-	case c.Workers > 1 && c.OnePerNode:
-		return fmt.Sprintf("%d workers of %s, each on a node of its own", c.Workers, each)
+	case c.Within != "":
+		return fmt.Sprintf("%d workers of %s in one %s", c.Workers, each, c.Within)
 	case c.Workers > 1:
 		return fmt.Sprintf("%d workers of %s", c.Workers, each)
 	case c.GPUs > 1:
@@ -40,6 +41,19 @@ func (c *requestClass) String() string {
 }
 
 func (c *requestClass) needs(cause string) string { return "needs " + c.String() + "; " + cause }
+
+// String names the limit: "quota of 10Gi (memory)".
+func (l Limit) String() string { return fmt.Sprintf("quota of %s (%s)", l.quantity(l.Hard), l.Quota) }
+
+func (l Limit) quantity(value int64) string { return amount{l.Key, value}.quantity() }
+
+// describe says how much that is of what: "8 GPUs", "10Gi of requests.memory".
+func (l Limit) describe(value int64) string {
+	if l.Key == inventory.QuotaKey {
+		return display.Count(value, "GPU")
+	}
+	return l.quantity(value) + " of " + string(l.Key)
+}
 
 // whyNot says why the job may not use the node, worded to follow the node's name.
 func (c *requestClass) whyNot(n *node) string {

@@ -9,25 +9,33 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
 // maxGPUs is how many of a node's GPUs a gpu.Set can name.
 const maxGPUs = 64
 
-// node is a GPU node, or only the holds on a node that is not known as one.
+// node is a node, or only the holds on one that is not known.
 type node struct {
 	name string
 	jobs []*jobOnNode
 	nodeInfo
+
+	// reserved has the parts that the latest pass keeps for blocked jobs.
+	reserved    []*reservedNode
+	freedInPass bool
 }
 
-// nodeInfo is zero unless SetNode has described the node.
+// nodeInfo is zero unless SetNode has described the node. One without GPUs has only its object.
 type nodeInfo struct {
-	described bool
 	// object has only what selectors and tolerations read.
-	object *corev1.Node
-	zone   string
+	object  *corev1.Node
+	hasGPUs bool
+	path    topology.Path
+	domains [topology.Levels]*domain
+	// volumes are the free PersistentVolumes that it can use, by name.
+	volumes []*corev1.PersistentVolume
 	// closed is why nothing new may go here.
 	closed      string
 	allocatable resourceVector
@@ -41,8 +49,6 @@ type nodeInfo struct {
 	// taken is what is held or granted, and free is the room that is left.
 	taken gpu.Set
 	free  room
-	// reserved is set if the latest pass keeps part of the node for a blocked job.
-	reserved *reservedNode
 }
 
 // deviceGroup is a node's GPUs of one model and memory size.
@@ -66,23 +72,30 @@ func (a freeGPUs) less(b freeGPUs) bool {
 func (s *Scheduler) SetNode(in Node) (wasClosed string) {
 	n := s.node(in.Object.Name)
 	wasClosed = n.closed
-	gpus, allocatable := in.GPUs[:min(len(in.GPUs), maxGPUs)], vectorOf(amountsOf(in.Object.Status.Allocatable))
-	if n.described && n.closed == in.Closed && slices.Equal(n.allocatable, allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
+	var info nodeInfo
+	gpus := in.GPUs[:min(len(in.GPUs), maxGPUs)]
+	if len(gpus) > 0 {
+		info = nodeInfo{hasGPUs: true, closed: in.Closed, allocatable: vectorOf(AmountsOf(in.Object.Status.Allocatable))}
+	}
+	if n.object != nil && n.closed == info.closed && slices.Equal(n.allocatable, info.allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
 		slices.EqualFunc(n.object.Spec.Taints, in.Object.Spec.Taints, sameTaint) && slices.EqualFunc(n.gpus, gpus, sameDevice) {
 		return wasClosed
 	}
-	info := nodeInfo{described: true, zone: in.Object.Labels[corev1.LabelTopologyZone], closed: in.Closed, allocatable: allocatable, object: &corev1.Node{
+	info.object = &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: maps.Clone(in.Object.Labels)},
 		Spec:       corev1.NodeSpec{Taints: slices.Clone(in.Object.Spec.Taints)},
-	}}
-	info.setGPUs(slices.Clone(gpus))
+	}
+	if info.hasGPUs {
+		info.path = topology.PathOf(in.Object.Labels, s.networkLabels)
+		info.setGPUs(slices.Clone(gpus))
+	}
 	s.setNodeInfo(n, info)
 	return wasClosed
 }
 
-// RemoveNode forgets a GPU node. Holds on it stay, and grants on it break.
+// RemoveNode forgets a node. Holds on it stay, and grants on it break.
 func (s *Scheduler) RemoveNode(name string) {
-	if n := s.nodes[name]; n != nil && n.described {
+	if n := s.nodes[name]; n != nil && n.object != nil {
 		s.setNodeInfo(n, nodeInfo{})
 	}
 }
@@ -95,11 +108,23 @@ func (s *Scheduler) node(name string) *node {
 }
 
 func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
-	s.byFree.Delete(n.freeEntry())
-	s.byName.Delete(n)
-	s.closed.Delete(n)
-	if n.nodeInfo = info; n.described {
+	if n.hasGPUs || info.hasGPUs {
+		s.capacityVersion++
+		s.nodesChangedAt = s.capacityVersion
+		s.requestPass()
+	}
+	if n.hasGPUs {
+		s.byFree.Delete(n.freeEntry())
+		s.byName.Delete(n)
+		s.closed.Delete(n)
+		s.leaveDomains(n)
+	}
+	if n.nodeInfo = info; n.hasGPUs {
 		s.byName.ReplaceOrInsert(n)
+		s.joinDomains(n)
+		for _, volume := range s.freeVolumes {
+			n.offerVolume(volume)
+		}
 	}
 	if n.closed != "" {
 		s.closed.ReplaceOrInsert(n)
@@ -109,35 +134,44 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 		on.sumHolds()
 		on.granted.gpus = n.locate(on.grantedNames)
 	}
-	s.capacityVersion++
-	s.requestPass()
+	s.forgetConstraints()
 	s.updateNode(n)
 }
 
 func (s *Scheduler) updateNode(n *node) {
 	before := n.free
 	s.byFree.Delete(n.freeEntry())
-	n.taken, n.free = 0, room{n.usable, n.allocatable}
+	n.countInDomains(-1)
+	n.taken, n.free = 0, n.roomWithNoPods()
 	for _, on := range n.jobs {
-		n.taken, n.free = n.taken|on.used().gpus, n.free.minus(on.used())
+		used := on.used()
+		n.taken |= used.gpus
+		n.free.subtract(used)
 		if on.hasGrant() {
 			s.updateGrantState(on)
 		}
 	}
+	n.countInDomains(1)
 	if n.open() && n.free.gpus != 0 {
 		s.byFree.ReplaceOrInsert(n.freeEntry())
 	}
 	if n.open() && (n.free.gpus&^before.gpus != 0 || n.free.resources.exceeds(before.resources)) {
-		s.requestPass()
+		s.roomFreed(n)
 	}
-	if !n.described && len(n.jobs) == 0 {
+	if n.object == nil && len(n.jobs) == 0 {
 		delete(s.nodes, n.name)
+	}
+}
+
+func (s *Scheduler) roomFreed(n *node) {
+	if s.requestPass(); s.paused {
+		s.leaveToNextPass(n)
 	}
 }
 
 func (n *node) freeEntry() freeGPUs { return freeGPUs{n.free.gpus.Len(), n.name, n} }
 
-func (n *node) open() bool { return n.described && n.closed == "" }
+func (n *node) open() bool { return n.hasGPUs && n.closed == "" }
 
 func (n *nodeInfo) setGPUs(gpus []gpu.Device) {
 	n.gpus, n.allocator, n.positions = gpus, gpu.NewAllocator(gpus), make(map[string]int, len(gpus))

@@ -10,41 +10,106 @@ const anyLimit = time.Duration(math.MaxInt64)
 
 // Pass gives room to every job that can have it, in queue order, and decides
 // reservations and evictions.
-func (s *Scheduler) Pass(now time.Time) Outcome {
+func (s *Scheduler) Pass(now time.Time) Outcome { return s.PassWithPauses(now, func() {}) }
+
+// PassWithPauses calls pause before each job that it tries or estimates. Any other method may be called
+// then, so a long pass need not hold up other work. Jobs that arrive and room that comes free
+// during a pause are left to the next pass, since the jobs ahead have had no chance at them.
+func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	s.now = instantOf(now)
+	p := &pass{Scheduler: s, callerPause: pause, heads: newHeads()}
 	s.findVictimsOfRestored()
 	s.protectFromSmallerJobs(s.clearReservations())
 	for _, former := range s.formerGrants {
 		s.regrant(former)
 	}
 	s.formerGrants = nil
-	s.scheduleInOrder()
-	s.updateWaits()
+	p.findHeads()
+	p.scheduleInOrder()
+	front := s.jobsToDetail()
+	starts := p.estimateStarts(slices.Concat(front[eligible], front[waitsForQuota]))
+	s.checkGrants()
 
-	s.dirty = false
-	out := Outcome{Notify: s.takeNotifications()}
+	for _, n := range s.freedInPass {
+		n.freedInPass = false
+	}
+	s.updateWaits(slices.Concat(front[:]...), starts)
+	s.dirty, s.freedInPass = p.again, nil
+	out := Outcome{Notify: s.TakeNotifications()}
 	if next := s.nextBackfillReview(); next != never {
 		out.Next = next.time()
 	}
 	return out
 }
 
-// scheduleInOrder makes reservations on the way, so each binds only the jobs behind it.
-func (s *Scheduler) scheduleInOrder() {
-	heads := newOrdered[queueEntry]()
-	for _, q := range s.subQueues {
-		if s.stateOf(q) == eligible {
-			heads.ReplaceOrInsert(entryOf(q.first()))
+type pass struct {
+	*Scheduler
+	callerPause func()
+	// heads has the next job to try of each sub-queue, and the jobs whose grant waits for others to stop.
+	heads heads
+	// again is set if the pass has left something to the next.
+	again bool
+}
+
+func (p *pass) pause() {
+	p.dirty, p.paused = false, true
+	p.callerPause()
+	p.again, p.paused = p.again || p.dirty, false
+}
+
+// leaveToNextPass keeps the rest of this pass from room that comes free on a node.
+func (s *Scheduler) leaveToNextPass(n *node) {
+	if !n.freedInPass {
+		n.freedInPass, s.freedInPass = true, append(s.freedInPass, n)
+	}
+}
+
+func (p *pass) findHeads() {
+	for _, j := range p.requeued {
+		if j.queued != nil {
+			j.joinedInPass = false
 		}
 	}
-	for e, ok := heads.DeleteMin(); ok; e, ok = heads.DeleteMin() {
-		j, ns := e.job, e.job.subQueue.ns
-		if e.namespaceGPUs < ns.used {
-			heads.ReplaceOrInsert(entryOf(j)) // Its namespace was given GPUs in this pass, so it moves back.
-		} else if ns.allows(j.growth()) && !s.takesReservedQuota(j) {
-			if next := s.schedule(j); next != nil {
-				heads.ReplaceOrInsert(entryOf(next))
+	for _, q := range slices.Clone(p.subQueues) {
+		// Other pods' anti-affinity can set jobs apart that were alike. Only the first of a sub-queue needs
+		// to be in the right one: the rest are repelled by at least the same terms.
+		for j := q.first; j != nil && p.repellersOf(j) != q.key.repellers; j = q.first {
+			p.joinSubQueue(j)
+			p.pause()
+		}
+	}
+	for _, q := range slices.Clone(p.subQueues) {
+		if p.pause(); q.first != nil {
+			if p.refreshFit(q); p.stateOf(q) <= waitsForQuota {
+				p.heads.push(q.first)
 			}
+		}
+	}
+	for _, j := range p.checkGrants() {
+		p.heads.push(j)
+	}
+}
+
+// scheduleInOrder makes reservations on the way, so each binds only the jobs behind it.
+func (p *pass) scheduleInOrder() {
+	for e, ok := p.heads.pop(); ok; e, ok = p.heads.pop() {
+		p.pause()
+		j, next := e.job, (*job)(nil)
+		switch {
+		case j.queued == nil || j.subQueue != e.subQueue:
+			// It has changed during a pause. The jobs behind it in its sub-queue go on.
+			if e.subQueue != nil {
+				next = e.subQueue.first
+			}
+		case j.granted():
+			p.moveToFreeRoom(j)
+		case j.joinedInPass:
+			next = j.subQueue.next(j, anyLimit)
+		default:
+			next = p.schedule(j)
+		}
+		if next != nil {
+			p.heads.push(next)
 		}
 	}
 }
@@ -52,20 +117,44 @@ func (s *Scheduler) scheduleInOrder() {
 // schedule grants or reserves room for a job. It returns the next job of its sub-queue that is worth trying.
 func (s *Scheduler) schedule(j *job) *job {
 	q := j.subQueue
-	behind := q.next(j, anyLimit)
-	if offers := s.findRoom(searchFor(j, honourReservations)); offers != nil {
+	if s.stateOf(q) > waitsForQuota {
+		return nil
+	}
+	hasQuota := s.hasQuota(j)
+	if offers, victims := s.findRoomOrVictims(j, hasQuota); offers != nil {
+		behind := q.next(j, anyLimit)
 		s.grantRoom(j, j.class.pickGPUs(offers))
+		s.evict(j, victims)
 		return behind
 	}
-	if s.preempt(j) {
+	if s.repellersOf(j) != q.key.repellers {
+		// A job ahead has just set this one apart from those behind it.
+		behind := q.next(j, anyLimit)
+		s.joinSubQueue(j)
+		s.block(j, hasQuota)
 		return behind
 	}
+	return s.block(j, hasQuota)
+}
+
+func (s *Scheduler) findRoomOrVictims(j *job, hasQuota bool) (offers []offer, victims []*job) {
+	if hasQuota {
+		if offers = s.findRoom(searchFor(j, honourReservations)); offers != nil {
+			return offers, nil
+		}
+	}
+	return s.findPreemption(j)
+}
+
+// block makes the reservations of a job that must wait. It returns a job behind it that may do better by its shorter limit.
+func (s *Scheduler) block(j *job, hasQuota bool) *job {
 	shorter := s.nextToBackfill(j)
-	if len(s.reservations) > 0 && s.findRoom(searchFor(j, ignoreReservations)) != nil {
-		return shorter
+	heldBack := !hasQuota || len(s.reservations) > 0 && s.findRoom(searchFor(j, ignoreReservations)) != nil
+	if !heldBack {
+		s.reserve(j)
 	}
-	if s.reserve(j); q.key.mayPreempt && s.outranksAnyRun(j) {
-		return shorter // It may find victims on the reserved nodes.
+	if s.reserveQuota(j); heldBack || s.mightEvict(j) {
+		return shorter // A preemptor may find victims on the reserved nodes.
 	}
 	return nil
 }
@@ -73,15 +162,38 @@ func (s *Scheduler) schedule(j *job) *job {
 // grantRoom gives a job the room that a pass has found for it.
 func (s *Scheduler) grantRoom(j *job, slots []Slot) {
 	s.assume(j, slots)
-	if s.blockingReservation(j) == nil {
+	if len(s.reservations)+len(s.reservingNamespaces) > 0 && s.reliesOnLimit(j) {
+		j.grant.backfillLimit = j.spec.Limit
+	}
+	if s.blockingReservation(j) == nil && !s.behindQuotaReservation(j) {
 		// It passed nobody, so it is first again if the grant is released.
 		s.keepTurn(j)
 	}
 	s.useSpareRoom(j)
+	s.useSpareQuota(j)
 }
 
-// takeNotifications lists jobs with a grant first, since GPUs wait for them.
-func (s *Scheduler) takeNotifications() []JobID {
+// moveToFreeRoom trades a grant that waits for others to stop for room that is free now.
+// Victims that are not yet stopping are spared.
+func (p *pass) moveToFreeRoom(j *job) {
+	if status := j.grantStatus(); j.grant.settled || status.State != Pending || !status.Others || !p.hasQuota(j) {
+		return
+	}
+	offers := p.findRoom(searchFor(j, honourReservations))
+	if offers == nil {
+		return
+	}
+	for _, on := range j.nodes {
+		p.leaveToNextPass(on.node)
+	}
+	p.revoke(j)
+	p.updateJob(j)
+	p.grantRoom(j, j.class.pickGPUs(offers))
+	p.again = true
+}
+
+// TakeNotifications returns what the next Outcome would have in Notify. Jobs with a grant come first, since GPUs wait for them.
+func (s *Scheduler) TakeNotifications() []JobID {
 	var granted, rest []JobID
 	for _, j := range s.toNotify {
 		j.notified = false

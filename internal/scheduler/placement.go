@@ -18,6 +18,8 @@ type offer struct {
 	score int64
 	// reliesOnEstimate is set if only an estimate lets the job use this reserved node.
 	reliesOnEstimate bool
+	// tier is 0 for the offers that comparePreference likes best, 1 for the next, and so on.
+	tier int32
 }
 
 type reservationPolicy bool
@@ -34,13 +36,15 @@ type search struct {
 	own map[*node]gpu.Set
 	// gone, unless nil, says whose holds count as free.
 	gone func(*job) bool
+	// future, unless nil, gives each node's room at a later time. Then gone goes for grants too.
+	future func(*node) room
 }
 
-// searchFor starts a search in which the room of a job's old workers counts as free.
+// searchFor starts a search in which the room of a job's old workers, and of its grant, counts as free.
 func searchFor(j *job, reservations reservationPolicy) search {
 	q := search{job: j, reservations: reservations}
-	if j.replacing() {
-		q.own, q.gone = map[*node]gpu.Set{}, func(other *job) bool { return other == j }
+	if j.replacing() || j.granted() {
+		q.own, q.gone = map[*node]gpu.Set{}, func(other *job) bool { return other == j && j.run != nil }
 		for _, on := range j.nodes {
 			q.extra, q.own[on.node] = append(q.extra, on.node), on.held.gpus
 		}
@@ -48,47 +52,83 @@ func searchFor(j *job, reservations reservationPolicy) search {
 	return q
 }
 
+// searchEmptyCluster starts a search with no GPUJob on any node.
+func searchEmptyCluster(j *job) search {
+	return search{job: j, future: (*node).roomWhenEmpty, gone: func(other *job) bool { return !other.isOtherPods() }}
+}
+
 func (s *Scheduler) roomOn(q search, n *node) room {
 	r := n.free
-	if q.gone != nil {
-		r = n.roomWithout(q.gone)
+	if q.future != nil {
+		r = q.future(n)
+	} else if q.gone != nil {
+		r = n.roomFor(q.job, q.gone)
 	}
-	if q.reservations == honourReservations && n.reserved != nil && !s.endsInTime(q.job, n.reserved.reservation) {
-		r = n.reserved.spareIn(r, q.job)
+	if q.reservations == honourReservations {
+		for _, rn := range n.reserved {
+			if !s.endsInTime(q.job, rn.reservation.window) {
+				r = rn.spareIn(r, q.job)
+			}
+		}
 	}
 	return r
 }
 
-// findRoom returns room for all of a job's workers, or nil.
+// findRoom returns room for all of a job's workers in order of rank, or nil.
 func (s *Scheduler) findRoom(q search) []offer {
 	class := q.job.class
-	var offers []offer
+	if s.constraintsOf(q.job) == nil {
+		// Where no choice of domain is to be made, the first good offers will do.
+		return s.chooseOffers(class, nil, s.offersFor(q, class.Workers == 1 || class.Within == "" && !s.hasSeveralDomains()))
+	}
+	offers := s.offersFor(q, false)
+	if workersOf(offers) < class.Workers {
+		return nil
+	}
+	return s.chooseOffers(class, s.rulesFor(q), offers)
+}
+
+// offersFor returns offers, the best first. With untilEnough, it leaves out those that cannot be chosen.
+func (s *Scheduler) offersFor(q search, untilEnough bool) (offers []offer) {
+	class := q.job.class
+	if q.future != nil {
+		q.extra = slices.Collect(func(yield func(*node) bool) { s.byName.Ascend(yield) })
+	}
 	seen := make(map[*node]bool, len(q.extra))
 	for _, n := range q.extra {
 		if !seen[n] {
 			seen[n], offers = true, s.appendOffers(offers, q, n)
 		}
 	}
-	// The index has the fullest nodes first, so the search ends once offers that cannot be bettered are enough.
-	best, counted := workersByZone{}, 0
+	// The index has the fullest nodes first. Once there is enough, only an equally full node in a fuller domain can do better.
+	workers, counted := map[string]int{}, 0
+	var enough *node
 	s.byFree.AscendGreaterOrEqual(freeGPUs{count: class.GPUs}, func(e freeGPUs) bool {
-		if !seen[e.node] {
+		if enough != nil && (e.count > enough.free.gpus.Len() || !s.hasSeveralDomains()) {
+			return false
+		}
+		if (enough == nil || comparePacking(e.node, enough) < 0) && !seen[e.node] {
 			offers = s.appendOffers(offers, q, e.node)
 		}
-		for ; counted < len(offers); counted++ {
-			if o := offers[counted]; o.score >= class.maxScore && !o.reliesOnEstimate && best.add(o) >= class.Workers {
-				return false
+		for ; untilEnough && counted < len(offers); counted++ {
+			if o := offers[counted]; o.score >= class.maxScore && !o.reliesOnEstimate {
+				if workers[o.model] += o.workers; workers[o.model] >= class.Workers {
+					enough = o.node
+				}
 			}
 		}
 		return true
 	})
 	slices.SortFunc(offers, compareOffers)
-	return chooseOffers(offers, class.Workers)
+	for i := 1; i < len(offers); i++ {
+		offers[i].tier = offers[i-1].tier + int32(comparePreference(offers[i], offers[i-1]))
+	}
+	return offers
 }
 
 func (s *Scheduler) appendOffers(offers []offer, q search, n *node) []offer {
 	class := q.job.class
-	if !n.open() {
+	if !n.open() || n.freedInPass && q.future == nil {
 		return offers
 	}
 	// Counting is cheaper than the filters, so it comes first.
@@ -96,60 +136,102 @@ func (s *Scheduler) appendOffers(offers []offer, q search, n *node) []offer {
 	if r.gpus.Len() < class.GPUs || r.resources.fits(class.requests) == 0 || !class.mayUse(n) {
 		return offers
 	}
-	reliesOnEstimate := q.reservations == honourReservations && n.reserved != nil && q.job.spec.Limit == 0 && s.endsInTime(q.job, n.reserved.reservation)
+	reliesOnEstimate := q.reservations == honourReservations && slices.ContainsFunc(n.reserved, func(rn *reservedNode) bool {
+		return !q.job.endsByLimit(rn.reservation.window) && s.endsByEstimate(q.job, rn.reservation.window)
+	})
 	for model, gpus := range class.models(n) {
 		if workers := class.workersIn(n, r, gpus); workers > 0 {
-			offers = append(offers, offer{n, model, r.gpus & gpus, workers, q.own[n], class.score(n), reliesOnEstimate})
+			offers = append(offers, offer{node: n, model: model, gpus: r.gpus & gpus, workers: workers, own: q.own[n], score: class.score(n), reliesOnEstimate: reliesOnEstimate})
 		}
 	}
 	return offers
 }
 
-// compareOffers prefers the job's own nodes, then its preferred ones, then those where
-// it can delay no reservation, then the fullest, so that whole nodes stay free.
+// comparePreference puts first the job's own nodes, then its preferred ones, then those where it can delay no reservation.
+func comparePreference(a, b offer) int {
+	return cmp.Or(cmp.Compare(b.own.Len(), a.own.Len()), cmp.Compare(b.score, a.score), falseFirst(a.reliesOnEstimate, b.reliesOnEstimate))
+}
+
+// compareOffers then goes by the fullest node and domain, so that whole ones stay free.
 func compareOffers(a, b offer) int {
-	return cmp.Or(cmp.Compare(b.own.Len(), a.own.Len()), cmp.Compare(b.score, a.score), falseFirst(a.reliesOnEstimate, b.reliesOnEstimate),
-		cmp.Compare(a.gpus.Len(), b.gpus.Len()), cmp.Compare(a.node.name, b.node.name), cmp.Compare(a.model, b.model))
+	if order := cmp.Or(comparePreference(a, b), cmp.Compare(a.gpus.Len(), b.gpus.Len())); order != 0 {
+		return order
+	}
+	return cmp.Or(comparePacking(a.node, b.node), cmp.Compare(a.node.name, b.node.name), cmp.Compare(a.model, b.model))
 }
 
-type zoneAndModel struct{ zone, model string }
-
-type workersByZone map[zoneAndModel]int
-
-func (w workersByZone) add(o offer) int {
-	key := zoneAndModel{o.node.zone, o.model}
-	w[key] += o.workers
-	return w[key]
+// pool is what all workers of a job must have in common.
+type pool struct {
+	model string
+	// domain is by the job's Within, and peers by its pod affinity and volumes.
+	domain any
+	peers  string
 }
 
-// chooseOffers takes the best offers of one model: in one zone, or else in the fewest.
-func chooseOffers(offers []offer, workers int) []offer {
-	zones := workersByZone{}
-	for _, o := range offers {
-		if zones.add(o) >= workers {
-			return takeOffers(offers, workers, func(other offer) bool { return other.model == o.model && other.node.zone == o.node.zone })
+func (c *requestClass) poolOf(n *node, model string) pool {
+	return pool{model: model, domain: c.domainOf(n)}
+}
+
+func (c *requestClass) pools(rules *ruleState, offers []offer) [][]offer {
+	return groupOffers(offers, func(o offer) pool {
+		p := c.poolOf(o.node, o.model)
+		if rules != nil {
+			p.peers = rules.sharedByPeers(o.node)
+		}
+		return p
+	})
+}
+
+// chooseOffers takes the best placement of any pool. rules is nil for a job that has none.
+func (s *Scheduler) chooseOffers(class *requestClass, rules *ruleState, offers []offer) (best []offer) {
+	if class.Workers == 1 && rules == nil {
+		return takeOffers(offers, 1)
+	}
+	var least placementCost
+	for _, inPool := range class.pools(rules, offers) {
+		if rules != nil {
+			inPool = rules.allowedOf(inPool)
+		}
+		if workersOf(inPool) < class.Workers {
+			continue
+		}
+		chosen, cost := takeOffers(inPool, class.Workers), placementCost{}
+		if class.Workers > 1 && s.hasSeveralDomains() {
+			chosen, cost = fewestDomains(inPool, class.Workers)
+		}
+		if (best == nil || cost.compare(least) < 0) && (rules == nil || rules.check(chosen).ok()) {
+			best, least = chosen, cost
 		}
 	}
-	models := map[string]int{}
-	for _, o := range offers {
-		if models[o.model] += o.workers; models[o.model] >= workers {
-			inZone := func(of offer) int { return zones[zoneAndModel{of.node.zone, o.model}] }
-			slices.SortStableFunc(offers, func(a, b offer) int {
-				return cmp.Or(cmp.Compare(inZone(b), inZone(a)), cmp.Compare(a.node.zone, b.node.zone))
-			})
-			return takeOffers(offers, workers, func(other offer) bool { return other.model == o.model })
-		}
-	}
-	return nil
+	return best
 }
 
-func takeOffers(offers []offer, workers int, suits func(offer) bool) (taken []offer) {
+// groupOffers keeps the order of the offers, and puts the groups in the order of their first.
+func groupOffers[K comparable](offers []offer, keyOf func(offer) K) (groups [][]offer) {
+	index := map[K]int{}
 	for _, o := range offers {
-		if workers > 0 && suits(o) {
-			o.workers = min(o.workers, workers)
-			workers -= o.workers
-			taken = append(taken, o)
+		key := keyOf(o)
+		i, known := index[key]
+		if !known {
+			i, index[key], groups = len(groups), len(groups), append(groups, nil)
 		}
+		groups[i] = append(groups[i], o)
+	}
+	return groups
+}
+
+func workersOf(offers []offer) (workers int) {
+	for _, o := range offers {
+		workers += o.workers
+	}
+	return workers
+}
+
+func takeOffers(offers []offer, workers int) (taken []offer) {
+	for i := 0; workers > 0 && i < len(offers); i++ {
+		o := offers[i]
+		o.workers = min(o.workers, workers)
+		taken, workers = append(taken, o), workers-o.workers
 	}
 	return taken
 }

@@ -7,12 +7,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-func term(key string, values ...string) corev1.NodeSelectorTerm {
+func nodeTerm(key string, values ...string) corev1.NodeSelectorTerm {
 	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}}}
 }
 
 func selecting(key string, values ...string) *corev1.NodeSelector {
-	return &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term(key, values...)}}
+	return &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{nodeTerm(key, values...)}}
 }
 
 func requiring(key string, values ...string) option {
@@ -53,7 +53,7 @@ func TestAJobPassesOverNodesThatDoNotSuitIt(t *testing.T) {
 		{"nodeSelector", plain, plain, on("b")},
 		{"required affinity", plain, fast, requiring("net", "fast")},
 		{"preferred affinity", plain, fast, func(j *Job) {
-			j.Demand[0].Affinity = &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 1, Preference: term("net", "fast")}}}
+			j.Demand[0].Affinity = &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 1, Preference: nodeTerm("net", "fast")}}}
 		}},
 		{"a volume", plain, fast, func(j *Job) { j.Demand[0].VolumeNodes = []*corev1.NodeSelector{selecting("net", "fast")} }},
 		{"a recent refusal", plain, plain, func(j *Job) { j.Demand[0].Avoid = []string{"a"} }},
@@ -102,7 +102,7 @@ func TestSmallJobsArePackedSoThatWholeNodesStayFree(t *testing.T) {
 func TestWorkersShareANodeUnlessToldNotTo(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 8))
 	w.run("together", 2, workers(2))
-	w.run("apart", 1, workers(2), func(j *Job) { j.Demand[0].OnePerNode = true })
+	w.run("apart", 1, workers(2), hostPort(80))
 	w.wantAt(w.slots["together"], "a[0 1] a[2 3]")
 	w.wantAt(w.slots["apart"], "a[4] b[0]")
 }
@@ -159,7 +159,7 @@ func TestWhatChangesNothingAsksForNoPass(t *testing.T) {
 		"an unknown object": func() {
 			w.RemoveHold("?")
 			w.RemoveNode("?")
-			w.SetQuota("?", 0, false)
+			w.setQuota("?")
 			w.Dequeue("?")
 			w.Release("?")
 		},

@@ -11,41 +11,64 @@ func (s *Scheduler) Preemptor(id JobID) (Job, bool) {
 	return v.preemptor.spec, true
 }
 
-// mayEvict leaves out a job with a grant, whose workers are about to change anyway.
-func (j *job) mayEvict(v *job) bool {
-	return v != j && v.run != nil && v.run.Priority < j.spec.Priority && !v.leaving() && !v.granted()
+func (j *job) outranks(v *job) bool { return j.spec.MayPreempt && v.run.Priority < j.spec.Priority }
+
+// evictableBy leaves out a job with a grant, whose workers are about to change anyway,
+// and one on which the pod affinity of this job or of any grant rests.
+func (s *Scheduler) evictableBy(j *job) func(v *job) bool {
+	first, needed := s.blockingReservation(j) == nil && !s.behindQuotaReservation(j), map[*job]bool{}
+	addNeeds := func(other *job) bool {
+		if len(other.class.affinity) > 0 {
+			c := s.constraintsOf(other)
+			for _, nb := range c.neighbours {
+				needed[nb.job] = needed[nb.job] || nb.attracts && !c.peers.attracts
+			}
+		}
+		return true
+	}
+	addNeeds(j)
+	s.granted.Ascend(addNeeds)
+	return func(v *job) bool {
+		return v != j && v.run != nil && (j.outranks(v) || first && s.overstays(v, j)) && !v.leaving() && !v.granted() && !needed[v]
+	}
 }
 
-func (s *Scheduler) outranksAnyRun(j *job) bool {
+func (s *Scheduler) overstays(v, j *job) bool {
+	return j.mayReclaim(v) && instantOf(v.run.BackfillEnd) <= s.now
+}
+
+// mightEvict is a quick test that rules most jobs out.
+func (s *Scheduler) mightEvict(j *job) bool {
 	for priority := range s.runsByPriority {
-		if priority < j.spec.Priority {
+		if j.spec.MayPreempt && priority < j.spec.Priority {
 			return true
 		}
 	}
-	return false
+	return slices.ContainsFunc(s.extended, func(v *job) bool { return s.overstays(v, j) })
 }
 
-// preempt gives the job room that is coming free or that evictions would free, if there is any.
-func (s *Scheduler) preempt(j *job) bool {
-	if !j.spec.MayPreempt || !s.outranksAnyRun(j) {
-		return false
+// findPreemption returns room that is coming free or that evictions would free, together with quota, or nil.
+func (s *Scheduler) findPreemption(j *job) (offers []offer, victims []*job) {
+	if !s.mightEvict(j) {
+		return nil, nil
 	}
-	offers, victims := s.selectVictims(j)
-	if offers == nil {
-		return false
+	if held, _ := s.quotaHeldFrom(j); held != nil || s.owesQuota(j) {
+		return nil, nil
 	}
-	s.grantRoom(j, j.class.pickGPUs(offers))
-	s.evict(j, victims)
-	return true
+	return s.selectVictims(j)
 }
 
 func (s *Scheduler) evict(j *job, victims []*job) {
+	if len(victims) == 0 {
+		return
+	}
 	j.grant.victims = append(j.grant.victims, victims...)
 	for _, v := range victims {
 		v.preemptor = j
 		s.notify(v)
 		s.runChanged(v)
 	}
+	s.checkWholeGrant(j)
 }
 
 func (j *job) cancelEviction() {
@@ -69,8 +92,8 @@ func (s *Scheduler) findVictimsOfRestored() {
 		if !j.granted() || !j.grant.restored {
 			continue
 		}
-		j.grant.restored = false
-		if j.spec.MayPreempt && j.grant.problem == "" && j.grantStatus().State == Broken {
+		s.checkWholeGrant(j)
+		if j.grant.restored = false; j.grant.problem == "" && j.grantStatus().State == Broken {
 			s.evict(j, s.victimsInGrant(j))
 		}
 	}
@@ -79,21 +102,19 @@ func (s *Scheduler) findVictimsOfRestored() {
 
 func (s *Scheduler) victimsInGrant(j *job) []*job {
 	nodes := slices.DeleteFunc(slices.Clone(j.nodes), func(on *jobOnNode) bool { return !on.hasGrant() })
-	chosen := map[*job]bool{}
-	for _, on := range nodes {
-		if on.checkDevices() != "" {
-			return nil
-		}
-		for _, other := range on.node.jobs {
-			if j.mayEvict(other.job) {
-				chosen[other.job] = true
-			}
+	if slices.ContainsFunc(nodes, func(on *jobOnNode) bool { return on.checkDevices() != "" }) {
+		return nil
+	}
+	chosen, mayEvict, c := map[*job]bool{}, s.evictableBy(j), s.constraintsOf(j)
+	for _, v := range s.jobs {
+		sharesNode := func(on *jobOnNode) bool { return v.on(on.node) != nil }
+		if mayEvict(v) && (!j.grant.hasQuota && v.chargedTo == j.chargedTo || c.involves(v) || slices.ContainsFunc(nodes, sharesNode)) {
+			chosen[v] = true
 		}
 	}
+	gone := func(v *job) bool { return v.leaving() || chosen[v] }
 	enough := func(*job) bool {
-		return !slices.ContainsFunc(nodes, func(on *jobOnNode) bool {
-			return !on.fitsIn(on.roomBesideOthers(func(v *job) bool { return v.leaving() || chosen[v] }))
-		})
+		return !slices.ContainsFunc(nodes, func(on *jobOnNode) bool { return !on.fitsIn(on.roomBesideOthers(gone)) }) && s.obstacleTo(j, gone, true) == ""
 	}
 	if !enough(nil) {
 		return nil

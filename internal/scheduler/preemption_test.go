@@ -208,7 +208,7 @@ func TestARestoredPreemptorHasTheSameVictimsInAnyOrder(t *testing.T) {
 		w := newWorld(t)
 		steps := []func(){
 			func() { w.setNode(box("a", 8)) },
-			func() { w.Restore(old.waiting["job"], old.Grant("job").Slots) },
+			func() { w.Restore(old.waiting["job"], old.Grant("job")) },
 		}
 		for _, key := range sorted(old.holds) {
 			steps = append(steps, func() { w.setHold(key, old.holds[key]) })
@@ -252,4 +252,34 @@ func TestAShortPreemptorPassesABlockedOneLikeItToAReservedNode(t *testing.T) {
 	w.wantGrant("long", NoGrant)
 	w.wantGrant("short", Pending)
 	w.wantVictims("low")
+}
+
+func TestAPreemptorTakesRoomThatComesFreeWhileItsVictimsStop(t *testing.T) {
+	w := newWorld(t, boxes(2)...)
+	w.run("peer", 8, priority(1))
+	w.run("slow", 4)
+	w.run("spared", 4)
+	w.submit("urgent", 8, urgent(1))
+	w.submit("younger", 8)
+	w.wantStarted()
+	w.stop("slow")
+	w.end("peer")
+	w.wantStarted("urgent")
+	w.wantVictims()
+}
+
+func TestAJobThatABudgetProtectsIsTheLastVictim(t *testing.T) {
+	w := newWorld(t, boxes(2)...)
+	w.run("spare", 8)
+	w.wait(1000 * time.Hour)
+	w.run("guarded", 8)
+	r := w.runs["guarded"]
+	r.Protected = true
+	w.setRun(r)
+	w.submit("urgent", 8, urgent(1))
+	w.wantStarted()
+	w.wantVictims("spare")
+	w.submit("another", 8, urgent(1))
+	w.wantStarted()
+	w.wantVictims("guarded", "spare")
 }

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -15,7 +16,7 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-const propertySeeds = 100
+var propertySeeds = flag.Uint64("seeds", 100, "how many random histories each property test plays")
 
 // chaos makes random changes, as a controller and its cluster would.
 type chaos struct {
@@ -26,7 +27,8 @@ type chaos struct {
 }
 
 func TestRandomHistoriesKeepTheRules(t *testing.T) {
-	for seed := range uint64(propertySeeds) {
+	t.Parallel()
+	for seed := range *propertySeeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			c := newChaos(t, seed)
 			for range 150 {
@@ -38,7 +40,28 @@ func TestRandomHistoriesKeepTheRules(t *testing.T) {
 	}
 }
 
+func TestChangesDuringAPassKeepTheRules(t *testing.T) {
+	t.Parallel()
+	for seed := range *propertySeeds / 2 {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			c := newChaos(t, seed)
+			for range 60 {
+				c.change()
+				c.PassWithPauses(c.now, func() {
+					if c.random.IntN(8) == 0 {
+						c.change()
+					}
+				})
+				c.checkRoom(nil)
+				c.checkedPass()
+			}
+			c.drain()
+		})
+	}
+}
+
 func TestTheSameCallsGiveTheSameAnswers(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(10) {
 		var logs [2][]string
 		for i := range logs {
@@ -60,7 +83,8 @@ func TestTheSameCallsGiveTheSameAnswers(t *testing.T) {
 
 // A pass tries only the first of the jobs that look alike to it. That must not change what it decides.
 func TestGroupingChangesNoDecision(t *testing.T) {
-	for seed := range uint64(propertySeeds) {
+	t.Parallel()
+	for seed := range *propertySeeds {
 		grouped, ungrouped := newChaos(t, seed), newChaos(t, seed)
 		ungrouped.ungrouped = true
 		for step := range 100 {
@@ -88,7 +112,8 @@ func (c *chaos) copyAJob() {
 		j, other := c.waiting[model], c.randomJob(numbered("j", c.jobs), oneOf(c, "red", "blue"))
 		j.ID, j.Name, j.Created = other.ID, other.Name, other.Created
 		oneOf(c, func() {}, func() { j.Limit = other.Limit }, func() { j.Limit = other.Limit }, func() { j.Namespace = other.Namespace },
-			func() { j.Priority = other.Priority }, func() { j.MayPreempt = other.MayPreempt }, func() { j.Demand = other.Demand })()
+			func() { j.Priority = other.Priority }, func() { j.MayPreempt = other.MayPreempt }, func() { j.Demand, j.Usage = other.Demand, other.Usage },
+			func() { j.Demand = slices.Clone(j.Demand); app("c")(&j) })()
 		c.enqueue(j)
 	}
 }
@@ -124,7 +149,10 @@ func (c *chaos) randomJob(id JobID, namespace string) Job {
 	j := c.spec(id, oneOf(c, 1, 1, 2, 3, 4, 8), in(namespace), workers(oneOf(c, 1, 1, 1, 2, 3)), cpus(oneOf[int64](c, 0, 4, 16, 40)),
 		limit(oneOf(c, 0, 0, time.Minute, time.Hour)), oneOf(c, priority(0), priority(0), priority(1), urgent(1), urgent(2)))
 	j.Demand[0].Selector = oneOf(c, gpu.Selector{}, gpu.Selector{}, gpu.Selector{}, gpu.Selector{Models: []string{"H100"}}, gpu.Selector{NVLink: true})
-	j.Demand[0].OnePerNode = c.random.IntN(8) == 0
+	app(oneOf(c, "a", "b", "c"))(&j)
+	if other, key := oneOf(c, "a", "b"), oneOf(c, corev1.LabelHostname, corev1.LabelTopologyZone); c.random.IntN(3) == 0 {
+		oneOf(c, hostPort(80), hostPort(80), awayFrom(other, key), near(other, key), spreadOver(other, key), within("zone"))(&j)
+	}
 	return j
 }
 
@@ -140,8 +168,10 @@ func (c *chaos) change() {
 		c.end(running)
 	case roll < 61 && running != "":
 		c.stop(running)
-	case roll < 67 && running != "":
+	case roll < 66 && running != "":
 		c.enqueue(c.randomJob(running, c.namespaceOf[running]))
+	case roll < 68 && running != "":
+		c.extend(running, 24*time.Hour)
 	case roll < 71 && waiting != "":
 		c.enqueue(c.randomJob(waiting, c.waiting[waiting].Namespace))
 	case roll < 78 && waiting != "":
@@ -158,11 +188,9 @@ func (c *chaos) change() {
 	case roll < 94:
 		c.removeHold("other/" + node)
 	case roll < 97:
-		c.quotas[namespace] = 4 + c.random.IntN(20)
-		c.SetQuota(namespace, c.quotas[namespace], true)
+		c.setQuota(namespace, []Limit{gpuLimit(4 + c.random.IntN(20)), cpuLimit(40 + c.random.IntN(100))}[:1+c.random.IntN(2)]...)
 	default:
-		delete(c.quotas, namespace)
-		c.SetQuota(namespace, 0, false)
+		c.setQuota(namespace)
 	}
 	for _, id := range c.victims() {
 		if c.random.IntN(3) == 0 {
@@ -189,8 +217,11 @@ func (c *chaos) change() {
 // checkedPass runs a pass, and checks it against the rules and against a scheduler that has no past.
 func (c *chaos) checkedPass() {
 	before, waits, dirty := map[JobID]Grant{}, map[JobID]Wait{}, c.Dirty()
+	serials, wasReady := map[JobID]uint64{}, map[JobID]bool{}
 	for id := range c.waiting {
-		before[id] = c.Grant(id)
+		if before[id] = c.Grant(id); before[id].State != NoGrant {
+			serials[id], wasReady[id] = c.queuedJob(id).grant.serial, c.queuedJob(id).grant.settled
+		}
 		waits[id], _ = c.Explain(id, c.now)
 	}
 	oldVictims, reserved := c.victims(), len(c.reservations) > 0
@@ -200,7 +231,7 @@ func (c *chaos) checkedPass() {
 		g := c.Grant(id)
 		wait, explained := c.Explain(id, c.now)
 		switch {
-		case before[id].State != NoGrant && !reflect.DeepEqual(before[id].Slots, g.Slots):
+		case before[id].State != NoGrant && !reflect.DeepEqual(before[id].Slots, g.Slots) && (c.queuedJob(id).grant.serial == serials[id] || wasReady[id] || g.Others):
 			c.Fatalf("the pass moved the grant of %s", id)
 		case explained == (g.State != NoGrant) || explained && (wait.Reason == "" || !strings.HasPrefix(wait.Message, "needs ")):
 			c.Fatalf("%s has the grant %+v and the explanation %+v", id, g, wait)
@@ -208,7 +239,7 @@ func (c *chaos) checkedPass() {
 			c.Fatalf("%s was left waiting with room: %+v", id, wait)
 		case (g.State != before[id].State || wait.Message != waits[id].Message) && !slices.Contains(notified, id):
 			c.Fatalf("%s went from %+v to %+v %+v unnotified", id, waits[id], wait, g)
-		case before[id].State == NoGrant && g.State != NoGrant:
+		case g.State != NoGrant && c.queuedJob(id).grant.serial != serials[id]:
 			fresh = append(fresh, id)
 			c.checkNewGrant(id, g)
 		}
@@ -224,13 +255,15 @@ func (c *chaos) checkedPass() {
 func (c *chaos) checkNewGrant(id JobID, g Grant) {
 	j := c.waiting[id]
 	_, running := c.runs[id]
-	if g.State == Broken || g.State == Pending && !running && !j.MayPreempt || len(g.Slots) != j.Demand[0].Workers {
-		c.Fatalf("%s was given %+v", id, g)
+	// Workers that had only each other to be near must follow a matching job that the same pass went on to place.
+	follows := len(j.Demand[0].PodAffinity) > 0 && c.constraintsOf(c.queuedJob(id)).peers.attracts && strings.Contains(g.Detail, "pod affinity")
+	if g.State == Broken && !follows || g.State == Pending && !running && !j.MayPreempt && len(c.extended) == 0 || len(g.Slots) != j.Demand[0].Workers {
+		c.Fatalf("%s was given %s in state %d: %s", id, workersAt(g.Slots), g.State, g.Detail)
 	}
 	nodes := map[string]bool{}
 	for _, slot := range g.Slots {
 		n := c.nodes[slot.Node]
-		if len(slot.GPUs) != j.Demand[0].GPUs || n.Closed != "" || len(n.Object.Spec.Taints) > 0 || j.Demand[0].OnePerNode && nodes[slot.Node] {
+		if len(slot.GPUs) != j.Demand[0].GPUs || n.Closed != "" || len(n.Object.Spec.Taints) > 0 || len(j.Demand[0].Pod.HostPorts) > 0 && nodes[slot.Node] {
 			c.Fatalf("%s was given %+v", id, slot)
 		}
 		nodes[slot.Node] = true
@@ -243,21 +276,22 @@ func (c *chaos) checkNewGrant(id JobID, g Grant) {
 	}
 	used := map[JobID]int{}
 	for _, h := range c.holds {
-		if h.Namespace == j.Namespace {
+		// A grant that waits for others may count on their quota.
+		if goes := c.runs[h.Job].Stopping || c.jobsEvicted(h.Job); h.Namespace == j.Namespace && (!g.Others || !goes || h.Job == id) {
 			used[h.Job] += len(h.GPUs)
 		}
 	}
 	grows, total := j.Demand[0].Workers*j.Demand[0].GPUs > used[id], 0
 	for other, o := range c.waiting {
-		if o.Namespace == j.Namespace {
+		if o.Namespace == j.Namespace && (g.Others || c.queuedJob(other).granted() && c.queuedJob(other).grant.hasQuota) {
 			used[other] = max(used[other], len(c.Grant(other).Slots)*o.Demand[0].GPUs)
 		}
 	}
 	for _, gpus := range used {
 		total += gpus
 	}
-	if quota, limited := c.quotas[j.Namespace]; limited && grows && total > quota {
-		c.Fatalf("%s takes its namespace to %d of %d", id, total, quota)
+	if quota := c.quotas[j.Namespace]; len(quota) > 0 && grows && g.State != Broken && int64(total) > quota[0].Hard {
+		c.Fatalf("%s takes its namespace to %d of %d, with %v", id, total, quota[0].Hard, used)
 	}
 }
 
@@ -354,11 +388,14 @@ func (c *chaos) jobsEvicted(id JobID) bool {
 func (c *chaos) checkVictims(old []JobID) {
 	for _, v := range c.victims() {
 		by, _ := c.Preemptor(v)
-		if !by.MayPreempt || by.Priority <= c.runs[v].Priority || c.Grant(by.ID).State == NoGrant {
+		r := c.runs[v]
+		overstays := !r.BackfillEnd.IsZero() && !r.BackfillEnd.After(c.now) && by.Priority >= r.Priority
+		if (!by.MayPreempt || by.Priority <= r.Priority) && !overstays || c.Grant(by.ID).State == NoGrant {
 			c.Fatalf("%s is evicted for %+v", v, by)
 		}
-		if !slices.Contains(old, v) && !c.clashes(by.ID, func(other JobID) bool { return other != v && (c.runs[other].Stopping || c.jobsEvicted(other)) }) &&
-			len(c.reservations) == 0 && c.freshVictimsAllFor(by.ID, old) {
+		othersGo := func(other JobID) bool { return other != v && (c.runs[other].Stopping || c.jobsEvicted(other)) }
+		obstacle := c.obstacleTo(c.queuedJob(by.ID), func(other *job) bool { return othersGo(other.key.id) }, true)
+		if !slices.Contains(old, v) && !c.clashes(by.ID, othersGo) && obstacle == "" && len(c.reservations) == 0 && c.freshVictimsAllFor(by.ID, old) {
 			c.Fatalf("%s is evicted, though %s does not need its room", v, by.ID)
 		}
 	}
@@ -378,14 +415,14 @@ func (c *chaos) checkAgainstRebuild() {
 		s.SetNode(n)
 	}
 	for key, h := range c.holds {
-		s.SetHold(key, h)
+		c.report(s, key, h)
 	}
 	for _, r := range c.runs {
 		r.Stopping = r.Stopping || c.jobsEvicted(r.ID)
 		s.SetRun(r)
 	}
-	for namespace, gpus := range c.quotas {
-		s.SetQuota(namespace, gpus, true)
+	for namespace, limits := range c.quotas {
+		s.SetQuota(namespace, limits)
 	}
 	waiting := slices.Collect(maps.Keys(c.waiting))
 	age := func(id JobID) uint64 {
@@ -398,18 +435,21 @@ func (c *chaos) checkAgainstRebuild() {
 	for _, id := range waiting {
 		j := c.waiting[id]
 		if g := c.Grant(id); g.State != NoGrant {
-			j.MayPreempt = false
-			s.Restore(j, g.Slots)
+			j.MayPreempt, j.MayReclaim = false, false
+			s.Restore(j, g)
+			restored, original := s.queuedJob(id).grant, c.queuedJob(id).grant
+			restored.hasQuota, restored.hasSpread = original.hasQuota, original.hasSpread
 		} else {
 			s.Enqueue(j)
 		}
 	}
 	s.findVictimsOfRestored()
+	s.checkGrants()
 	if got, want := dump(c.Scheduler, c.waiting), dump(s, c.waiting); got != want {
 		c.Fatalf("the state is\n%s\nbut a rebuild has\n%s", got, want)
 	}
 	// With no reservation in the way, a scheduler with no past must find no more.
-	if len(c.reservations) == 0 {
+	if len(c.reservations)+len(c.reservingNamespaces) == 0 {
 		for _, id := range s.Pass(c.now).Notify {
 			if s.Grant(id).State != NoGrant && c.Grant(id).State == NoGrant && !c.Dirty() {
 				c.Fatalf("a rebuild finds room for %s", id)
@@ -423,13 +463,17 @@ func dump(s *Scheduler, waiting map[JobID]Job) string {
 	free, held, unhealthy := s.Counts()
 	fmt.Fprintln(&text, free, held, unhealthy, s.Occupancy(), sorted(s.nodes), len(s.jobs), s.runsByPriority)
 	for _, name := range sorted(s.namespaces) {
-		fmt.Fprintln(&text, name, s.namespaces[name].used)
+		fmt.Fprintln(&text, name, s.namespaces[name].gpus, s.namespaces[name].byJobs, s.namespaces[name].byOthers, s.namespaces[name].wanted)
 	}
 	for _, id := range sorted(waiting) {
 		if j := s.queuedJob(id); j.waiting() {
+			s.refreshFit(j.subQueue)
 			fmt.Fprintln(&text, s.stateOf(j.subQueue), j.subQueue.fitError)
 		}
-		fmt.Fprintln(&text, id, s.Grant(id).State, s.Grant(id).Others, s.checkFit(s.queuedJob(id).class))
+		fmt.Fprintln(&text, id, s.Grant(id).State, s.Grant(id).Others, s.checkFit(s.queuedJob(id)))
+	}
+	for n := range s.byName.Ascend {
+		fmt.Fprintln(&text, n.name, *n.domains[0])
 	}
 	for e := range s.byFree.Ascend {
 		fmt.Fprintln(&text, e.name, e.count, e.node.free)
@@ -457,7 +501,7 @@ func (c *chaos) drain() {
 		}
 	}
 	for _, id := range sorted(c.waiting) {
-		if c.stateOf(c.queuedJob(id).subQueue) == eligible {
+		if c.stateOf(c.queuedJob(id).subQueue) <= waitsForQuota {
 			c.Fatalf("%s waits on an empty cluster", id)
 		}
 		c.dequeue(id)
@@ -469,13 +513,14 @@ func (c *chaos) drain() {
 		c.RemoveNode(name)
 	}
 	for namespace := range c.quotas {
-		c.SetQuota(namespace, 0, false)
+		c.setQuota(namespace)
 	}
 	c.pass()
 	s := c.Scheduler
 	left := []int{
 		len(s.nodes), len(s.holds), len(s.jobs), len(s.namespaces), len(s.subQueueByKey), len(s.subQueues),
 		len(s.runsByPriority), s.byName.Len(), s.byFree.Len(), s.closed.Len(), len(s.detailed), len(s.requeued),
+		len(s.usages), len(s.domains), len(s.constraints), len(s.antiAffinity.byKey), len(s.extended), s.granted.Len(),
 		s.releases.byReview.Len(), s.releases.soonest[limitsOnly].Len(), s.releases.soonest[withEstimates].Len(),
 	}
 	if slices.ContainsFunc(left, func(n int) bool { return n != 0 }) {

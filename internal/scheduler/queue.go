@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"maps"
 	"slices"
 	"time"
 )
@@ -9,12 +10,21 @@ import (
 type queued struct {
 	spec  Job
 	class *requestClass
+	// need is the charge of spec.Usage.
+	need charge
 	// turn is zero unless keepTurn has fixed the job's place.
 	turn time.Time
 
 	// The job has either a grant or a sub-queue.
 	grant    *grant
 	subQueue *subQueue
+	// joinedInPass is set if it joined its sub-queue while a pass was paused.
+	joinedInPass bool
+
+	// announced are its terms in antiAffinityTerms. repellers is what repellersOf found at repellersVersion.
+	announced        []*term
+	repellers        string
+	repellersVersion uint64
 
 	// wait is empty until a pass has found no room for the job.
 	wait Wait
@@ -25,21 +35,25 @@ type queued struct {
 // Enqueue adds a waiting job or updates it. If it has a grant and its Demand has
 // changed, it gets the first try at that room.
 func (s *Scheduler) Enqueue(in Job) {
-	j, class := s.job(jobKey{id: in.ID}), newRequestClass(in.Demand)
+	j, class := s.job(jobKey{id: in.ID}), newRequestClass(in.Namespace, in.Demand)
 	if j.queued == nil {
-		j.queued, j.namespace = &queued{spec: in, class: class, turn: in.Turn}, in.Namespace
+		j.queued, j.namespace = &queued{turn: in.Turn}, in.Namespace
 		if !in.Turn.IsZero() {
 			s.lastTurn = max(s.lastTurn, instantOf(in.Turn))
 		}
+		s.setSpec(j, in, class)
 		s.joinSubQueue(j)
 		return
 	}
-	old, oldClass := j.spec, j.class
-	if class.key == oldClass.key && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.Limit == in.Limit {
+	old, oldClass, samePods := j.spec, j.class, j.hasPodsOf(class)
+	if samePods && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.MayReclaim == in.MayReclaim &&
+		old.Limit == in.Limit && old.Usage.equal(in.Usage) {
 		return
 	}
 	s.leaveSubQueue(j)
-	j.spec, j.class = in, class
+	if !samePods {
+		s.revokeForRegrant(j)
+	}
 	if class.key != oldClass.key {
 		j.wait, j.blocked = Wait{}, nil
 	}
@@ -47,14 +61,32 @@ func (s *Scheduler) Enqueue(in Job) {
 		// The turn was earned by a smaller job, or at another priority.
 		j.turn = time.Time{}
 	}
-	switch {
-	case j.grant == nil:
-		s.joinSubQueue(j)
-	case class.key != oldClass.key:
-		s.revokeForRegrant(j, oldClass.totalGPUs())
-	case slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !in.MayPreempt || v.run.Priority >= in.Priority }):
+	oldNeed := j.need
+	s.setSpec(j, in, class)
+	if s.updateJob(j); j.grant == nil {
+		return
+	}
+	if slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !j.outranks(v) && !j.mayReclaim(v) }) {
 		s.spareVictims(j)
 	}
+	j.grant.hasQuota = j.grant.hasQuota && slices.Equal(oldNeed, j.need)
+	s.checkWholeGrant(j)
+}
+
+// setSpec is for a job that is in no sub-queue.
+func (s *Scheduler) setSpec(j *job, in Job, class *requestClass) {
+	s.withdrawTerms(j)
+	delete(s.constraints, j)
+	j.spec, j.class, j.need, j.repellersVersion = in, class, s.namespaces[in.Namespace].chargeOf(in.Usage), 0
+	if j.grant != nil {
+		s.announceTerms(j)
+	}
+}
+
+// hasPodsOf takes a class that is not shared yet, and so still has its own job's labels.
+func (j *job) hasPodsOf(class *requestClass) bool {
+	own := j.pods()
+	return j.class.key == class.key && maps.Equal(own.Labels, class.Pod.Labels) && slices.Equal(own.VolumeClaims, class.Pod.VolumeClaims)
 }
 
 func (s *Scheduler) Dequeue(id JobID) {
@@ -67,6 +99,8 @@ func (s *Scheduler) Dequeue(id JobID) {
 		s.requestPass()
 	}
 	s.revoke(j)
+	s.withdrawTerms(j)
+	delete(s.constraints, j)
 	j.queued = nil
 	s.updateJob(j)
 }
@@ -97,12 +131,12 @@ func (s *Scheduler) joinSubQueue(j *job) {
 		s.subQueues, s.subQueueByKey[key] = append(s.subQueues, q), q
 	}
 	q.add(j)
-	s.requeued, s.dirty = append(s.requeued, j), true
+	s.requeued, s.dirty, j.joinedInPass = append(s.requeued, j), true, s.paused
 }
 
 func (s *Scheduler) leaveSubQueue(j *job) {
 	if q := j.subQueue; q != nil {
-		if q.remove(j); q.first() == nil {
+		if q.remove(j); q.first == nil {
 			s.subQueues = without(s.subQueues, q)
 			delete(s.subQueueByKey, q.key)
 			s.removeIfUnused(q.ns)

@@ -35,22 +35,32 @@ func (a QueueKey) Compare(b QueueKey) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), sortorder.NaturalCompare(a.Name, b.Name))
 }
 
-// queueEntry is a waiting job's place in the queue at one moment.
+// queueEntry is a job's place in the queue at one moment. subQueue is nil for a job with a grant.
 type queueEntry struct {
-	job           *job
-	namespaceGPUs int
+	job      *job
+	key      QueueKey
+	subQueue *subQueue
 }
 
-func entryOf(j *job) queueEntry { return queueEntry{j, j.subQueue.ns.used} }
+func (j *job) queuedIn() *namespace {
+	if j.subQueue != nil {
+		return j.subQueue.ns
+	}
+	return j.chargedTo
+}
 
-func (e queueEntry) key() QueueKey {
-	spec := &e.job.spec
-	return QueueKey{spec.Priority, e.job.turn, e.namespaceGPUs, spec.Created, spec.Namespace, spec.Name}
+func compareInQueue(a, b *job) int {
+	return a.entryAt(a.queuedIn().gpus).Compare(b.entryAt(b.queuedIn().gpus))
+}
+
+func (j *job) entryAt(namespaceGPUs int) queueEntry {
+	spec := &j.spec
+	return queueEntry{j, QueueKey{spec.Priority, j.turn, namespaceGPUs, spec.Created, spec.Namespace, spec.Name}, j.subQueue}
 }
 
 // Compare goes by ID last, for a job that was deleted and made again within a second.
 func (e queueEntry) Compare(other queueEntry) int {
-	if order := e.key().Compare(other.key()); order != 0 {
+	if order := e.key.Compare(other.key); order != 0 {
 		return order
 	}
 	return cmp.Compare(e.job.key.id, other.job.key.id)

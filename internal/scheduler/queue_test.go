@@ -93,27 +93,27 @@ func TestAJobThatCouldNeverFitHoldsBlocksAndEvictsNothing(t *testing.T) {
 	w.wantStarted("wide")
 }
 
-func TestAJobOverItsQuotaHoldsBlocksAndEvictsNothing(t *testing.T) {
+func TestAJobOverItsQuotaHoldsNoNode(t *testing.T) {
 	w := newWorld(t, box("a", 8))
-	w.SetQuota("lab", 6, true)
+	w.setQuota("lab", gpuLimit(6))
 	w.run("low", 2)
 	w.submit("never", 8, urgent(9))
-	w.submit("later", 5, urgent(9))
-	w.run("other", 5, in("elsewhere"))
 	w.run("small", 1)
+	w.submit("later", 5, priority(9))
+	w.run("other", 5, in("elsewhere"))
 	w.wantVictims()
 	w.wantWait("never", ReasonQuotaExceeded, "needs 8 GPUs, more than the namespace's whole quota of 6")
 	w.wantWait("later", ReasonQuotaExceeded, "needs 5 GPUs; the namespace's other jobs hold 3 of its quota of 6")
 	w.end("other")
 	w.wantStarted()
-	w.SetQuota("lab", 0, false)
+	w.setQuota("lab")
 	w.dequeue("never")
 	w.wantStarted("later")
 }
 
 func TestGrantsCountAgainstQuotaOnceWhileTheirHoldsAppear(t *testing.T) {
 	w := newWorld(t, box("a", 8))
-	w.SetQuota("lab", 4, true)
+	w.setQuota("lab", gpuLimit(4))
 	w.submit("one", 2, cpus(32))
 	w.pass()
 	w.hold("one")

@@ -1,18 +1,40 @@
 package scheduler
 
-type namespace struct {
-	name string
-	// used counts held and granted GPUs, and waiting those that its waiting jobs ask for.
-	used, waiting int
-	quota         int
-	hasQuota      bool
+import (
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// charge is what something uses under each of its namespace's limits, in their order. nil is none.
+type charge []int64
+
+func (c charge) at(i int) int64 {
+	if i < len(c) {
+		return c[i]
+	}
+	return 0
 }
 
-func (s *Scheduler) SetQuota(namespace string, gpus int, limited bool) {
-	ns := s.namespace(namespace)
-	s.dirty = s.dirty || ns.waiting > 0 && (ns.quota != gpus || ns.hasQuota != limited)
-	ns.quota, ns.hasQuota = gpus, limited
-	s.removeIfUnused(ns)
+// add changes c, which must have all limits.
+func (c charge) add(other charge, times int64) {
+	for i, amount := range other {
+		c[i] += amount * times
+	}
+}
+
+type namespace struct {
+	name string
+	// gpus counts held and granted GPUs, for fair share.
+	gpus int
+	// waiting counts its jobs in sub-queues, and usages its calls of SetUsage.
+	waiting, usages int
+
+	limits []Limit
+	// byJobs is the charge of its jobs, byOthers of all else, and wanted of what its waiting jobs need.
+	byJobs, byOthers, wanted charge
+	reservations             []*quotaReservation
 }
 
 func (s *Scheduler) namespace(name string) *namespace {
@@ -23,33 +45,217 @@ func (s *Scheduler) namespace(name string) *namespace {
 }
 
 func (s *Scheduler) removeIfUnused(ns *namespace) {
-	if ns.used == 0 && ns.waiting == 0 && !ns.hasQuota {
+	if ns.gpus == 0 && ns.waiting == 0 && ns.usages == 0 && len(ns.limits) == 0 {
 		delete(s.namespaces, ns.name)
 	}
 }
 
-// charge counts the greater of what a job holds and was granted. The two are
+// SetQuota replaces the limits of a namespace.
+func (s *Scheduler) SetQuota(namespace string, limits []Limit) {
+	ns := s.namespace(namespace)
+	defer s.removeIfUnused(ns)
+	if len(limits)+len(ns.limits) == 0 || reflect.DeepEqual(limits, ns.limits) {
+		return
+	}
+	s.requestPass()
+	if slices.EqualFunc(limits, ns.limits, func(a, b Limit) bool { return a.Key == b.Key && reflect.DeepEqual(a.Scopes, b.Scopes) }) {
+		ns.limits = limits
+		return
+	}
+
+	// Every charge has one entry for each limit, so all are worked out again.
+	var jobs []*job
+	for _, j := range s.jobs {
+		if j.namespace == namespace {
+			jobs = append(jobs, j)
+		}
+	}
+	slices.SortFunc(jobs, compareSerials)
+	ns.usages++ // This keeps it from being removed while its jobs are out of their sub-queues.
+	for _, j := range jobs {
+		if j.waiting() {
+			s.leaveSubQueue(j)
+		}
+		j.inUse, j.charged = nil, nil
+	}
+	ns.usages--
+	ns.limits, ns.reservations = limits, nil
+	ns.byJobs, ns.byOthers, ns.wanted = ns.noCharge(), ns.noCharge(), ns.noCharge()
+	for _, u := range s.usages {
+		if u.ns == ns {
+			u.count(1)
+		}
+	}
+	ns.usages++
+	for _, j := range jobs {
+		if j.queued != nil {
+			j.need = ns.chargeOf(j.spec.Usage)
+		}
+		s.updateJob(j)
+	}
+	ns.usages--
+}
+
+func (ns *namespace) noCharge() charge { return make(charge, len(ns.limits)) }
+
+// chargeOf takes a nil namespace too.
+func (ns *namespace) chargeOf(u Usage) charge {
+	if ns == nil || len(ns.limits) == 0 {
+		return nil
+	}
+	c := ns.noCharge()
+	for i, limit := range ns.limits {
+		if limit.Covers(u.Scope) {
+			c[i] = min(u.Amounts[limit.Key], maxAmount)
+		}
+	}
+	return c
+}
+
+// Covers reports whether the limit counts what has this scope.
+func (l Limit) Covers(scope *PodScope) bool {
+	return !slices.ContainsFunc(l.Scopes, func(r corev1.ScopedResourceSelectorRequirement) bool { return scope == nil || !scope.matches(r) })
+}
+
+func (p *PodScope) matches(r corev1.ScopedResourceSelectorRequirement) bool {
+	switch r.ScopeName {
+	case corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating:
+		return p.Terminating == (r.ScopeName == corev1.ResourceQuotaScopeTerminating)
+	case corev1.ResourceQuotaScopeBestEffort, corev1.ResourceQuotaScopeNotBestEffort:
+		return p.BestEffort == (r.ScopeName == corev1.ResourceQuotaScopeBestEffort)
+	case corev1.ResourceQuotaScopeCrossNamespacePodAffinity:
+		return p.CrossNamespaceAffinity
+	case corev1.ResourceQuotaScopePriorityClass:
+		has := p.PriorityClass != "" && (len(r.Values) == 0 || slices.Contains(r.Values, p.PriorityClass))
+		return has == (r.Operator == corev1.ScopeSelectorOpIn || r.Operator == corev1.ScopeSelectorOpExists)
+	default:
+		return false // The rest are not for pods.
+	}
+}
+
+type trackedUsage struct {
+	Usage
+	ns *namespace
+	// job is nil for what belongs to none.
+	job *job
+}
+
+// SetUsage says what quotas count of one pod or claim. owner is empty for what belongs to no GPUJob.
+func (s *Scheduler) SetUsage(key, namespace string, owner JobID, usage Usage) {
+	u := &trackedUsage{Usage: usage, ns: s.namespace(namespace)}
+	if owner != "" {
+		u.job = s.job(jobKey{id: owner})
+		u.job.namespace = namespace
+	}
+	old := s.usages[key]
+	if old != nil && old.job == u.job && old.equal(usage) {
+		return
+	}
+	s.usages[key] = u
+	s.trackUsage(u, 1)
+	if old != nil {
+		s.trackUsage(old, -1)
+	}
+}
+
+func (s *Scheduler) RemoveUsage(key string) {
+	if u := s.usages[key]; u != nil {
+		delete(s.usages, key)
+		s.trackUsage(u, -1)
+	}
+}
+
+func (s *Scheduler) trackUsage(u *trackedUsage, sign int) {
+	u.ns.usages += sign
+	if changed := u.count(int64(sign)); u.job != nil {
+		u.job.usages += sign
+		s.updateJob(u.job)
+	} else if changed {
+		s.quotaUseChanged(u.ns)
+	}
+	s.removeIfUnused(u.ns)
+}
+
+func (u *trackedUsage) count(sign int64) (changed bool) {
+	c := u.ns.chargeOf(u.Usage)
+	if u.job == nil {
+		u.ns.byOthers.add(c, sign)
+	} else if c != nil {
+		if u.job.inUse == nil {
+			u.job.inUse = u.ns.noCharge()
+		}
+		u.job.inUse.add(c, sign)
+	}
+	return slices.ContainsFunc(c, func(amount int64) bool { return amount != 0 })
+}
+
+func (s *Scheduler) quotaUseChanged(ns *namespace) {
+	s.dirty = s.dirty || ns.waiting > 0 || s.granted.Len() > 0
+}
+
+// charge counts the greater of what a job uses and was granted. The two are
 // one attempt, or two that never run at once.
 func (s *Scheduler) charge(j *job) {
 	gpus := j.heldGPUs
 	if j.granted() {
 		gpus = max(gpus, j.class.totalGPUs())
 	}
-	old, before := j.chargedTo, j.charged
-	j.chargedTo, j.charged = nil, gpus
-	if gpus > 0 {
-		j.chargedTo = s.namespace(j.namespace)
-		j.chargedTo.used += gpus
+	old, oldGPUs, before := j.chargedTo, j.chargedGPUs, j.charged
+	j.chargedTo, j.chargedGPUs, j.charged = nil, gpus, nil
+	if gpus > 0 || j.usages > 0 {
+		ns := s.namespace(j.namespace)
+		j.chargedTo, j.charged = ns, ns.noCharge()
+		for i := range j.charged {
+			if j.charged[i] = j.inUse.at(i); j.granted() {
+				j.charged[i] = max(j.charged[i], j.need.at(i))
+			}
+		}
+		ns.gpus += gpus
+		ns.byJobs.add(j.charged, 1)
 	}
 	if old != nil {
-		old.used -= before
-		s.dirty = s.dirty || gpus < before && old.hasQuota && old.waiting > 0
+		old.gpus -= oldGPUs
+		if old.byJobs.add(before, -1); !slices.Equal(before, j.charged) {
+			s.quotaUseChanged(old)
+		}
 		s.removeIfUnused(old)
 	}
 }
 
-// allows reports whether the namespace may take more GPUs. A job that does not
-// grow passes even a quota that was lowered under it.
-func (ns *namespace) allows(more int) bool {
-	return !ns.hasQuota || more <= 0 || ns.used+more <= ns.quota
+// left returns what the limits leave a job, beside all else that is charged now.
+func (ns *namespace) left(j *job) charge {
+	left := ns.leftWhenEmpty()
+	left.add(ns.byJobs, -1)
+	left.add(j.charged, 1)
+	return left
 }
+
+// leftWhenEmpty returns what they would leave with no GPUJob in the namespace.
+func (ns *namespace) leftWhenEmpty() charge {
+	left := ns.noCharge()
+	for i, limit := range ns.limits {
+		left[i] = limit.Hard - limit.Used - ns.byOthers[i]
+	}
+	return left
+}
+
+// growth is what a grant would add under a limit.
+func (j *job) growth(i int) int64 {
+	if j.run == nil {
+		return j.need.at(i)
+	}
+	return j.need.at(i) - j.inUse.at(i)
+}
+
+// shortOf returns the first limit under which the job needs more than is left, or -1.
+// A job that does not grow passes even a limit that was lowered under it.
+func (j *job) shortOf(left charge) int {
+	for i := range left {
+		if j.growth(i) > 0 && j.need[i] > left[i] {
+			return i
+		}
+	}
+	return -1
+}
+
+func (j *job) fitsIn(left charge) bool { return j.shortOf(left) < 0 }

@@ -56,7 +56,7 @@ func newReleaseTimes() releaseTimes {
 
 func (t *releaseTimes) track(j *job) {
 	r := &j.release
-	r.gpus = max(r.gpus, j.charged)
+	r.gpus = max(r.gpus, j.chargedGPUs)
 	switch hasRoom := len(j.nodes) > 0 && !j.isOtherPods(); {
 	case hasRoom && !r.tracked:
 		r.tracked, r.since, r.reviewAt = true, never, already
@@ -75,8 +75,8 @@ func (t *releaseTimes) remove(j *job) {
 
 // invalidate has the job's release worked out again before the next forecast.
 func (t *releaseTimes) invalidate(j *job) {
-	if j.charged > 0 {
-		j.release.gpus = j.charged
+	if j.chargedGPUs > 0 {
+		j.release.gpus = j.chargedGPUs
 	}
 	if j.release.tracked {
 		t.remove(j)

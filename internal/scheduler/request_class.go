@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
@@ -26,14 +27,22 @@ type requestClass struct {
 	volumes   []*nodeaffinity.LazyErrorNodeSelector
 	// maxScore is the score of a node that meets every preference.
 	maxScore int64
+
+	// hasRules is set if any pod, its own workers included, could bear on where they go.
+	hasRules               bool
+	affinity, antiAffinity []*term
+	spread                 []spreadConstraint
 }
 
-func newRequestClass(d Demand) *requestClass {
+func newRequestClass(namespace string, d Demand) *requestClass {
 	if len(d) != 1 {
 		panic(fmt.Sprintf("scheduler: a demand must have one pod set, not %d", len(d)))
 	}
 	set := d[0]
 	set.Workers, set.GPUs = max(set.Workers, 1), max(set.GPUs, 1)
+	if set.Workers == 1 {
+		set.Within = ""
+	}
 	key, _ := json.Marshal(set) // A PodSet has nothing that JSON cannot hold.
 	c := &requestClass{PodSet: set, key: string(key), requests: vectorOf(set.Requests)}
 	if a := set.Affinity; a != nil {
@@ -53,7 +62,23 @@ func newRequestClass(d Demand) *requestClass {
 			c.volumes = append(c.volumes, nodeaffinity.NewLazyErrorNodeSelector(selector))
 		}
 	}
+	c.parseRules(namespace)
 	return c
+}
+
+// parseRules adds to the key all that the rules read of the job's own labels.
+func (c *requestClass) parseRules(namespace string) {
+	c.affinity, c.antiAffinity = parseTerms(namespace, c.PodAffinity), parseTerms(namespace, c.Pod.AntiAffinity)
+	own := podGroup{Pod: &c.Pod, workers: c.Workers}
+	for _, t := range slices.Concat(c.affinity, c.antiAffinity) {
+		c.key += strconv.FormatBool(own.matches(t.selector))
+	}
+	for _, spread := range c.Spread {
+		selector := parseSelector(spread.LabelSelector)
+		c.spread = append(c.spread, spreadConstraint{spread, selector})
+		c.key += strconv.FormatBool(own.matches(selector))
+	}
+	c.hasRules = len(c.affinity)+len(c.antiAffinity)+len(c.spread)+len(c.Pod.HostPorts)+len(c.Pod.UnboundVolumes)+len(c.OneNodeVolumes)+len(c.OnePodVolumes) > 0
 }
 
 // filterResult is the first filter that a node fails. A later one means a nearer miss.
@@ -155,9 +180,6 @@ func (c *requestClass) workersIn(n *node, r room, gpus gpu.Set) int {
 	most := min(c.Workers, (r.gpus&gpus).Len()/c.GPUs)
 	if most == 0 {
 		return 0
-	}
-	if c.OnePerNode {
-		most = 1
 	}
 	return min(most, r.resources.fits(c.requests), n.allocator.Capacity(r.gpus&gpus, c.GPUs, c.Selector.NVLink))
 }

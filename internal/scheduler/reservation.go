@@ -2,29 +2,33 @@ package scheduler
 
 import (
 	"slices"
-	"time"
 )
 
 const (
-	// maxReservations bounds the work of a pass. There is more than one only
-	// where blocked jobs cannot use each other's nodes.
+	// maxReservations bounds the work of a pass: so many jobs may reserve room, and as many a place among
+	// other pods. More than one reserves room only where they cannot use each other's nodes.
 	maxReservations = 8
 	// overdueFactor times its shortest forecast wait makes a blocked job overdue.
 	overdueFactor = 3
 )
 
-// reservation keeps room for a blocked job from the jobs behind it. Each pass makes it anew.
+// reservation keeps nodes for a blocked job from the jobs behind it. Each pass makes it anew.
 type reservation struct {
-	job   *job
-	nodes []*reservedNode
-	// window is how long another job may run and still use the room.
-	window time.Duration
+	job    *job
+	class  *requestClass
+	pods   podGroup
+	nodes  []*reservedNode
+	window window
+	// keepsRoom is false while other jobs' pods would rule the job out even with all GPUs free.
+	// Then the reservation only keeps more such pods away, and no GPU stands idle for it.
+	keepsRoom bool
 }
 
 // reservedNode is a reservation's part of one node.
 type reservedNode struct {
 	reservation *reservation
 	node        *node
+	workers     int
 	// spare is what the blocked job will not need when it starts.
 	spare room
 }
@@ -41,44 +45,83 @@ type blockedState struct {
 	keepUntil instant
 }
 
-// reserve keeps the nodes that will be free soonest for a blocked job, unless a job ahead has reserved any that it could use.
-func (s *Scheduler) reserve(j *job) {
-	if len(s.reservations) == maxReservations || s.blockingReservation(j) != nil {
-		return
-	}
+func (s *Scheduler) blockedStateOf(j *job) *blockedState {
 	if j.blocked == nil {
 		j.blocked = &blockedState{since: s.now, overdueAt: never, keepUntil: already}
 	}
-	start, found := s.planReservation(j)
+	return j.blocked
+}
+
+// expectStart records a forecast, which may make the job overdue sooner.
+func (s *Scheduler) expectStart(j *job, at instant) {
+	b := s.blockedStateOf(j)
+	wait := min(max(at, s.now).since(b.since), anyLimit/overdueFactor)
+	b.overdueAt = min(b.overdueAt, b.since.add(overdueFactor*wait))
+}
+
+// reserve keeps the nodes that will be free soonest for a blocked job, unless a job ahead has reserved any that it could use.
+//
+// Where time limits promise a start, it keeps those nodes. If estimates point to sooner ones, it keeps both.
+func (s *Scheduler) reserve(j *job) {
+	alike := func(r *reservation) bool { return r.class.key == j.class.key && r.pods.namespace == j.spec.Namespace }
+	if s.blockingReservation(j) != nil || slices.ContainsFunc(s.reservations, alike) {
+		return
+	}
+	keepsRoom := !s.ruledOutByPods(j)
+	if s.reservingJobs[keepsRoom] == maxReservations {
+		return
+	}
+	soonest, found := s.planReservation(j)
 	if !found {
 		return
 	}
-	b := j.blocked
-	wait := min(max(start.at, s.now).since(b.since), anyLimit/overdueFactor)
-	b.overdueAt, b.nodes = min(b.overdueAt, b.since.add(overdueFactor*wait)), nil
+	s.reservingJobs[keepsRoom]++
+	s.expectStart(j, soonest.at)
+	s.announceTerms(j)
 
-	r := &reservation{job: j}
-	for _, part := range start.parts {
-		n := part.node
-		then := forecast{job: j}.roomAt(n, withEstimates, start.at)
-		needed := j.class.roomNeeded(n, start.model, then, part.workers)
-		n.reserved = &reservedNode{r, n, room{^needed.gpus, then.resources.minus(needed.resources)}}
-		r.nodes, b.nodes = append(r.nodes, n.reserved), append(b.nodes, n)
-		for _, on := range n.jobs {
-			if e := on.job.release; on.job != j && e.tracked && e.at <= start.at && (e.known || e.since <= b.overdueAt) {
-				r.window = max(r.window, e.at.since(s.now))
-			}
-		}
+	var made []*reservation
+	declared, isDeclared := s.earliestStart(forecast{job: j, basis: limitsOnly})
+	if isDeclared {
+		made = append(made, s.addReservation(j, declared, limitsOnly, keepsRoom))
 	}
-	s.reservations = append(s.reservations, r)
-	if r.keepsGPUsIdle() {
+	if !isDeclared || soonest.at < declared.at {
+		made = append(made, s.addReservation(j, soonest, withEstimates, keepsRoom))
+	}
+	j.blocked.nodes = nil
+	for _, rn := range made[len(made)-1].nodes {
+		j.blocked.nodes = append(j.blocked.nodes, rn.node)
+	}
+	if !keepsRoom || slices.ContainsFunc(made, (*reservation).keepsGPUsIdle) {
 		s.keepTurn(j)
 	}
 }
 
+func (s *Scheduler) addReservation(j *job, start plannedStart, b basis, keepsRoom bool) *reservation {
+	r := &reservation{job: j, class: j.class, pods: j.pods(), keepsRoom: keepsRoom, window: window{start.at.since(s.now), true}}
+	for _, part := range start.parts {
+		n := part.node
+		rn := &reservedNode{reservation: r, node: n, workers: part.workers}
+		if r.nodes = append(r.nodes, rn); keepsRoom {
+			then := forecast{job: j}.roomAt(n, b, start.at)
+			needed := j.class.roomNeeded(n, start.model, then, part.workers)
+			rn.spare, n.reserved = room{^needed.gpus, then.resources.minus(needed.resources)}, append(n.reserved, rn)
+		}
+	}
+	if b == withEstimates {
+		r.window = s.estimatedWindow(j, start.at, r.jobsOnNodes())
+	}
+	s.reservations = append(s.reservations, r)
+	return r
+}
+
+// ruledOutByPods reports whether the pods that are there now would keep the job out even if they took no room.
+func (s *Scheduler) ruledOutByPods(j *job) bool {
+	return s.constraintsOf(j) != nil && s.findRoom(search{job: j, future: (*node).roomWhenEmpty}) == nil
+}
+
 // planReservation lets an overdue job trade its nodes only for ones that are free, or sure to be sooner.
 func (s *Scheduler) planReservation(j *job) (plannedStart, bool) {
-	b := j.blocked
+	b := s.blockedStateOf(j)
 	if s.now < b.keepUntil {
 		if start, found := s.earliestStart(forecast{job: j, basis: limitsOnly, kept: b.nodes}); found {
 			return start, true
@@ -90,48 +133,70 @@ func (s *Scheduler) planReservation(j *job) (plannedStart, bool) {
 	return s.earliestStart(forecast{job: j, basis: withEstimates})
 }
 
-// blockingReservation returns another job's reservation on nodes that this one could use.
+// blockingReservation returns another job's reservation on nodes that this one could use, or among pods that bear on it.
 func (s *Scheduler) blockingReservation(j *job) *reservation {
 	for _, r := range s.reservations {
-		if r.job != j && slices.ContainsFunc(r.nodes, func(rn *reservedNode) bool { return j.class.mayUse(rn.node) }) {
+		if r.job != j && slices.ContainsFunc(r.nodes, func(rn *reservedNode) bool { return j.class.mayUse(rn.node) }) && (r.keepsRoom || s.bearsOn(r.pods, j)) {
 			return r
 		}
 	}
 	return nil
 }
 
-func (r *reservation) keepsGPUsIdle() bool {
-	return slices.ContainsFunc(r.nodes, func(rn *reservedNode) bool { return rn.node.free.gpus&^rn.spare.gpus != 0 })
+func (s *Scheduler) bearsOn(pods podGroup, j *job) bool {
+	c := s.constraintsOf(j)
+	if c == nil {
+		return false
+	}
+	r := s.relate(c, pods)
+	r.attracts = false
+	return r.matters()
 }
 
+// reservedNeighbours are the workers of the jobs ahead that this one would still be there for.
+func (s *Scheduler) reservedNeighbours(j *job, c *constraints) (neighbours []neighbour) {
+	for _, r := range s.reservations {
+		if r.job == j || s.endsInTime(j, r.window) {
+			continue
+		}
+		relation := s.relate(c, r.pods)
+		relation.attracts, relation.spread = false, nil // The job cannot rely on pods that may never come.
+		for _, rn := range r.nodes {
+			if relation.matters() && rn.node.object != nil {
+				neighbours = append(neighbours, neighbour{relation: relation, job: r.job, node: rn.node, count: rn.workers})
+			}
+		}
+	}
+	return neighbours
+}
+
+func (r *reservation) keepsGPUsIdle() bool {
+	return r.keepsRoom && slices.ContainsFunc(r.nodes, func(rn *reservedNode) bool { return rn.node.free.gpus&^rn.spare.gpus != 0 })
+}
+
+func (r *reservation) jobsOnNodes() (jobs []*job) {
+	for _, rn := range r.nodes {
+		for _, on := range rn.node.jobs {
+			jobs = append(jobs, on.job)
+		}
+	}
+	return jobs
+}
+
+// reservedNodes names the nodes on which room is kept for the job.
 func (s *Scheduler) reservedNodes(j *job) (names []string) {
 	for _, r := range s.reservations {
-		if r.job == j {
+		if r.job == j && r.keepsRoom {
 			for _, rn := range r.nodes {
 				names = append(names, rn.node.name)
 			}
 		}
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }
 
-// takesReservedQuota reports whether starting the job would put a job with a
-// reservation over their namespace's quota, and so cost it the reservation.
-func (s *Scheduler) takesReservedQuota(j *job) bool {
-	ns, more := j.subQueue.ns, j.growth()
-	if more <= 0 || !ns.hasQuota {
-		return false
-	}
-	for _, r := range s.reservations {
-		if r.job != j && r.job.queued != nil && r.job.spec.Namespace == ns.name {
-			more += max(r.job.growth(), 0)
-		}
-	}
-	return !ns.allows(more)
-}
-
-// clearReservations ends the last pass's reservations, and returns their jobs.
+// clearReservations ends the last pass's reservations, and returns the jobs that had nodes.
 func (s *Scheduler) clearReservations() (jobs []*job) {
 	for _, r := range s.reservations {
 		for _, rn := range r.nodes {
@@ -139,8 +204,12 @@ func (s *Scheduler) clearReservations() (jobs []*job) {
 		}
 		jobs = append(jobs, r.job)
 	}
-	s.reservations = nil
-	return jobs
+	for _, ns := range s.reservingNamespaces {
+		ns.reservations = nil
+	}
+	s.reservations, s.reservingNamespaces = nil, nil
+	clear(s.reservingJobs)
+	return slices.Compact(jobs)
 }
 
 // protectFromSmallerJobs is for jobs whose reservation has kept no GPU idle yet. They give
@@ -148,7 +217,7 @@ func (s *Scheduler) clearReservations() (jobs []*job) {
 func (s *Scheduler) protectFromSmallerJobs(jobs []*job) {
 	for _, j := range jobs {
 		passes := func(q *subQueue) bool {
-			return q.key.priority == j.spec.Priority && q.class.totalGPUs() < j.class.totalGPUs() && entryOf(q.first()).Compare(entryOf(j)) < 0
+			return q.key.priority == j.spec.Priority && q.class.totalGPUs() < j.class.totalGPUs() && compareInQueue(q.first, j) < 0
 		}
 		if j.waiting() && j.turn.IsZero() && slices.ContainsFunc(s.subQueues, passes) {
 			s.keepTurn(j)

@@ -150,7 +150,10 @@ func TestAnEstimateIsNotRiskedOnAReservedNodeWhileOthersHaveRoom(t *testing.T) {
 
 func TestAJobWithNoLimitBackfillsOnAnEstimateFromRecentJobs(t *testing.T) {
 	w := newWorld(t, box("a", 8))
-	w.run("running", 4, limit(10*time.Hour))
+	w.run("long-sample", 4)
+	w.wait(10 * time.Hour)
+	w.end("long-sample")
+	w.run("running", 4)
 	w.run("sample", 1)
 	w.run("stopped", 2)
 	w.submit("big", 8)
@@ -162,15 +165,14 @@ func TestAJobWithNoLimitBackfillsOnAnEstimateFromRecentJobs(t *testing.T) {
 	w.stop("stopped")
 	w.end("stopped")
 	w.wantStarted("like-sample")
-	w.wait(8*time.Hour + time.Minute)
-	w.submit("too-late", 1)
-	w.end("like-sample")
+	w.submit("too-long", 3)
 	w.wantStarted()
 }
 
 func TestJobsThatOutstayTheirEstimatesCannotKeepLettingMoreIn(t *testing.T) {
 	w := newWorld(t, box("a", 8))
-	w.run("running", 4, limit(2*time.Hour))
+	w.run("running", 4)
+	w.wait(2 * time.Hour)
 	w.run("sample", 1)
 	w.wait(time.Minute)
 	w.end("sample")
@@ -220,7 +222,7 @@ func TestJobsBlockedOnDifferentModelsEachHoldNodes(t *testing.T) {
 
 func TestLaterJobsCannotPushAJobWithAReservationOverItsQuota(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 2))
-	w.SetQuota("lab", 8, true)
+	w.setQuota("lab", gpuLimit(8))
 	w.run("running", 4, in("other"))
 	w.submit("big", 8)
 	w.submit("small", 1)
@@ -233,7 +235,7 @@ func TestLaterJobsCannotPushAJobWithAReservationOverItsQuota(t *testing.T) {
 func TestAJobWithAReservationThatLeavesOrCanNoLongerFitHoldsNothing(t *testing.T) {
 	for name, change := range map[string]func(*world){
 		"deleted":        func(w *world) { w.dequeue("big") },
-		"over quota":     func(w *world) { w.SetQuota("lab", 7, true) },
+		"over quota":     func(w *world) { w.setQuota("lab", gpuLimit(7)) },
 		"a GPU has died": func(w *world) { w.setNode(box("a", 8, faulty(7))) },
 		"edited to grow": func(w *world) { w.submit("big", 16) },
 		"a pod has moved": func(w *world) {

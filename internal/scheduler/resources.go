@@ -19,25 +19,31 @@ const maxAmount = 1 << 53
 
 // RequestsOf converts the requests of one pod, and counts the pod itself.
 func RequestsOf(list corev1.ResourceList) Resources {
-	r := amountsOf(list)
+	r := AmountsOf(list)
 	r[corev1.ResourcePods] = 1
 	return r
 }
 
-func amountsOf(list corev1.ResourceList) Resources {
+// AmountsOf also takes the keys of a ResourceQuota, such as limits.cpu.
+func AmountsOf(list corev1.ResourceList) Resources {
 	r := make(Resources, len(list)+1)
 	for name, q := range list {
 		switch {
 		case q.Sign() <= 0:
 		case q.AsApproximateFloat64() >= maxAmount:
 			r[name] = maxAmount
-		case name == corev1.ResourceCPU:
+		case resourceOf(name) == corev1.ResourceCPU:
 			r[name] = min(q.MilliValue(), maxAmount)
 		default:
 			r[name] = q.Value()
 		}
 	}
 	return r
+}
+
+// resourceOf returns the resource that a ResourceQuota's key counts.
+func resourceOf(key corev1.ResourceName) corev1.ResourceName {
+	return corev1.ResourceName(strings.TrimPrefix(strings.TrimPrefix(string(key), "limits."), corev1.DefaultResourceRequestsPrefix))
 }
 
 type room struct {
@@ -47,7 +53,18 @@ type room struct {
 
 func (r room) minus(o room) room { return room{r.gpus &^ o.gpus, r.resources.minus(o.resources)} }
 
-// resourceVector is Resources as an immutable list. It is sorted by name and has no zeros.
+// subtract is minus in place, for a room that roomWithNoPods returned. Searches do this too often to copy each time.
+func (r *room) subtract(o room) {
+	r.gpus &^= o.gpus
+	for _, a := range o.resources {
+		// What the node does not have stays at nothing.
+		if i := slices.IndexFunc(r.resources, func(b amount) bool { return b.name == a.name }); i >= 0 {
+			r.resources[i].value -= a.value
+		}
+	}
+}
+
+// resourceVector is Resources as a list that is sorted by name. One that is wanted has no zeros.
 type resourceVector []amount
 
 type amount struct {
@@ -138,10 +155,10 @@ func (v resourceVector) firstShortfall(want resourceVector) (wanted, has amount)
 
 // quantity spells the amount as a manifest would.
 func (a amount) quantity() string {
-	switch {
-	case a.name == corev1.ResourceCPU:
+	switch name := resourceOf(a.name); {
+	case name == corev1.ResourceCPU:
 		return resource.NewMilliQuantity(a.value, resource.DecimalSI).String()
-	case a.name != corev1.ResourceMemory && a.name != corev1.ResourceEphemeralStorage && !strings.HasPrefix(string(a.name), corev1.ResourceHugePagesPrefix):
+	case name != corev1.ResourceMemory && !strings.HasSuffix(string(name), "storage") && !strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
 		return strconv.FormatInt(a.value, 10)
 	case a.value%1e6 == 0 && a.value%(1<<20) != 0:
 		return resource.NewQuantity(a.value, resource.DecimalSI).String()

@@ -166,6 +166,56 @@ func BenchmarkLargestJob(b *testing.B) {
 	}
 }
 
+// longestHold runs a pass, and returns the longest time for which it let no other call in.
+func (w *world) longestHold(since time.Time) (longest time.Duration) {
+	pause := func() { longest, since = max(longest, time.Since(since)), time.Now() }
+	w.PassWithPauses(w.now, pause)
+	pause()
+	return longest
+}
+
+// BenchmarkLongestHold has 5,000 different jobs wait on 500 full nodes. Neither case should hold up other work for 20 ms.
+func BenchmarkLongestHold(b *testing.B) {
+	const jobs = 5000
+	fullCluster := func(b *testing.B) *world {
+		w := newWorld(b, boxes(500)...)
+		for i := range 8 * 500 {
+			w.submit(numbered("low", i), 1, cpus(1))
+		}
+		w.step()
+		return w
+	}
+	b.Run("a pod ends, and no node matches the jobs", func(b *testing.B) {
+		w, longest := fullCluster(b), time.Duration(0)
+		for i := range jobs {
+			w.submit(numbered("j", i), 1, on(fmt.Sprint("nowhere-", i)))
+		}
+		w.pass()
+		for b.Loop() {
+			w.SetHold("web", Hold{Node: "n0000", Requests: Resources{"cpu": 1000}})
+			began := time.Now()
+			w.RemoveHold("web")
+			longest = max(longest, w.longestHold(began))
+		}
+		b.ReportMetric(longest.Seconds()*1000, "longest-ms")
+	})
+	b.Run("all are preemptors", func(b *testing.B) {
+		var longest time.Duration
+		for b.Loop() {
+			b.StopTimer()
+			w := fullCluster(b)
+			for i := range jobs {
+				w.submit(numbered("j", i), 1, requesting("memory", fmt.Sprint(i+1)), urgent(1))
+			}
+			b.StartTimer()
+			if longest = max(longest, w.longestHold(time.Now())); len(w.victims()) != 8*500 {
+				b.Fatalf("%d jobs are evicted", len(w.victims()))
+			}
+		}
+		b.ReportMetric(longest.Seconds()*1000, "longest-ms")
+	})
+}
+
 func TestMemoryIsFlatAsJobsComeAndGo(t *testing.T) {
 	w := newWorld(t, boxes(2)...)
 	heapAfter := func(from, to int) int64 {

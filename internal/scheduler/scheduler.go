@@ -6,9 +6,19 @@
 // looks for free room (placement.go), then for victims (preemption.go), and
 // otherwise reserves nodes (reservation.go), around which later jobs may run
 // (backfill.go). Last it tells the rest why they wait (wait_status.go).
+//
+// Room must also be within the namespace's quotas (quota.go), keep the rules between
+// pods (rules.go), and span as few domains of the network as it can (domains.go).
 package scheduler
 
-import "github.com/google/btree"
+import (
+	"cmp"
+
+	"github.com/google/btree"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/gpujob/gpujob/internal/topology"
+)
 
 const btreeDegree = 16
 
@@ -23,13 +33,26 @@ type Scheduler struct {
 	holds      map[string]*jobOnNode
 	jobs       map[jobKey]*job
 	namespaces map[string]*namespace
+	usages     map[string]*trackedUsage
+
+	networkLabels topology.NetworkLabels
+	domains       map[domainKey]*domain
+
+	namespaceLabels map[string]labels.Set
+	antiAffinity    antiAffinityTerms
+	freeVolumes     map[string]freeVolume
+	constraints     map[*job]*constraints
 
 	// byName has every GPU node, closed the closed ones, and byFree the open ones that have a free GPU.
 	byName, closed *btree.BTreeG[*node]
 	byFree         *btree.BTreeG[freeGPUs]
-	// capacityVersion changes whenever the room on an empty cluster may have.
-	capacityVersion uint64
-	runsByPriority  map[int32]int
+	// capacityVersion changes whenever the room on an empty cluster may have. nodesChangedAt is its value at a GPU node's last change.
+	capacityVersion, nodesChangedAt uint64
+	runsByPriority                  map[int32]int
+	// extended are the running jobs that have a BackfillEnd.
+	extended []*job
+	// granted has the jobs with a grant, the oldest grant first.
+	granted *btree.BTreeG[*job]
 
 	subQueues     []*subQueue
 	subQueueByKey map[subQueueKey]*subQueue
@@ -41,10 +64,18 @@ type Scheduler struct {
 	requeued, restored []*job
 	formerGrants       []formerGrant
 	// detailed are the jobs that the last pass gave a detailed Wait.
-	detailed     []*job
+	detailed []*job
+	releases releaseTimes
+	runtimes runtimeEstimates
+
 	reservations []*reservation
-	releases     releaseTimes
-	runtimes     runtimeEstimates
+	// reservingJobs counts their jobs by keepsRoom, and reservingNamespaces are those that have a quotaReservation.
+	reservingJobs       map[bool]int
+	reservingNamespaces []*namespace
+
+	// paused is set while a pass lets other calls in. freedInPass are the nodes that it leaves to the next.
+	paused      bool
+	freedInPass []*node
 
 	toNotify []*job
 	dirty    bool
@@ -54,13 +85,23 @@ type Scheduler struct {
 	serial uint64
 }
 
-func New() *Scheduler {
+// New takes the keys of the cluster's own network labels, if it has any, widest first.
+func New(networkLabels ...string) *Scheduler {
 	byName := func(a, b *node) bool { return a.name < b.name }
 	return &Scheduler{
 		nodes:           map[string]*node{},
 		holds:           map[string]*jobOnNode{},
 		jobs:            map[jobKey]*job{},
 		namespaces:      map[string]*namespace{},
+		usages:          map[string]*trackedUsage{},
+		networkLabels:   networkLabels,
+		domains:         map[domainKey]*domain{},
+		namespaceLabels: map[string]labels.Set{},
+		antiAffinity:    antiAffinityTerms{byKey: map[string]*termInUse{}, version: 1},
+		freeVolumes:     map[string]freeVolume{},
+		constraints:     map[*job]*constraints{},
+		granted:         btree.NewG(btreeDegree, func(a, b *job) bool { return a.grant.serial < b.grant.serial }),
+		reservingJobs:   map[bool]int{},
 		byName:          btree.NewG(btreeDegree, byName),
 		closed:          btree.NewG(btreeDegree, byName),
 		byFree:          btree.NewG(btreeDegree, freeGPUs.less),
@@ -97,8 +138,8 @@ func (s *Scheduler) Occupancy() map[string][]int {
 	return taken
 }
 
-// requestPass does nothing while no job waits.
-func (s *Scheduler) requestPass() { s.dirty = s.dirty || len(s.subQueues) > 0 }
+// requestPass does nothing while no job is enqueued.
+func (s *Scheduler) requestPass() { s.dirty = s.dirty || len(s.subQueues) > 0 || s.granted.Len() > 0 }
 
 func (s *Scheduler) notify(j *job) {
 	if !j.notified {
@@ -111,3 +152,5 @@ func (s *Scheduler) nextSerial() uint64 {
 	s.serial++
 	return s.serial
 }
+
+func compareSerials(a, b *job) int { return cmp.Compare(a.serial, b.serial) }

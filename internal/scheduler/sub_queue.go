@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/google/btree"
@@ -14,8 +15,11 @@ type subQueueKey struct {
 	namespace  string
 	priority   int32
 	mayPreempt bool
+	mayReclaim bool
 	limited    bool
-	// only is set for a job that is like no other: it has a turn, or old workers.
+	need       string
+	repellers  string
+	// only is set for a job that is like no other: it has a turn, or old workers, or uses quota.
 	only *job
 }
 
@@ -25,26 +29,34 @@ type subQueue struct {
 	key   subQueueKey
 	class *requestClass
 	ns    *namespace
-	// jobs is in queue order. byLimit has the same, shortest time limit first.
+	// jobs is in queue order, from first. byLimit has the same, shortest time limit first.
 	jobs, byLimit *btree.BTreeG[*job]
+	first         *job
 
-	// fitError is nil if the class fits the empty cluster, as of fitVersion.
-	fitError   *fitError
-	fitVersion uint64
+	// fitError is nil if the class fits the empty cluster, as of fitVersion and fitConstraints.
+	fitError       *fitError
+	fitVersion     uint64
+	fitConstraints *constraints
 	// wait is what the last pass told the jobs that are not at the front.
 	wait Wait
 }
 
 func (s *Scheduler) subQueueKeyOf(j *job) subQueueKey {
-	key := subQueueKey{class: j.class.key, namespace: j.spec.Namespace, priority: j.spec.Priority, mayPreempt: j.spec.MayPreempt, limited: j.spec.Limit > 0}
-	if !j.turn.IsZero() || j.replacing() || s.ungrouped {
+	key := subQueueKey{
+		class: j.class.key, namespace: j.spec.Namespace, priority: j.spec.Priority, mayPreempt: j.spec.MayPreempt,
+		mayReclaim: j.spec.MayReclaim, limited: j.spec.Limit > 0, repellers: s.repellersOf(j),
+	}
+	if j.need != nil {
+		key.need = fmt.Sprint(j.need)
+	}
+	if !j.turn.IsZero() || j.replacing() || j.usages > 0 || s.ungrouped {
 		key.only = j
 	}
 	return key
 }
 
 func newSubQueue(key subQueueKey, class *requestClass, ns *namespace) *subQueue {
-	older := func(a, b *job) bool { return queueEntry{job: a}.Compare(queueEntry{job: b}) < 0 }
+	older := func(a, b *job) bool { return a.entryAt(0).Compare(b.entryAt(0)) < 0 }
 	shorter := func(a, b *job) bool {
 		return a.spec.Limit < b.spec.Limit || a.spec.Limit == b.spec.Limit && a.serial < b.serial
 	}
@@ -54,20 +66,19 @@ func newSubQueue(key subQueueKey, class *requestClass, ns *namespace) *subQueue 
 func (q *subQueue) add(j *job) {
 	q.jobs.ReplaceOrInsert(j)
 	q.byLimit.ReplaceOrInsert(j)
-	q.ns.waiting += q.class.totalGPUs()
+	q.first, _ = q.jobs.Min()
+	q.ns.waiting++
+	q.ns.wanted.add(j.need, 1)
 	j.subQueue, j.class = q, q.class
 }
 
 func (q *subQueue) remove(j *job) {
 	q.jobs.Delete(j)
 	q.byLimit.Delete(j)
-	q.ns.waiting -= q.class.totalGPUs()
+	q.first, _ = q.jobs.Min()
+	q.ns.waiting--
+	q.ns.wanted.add(j.need, -1)
 	j.subQueue = nil
-}
-
-func (q *subQueue) first() *job {
-	j, _ := q.jobs.Min()
-	return j
 }
 
 // next returns the oldest job that is younger than j and has a time limit of at most longest, or nil.
@@ -87,22 +98,37 @@ func (q *subQueue) next(j *job, longest time.Duration) (found *job) {
 type eligibility uint8
 
 const (
-	// eligible jobs would start if there were room. The others hold, block and evict nothing.
+	// eligible jobs would start if there were room.
 	eligible eligibility = iota
+	// waitsForQuota jobs need quota that the namespace's other jobs hold.
+	waitsForQuota
+	// No job's end would help the rest. They hold, block and evict nothing.
 	overQuota
 	unfit
 )
 
+// refreshFit keeps its answer for as long as it can, because showing that a class fits nowhere reads every node.
+func (s *Scheduler) refreshFit(q *subQueue) {
+	if q.fitError != nil && q.fitError.byNodesAlone && q.fitVersion >= s.nodesChangedAt {
+		return
+	}
+	if c := s.constraintsOf(q.first); q.fitVersion != s.capacityVersion || q.fitConstraints != c {
+		q.fitError, q.fitVersion, q.fitConstraints = s.checkFit(q.first), s.capacityVersion, c
+	}
+}
+
+// stateOf goes by the last refreshFit.
 func (s *Scheduler) stateOf(q *subQueue) eligibility {
-	// Showing that a class fits nowhere reads every node, so the answer is kept until a node changes.
-	if q.fitVersion != s.capacityVersion {
-		q.fitError, q.fitVersion = s.checkFit(q.class), s.capacityVersion
+	if q.fitVersion == 0 {
+		s.refreshFit(q)
 	}
 	switch {
 	case q.fitError != nil:
 		return unfit
-	case !q.ns.allows(q.first().growth()):
-		return overQuota
+	case len(q.ns.limits) == 0 || q.first.fitsIn(q.ns.left(q.first)):
+		return eligible
+	case q.first.fitsIn(q.ns.leftWhenEmpty()):
+		return waitsForQuota
 	}
-	return eligible
+	return overQuota
 }

@@ -1,10 +1,12 @@
 package scheduler
 
 import (
+	"maps"
 	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -19,7 +21,8 @@ type Resources map[corev1.ResourceName]int64
 type Node struct {
 	// Object gives the name, labels, taints and allocatable resources.
 	Object *corev1.Node
-	// GPUs are in index order. Those with a Fault are never handed out.
+	// GPUs are in index order. Those with a Fault are never handed out. A node
+	// with none takes no worker, but its pods count for affinity and spread.
 	GPUs []gpu.Device
 	// Closed, unless empty, is why nothing new may go here, worded to follow
 	// the node's name: "also offers nvidia.com/gpu".
@@ -37,6 +40,54 @@ type Hold struct {
 	// GPUs are device names, that is, lower-cased UUIDs.
 	GPUs     []string
 	Requests Resources
+	// Pod is nil for a claim.
+	Pod *Pod
+}
+
+// Pod is how a pod bears on where others may go.
+type Pod struct {
+	// Labels and VolumeClaims differ from job to job, so they stay out of the key that groups jobs.
+	Labels       map[string]string `json:"-"`
+	VolumeClaims []string          `json:"-"`
+	// AntiAffinity has the required terms.
+	AntiAffinity   []corev1.PodAffinityTerm
+	HostPorts      []corev1.ContainerPort
+	UnboundVolumes []UnboundVolume
+	Terminating    bool
+}
+
+// UnboundVolume is a volume that needs a free PersistentVolume on the pod's node.
+type UnboundVolume struct {
+	Name  string
+	Claim *corev1.PersistentVolumeClaim
+	// Ephemeral is set if each pod gets a claim of its own.
+	Ephemeral bool
+}
+
+// Usage is what ResourceQuotas count of something, by their keys.
+type Usage struct {
+	// Scope is nil for what belongs to no pod.
+	Scope   *PodScope
+	Amounts Resources
+}
+
+func (u Usage) equal(other Usage) bool {
+	return ptr.Equal(u.Scope, other.Scope) && maps.Equal(u.Amounts, other.Amounts)
+}
+
+// PodScope is what the scopes of a ResourceQuota read of a pod.
+type PodScope struct {
+	PriorityClass                                   string
+	Terminating, BestEffort, CrossNamespaceAffinity bool
+}
+
+// Limit is one key of one ResourceQuota.
+type Limit struct {
+	Quota string
+	Key   corev1.ResourceName
+	// Used is what is in use beyond what SetUsage reports.
+	Hard, Used int64
+	Scopes     []corev1.ScopedResourceSelectorRequirement
 }
 
 // Demand is the room that a job needs: all of its pod sets at once. A GPUJob has
@@ -55,8 +106,15 @@ type PodSet struct {
 	Tolerations  []corev1.Toleration
 	// VolumeNodes are the node affinities of the pod's bound volumes. All must match.
 	VolumeNodes []*corev1.NodeSelector
-	// OnePerNode keeps workers on separate nodes, as host ports need.
-	OnePerNode bool
+	// OneNodeVolumes and OnePodVolumes name the claims that are ReadWriteOnce and ReadWriteOncePod.
+	OneNodeVolumes, OnePodVolumes []string
+	// Pod is rank 0's.
+	Pod Pod
+	// PodAffinity and Spread have only what is required.
+	PodAffinity []corev1.PodAffinityTerm
+	Spread      []corev1.TopologySpreadConstraint
+	// Within, unless empty, is the level or the node label in one domain of which all workers must be.
+	Within string
 	// Avoid lists nodes that recently refused this job.
 	Avoid []string
 }
@@ -69,12 +127,16 @@ type Job struct {
 	Priority        int32
 	// MayPreempt lets the job evict jobs of lower priority.
 	MayPreempt bool
+	// MayReclaim lets it evict jobs that were let in ahead of it and have outlived their Run.BackfillEnd.
+	MayReclaim bool
 	Created    time.Time
 	// Turn restores the turn that an earlier scheduler gave the job. It is read when the job is first enqueued.
 	Turn time.Time
 	// Limit is what is left of the declared time limit, or 0 if there is none.
 	Limit  time.Duration
 	Demand Demand
+	// Usage is that of all workers.
+	Usage Usage
 }
 
 // Run is what the scheduler knows of a job that holds GPUs. Holds of a job with
@@ -85,8 +147,12 @@ type Run struct {
 	Started  time.Time
 	// Deadline is when the declared time limit ends it, or zero.
 	Deadline time.Time
+	// BackfillEnd is set if the job was let in on a limit that has since been raised. It is the end of that limit.
+	BackfillEnd time.Time
 	// Stopping is set once the job's pods are being deleted.
 	Stopping bool
+	// Protected is set while a PodDisruptionBudget does not allow its eviction. It is then the last choice.
+	Protected bool
 }
 
 type Slot struct {
@@ -117,6 +183,8 @@ type Grant struct {
 	Detail string
 	// Others is set while more than the job's own holds is in a Pending grant's room.
 	Others bool
+	// BackfillLimit is the job's time limit, if only that let it have reserved room or quota.
+	BackfillLimit time.Duration
 }
 
 type Wait struct {

@@ -3,18 +3,27 @@ package scheduler
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// maxSubsets bounds the search for one node's cheapest victims. It covers every subset of eight.
-const maxSubsets = 1024
+const (
+	// maxSubsets bounds the search for one node's cheapest victims. It covers every subset of eight.
+	maxSubsets = 1024
+	// protectedWork is more than any cluster can lose, so a protected job is the last choice.
+	protectedWork = 1e14
+)
 
 type victimSearch struct {
 	s      *Scheduler
 	search search
-	chosen map[*job]bool
+	// forQuota and chosen are the victims so far.
+	forQuota, chosen map[*job]bool
+	mayEvict         func(*job) bool
+	// splitCost divides a victim's cost among the workers that its GPUs could serve.
+	splitCost bool
 }
 
 // candidate is a node that could take a worker if all that may be evicted were.
@@ -25,7 +34,9 @@ type candidate struct {
 	workers int
 	// next are the cheapest further victims that make room for one more, or nil.
 	next []*job
-	cost float64
+	// cost is what they lose. Until they are searched for, it is the least that they could lose.
+	cost     float64
+	searched bool
 }
 
 // lostWork is what evicting the job throws away, in GPU-seconds. The added
@@ -35,7 +46,17 @@ func (s *Scheduler) lostWork(v *job) float64 {
 	if !v.run.Started.IsZero() {
 		seconds += s.now.since(instantOf(v.run.Started)).Seconds()
 	}
+	if v.run.Protected {
+		return protectedWork + seconds*float64(v.heldGPUs)
+	}
 	return seconds * float64(max(v.heldGPUs, 1))
+}
+
+func (s *Scheduler) sumLostWork(victims []*job) (lost float64) {
+	for _, v := range victims {
+		lost += s.lostWork(v)
+	}
+	return lost
 }
 
 func (s *Scheduler) compareLostWork(a, b *job) int {
@@ -44,55 +65,69 @@ func (s *Scheduler) compareLostWork(a, b *job) int {
 
 // selectVictims returns the room and the victims that lose the least work.
 func (s *Scheduler) selectVictims(j *job) (offers []offer, victims []*job) {
-	vs := &victimSearch{s: s, search: searchFor(j, honourReservations), chosen: map[*job]bool{}}
-	going := func(v *job) bool { return v == j && j.run != nil || v.leaving() }
-	vs.search.gone = func(v *job) bool { return going(v) || j.mayEvict(v) }
-	byModel := vs.candidates()
-	vs.search.gone = func(v *job) bool { return going(v) || vs.chosen[v] }
+	vs := &victimSearch{s: s, search: searchFor(j, honourReservations), forQuota: map[*job]bool{}, chosen: map[*job]bool{}, mayEvict: s.evictableBy(j)}
+	vs.search.gone = func(v *job) bool { return v == j && j.run != nil || v.leaving() || vs.forQuota[v] || vs.chosen[v] }
+	if !vs.chooseForQuota() {
+		return nil, nil
+	}
+	pools := vs.candidates()
+	offers, victims = vs.chooseForRoom(pools)
+	if len(vs.forQuota) > 0 || s.constraintsOf(j) != nil {
+		return vs.reconcile(pools, offers, victims)
+	}
+	return offers, victims
+}
 
+// chooseForRoom picks victims by room alone. It returns no offers if the rules between pods then still keep the job out.
+func (vs *victimSearch) chooseForRoom(pools [][]*candidate) (offers []offer, victims []*job) {
 	var best []*candidate
-	least := 0.0
-	for _, candidates := range byModel {
+	for _, candidates := range pools {
 		// A victim on several nodes is dear for one worker, but may be cheap for many.
-		for _, splitCost := range []bool{false, true}[:min(j.class.Workers, 2)] {
-			found, ok := vs.choose(candidates, splitCost)
-			lost := 0.0
-			for _, v := range found {
-				lost += s.lostWork(v)
-			}
-			if ok && (best == nil || lost < least) {
-				best, victims, least = candidates, found, lost
+		for _, splitCost := range []bool{false, true}[:min(vs.search.job.class.Workers, 2)] {
+			vs.splitCost = splitCost
+			if found, ok := vs.choose(candidates); ok && (best == nil || vs.s.sumLostWork(found) < vs.s.sumLostWork(victims)) {
+				best, victims = candidates, found
 			}
 		}
 	}
 	if best == nil {
 		return nil, nil
 	}
+	return vs.findRoomWithout(victims, best), victims
+}
+
+func (vs *victimSearch) findRoomWithout(victims []*job, candidates []*candidate) []offer {
 	clear(vs.chosen)
 	for _, v := range victims {
 		vs.chosen[v] = true
 	}
-	for _, c := range best {
-		vs.search.extra = append(vs.search.extra, c.node)
+	q := vs.search
+	q.extra = slices.Clone(q.extra)
+	for _, c := range candidates {
+		q.extra = append(q.extra, c.node)
 	}
-	return s.findRoom(vs.search), victims
+	return vs.s.findRoom(q)
 }
 
-func (vs *victimSearch) candidates() (enough [][]*candidate) {
-	class := vs.search.job.class
-	byModel, workers := map[string][]*candidate{}, map[string]int{}
+// candidates returns the pools that would have room for all workers.
+func (vs *victimSearch) candidates() (pools [][]*candidate) {
+	q, class := vs.search, vs.search.job.class
+	q.gone = func(v *job) bool { return vs.search.gone(v) || vs.mayEvict(v) }
+	var offers []offer
 	for n := range vs.s.byName.Ascend {
-		for _, o := range vs.s.appendOffers(nil, vs.search, n) {
-			byModel[o.model] = append(byModel[o.model], &candidate{node: n, gpus: class.gpusOfModel(n, o.model)})
-			workers[o.model] += o.workers
-		}
+		offers = vs.s.appendOffers(offers, q, n)
 	}
-	for _, model := range slices.Sorted(maps.Keys(byModel)) {
-		if workers[model] >= class.Workers {
-			enough = append(enough, byModel[model])
+	for _, inPool := range class.pools(nil, offers) {
+		if workersOf(inPool) < class.Workers {
+			continue
 		}
+		candidates := make([]*candidate, len(inPool))
+		for i, o := range inPool {
+			candidates[i] = &candidate{node: o.node, gpus: class.gpusOfModel(o.node, o.model)}
+		}
+		pools = append(pools, candidates)
 	}
-	return enough
+	return pools
 }
 
 func (vs *victimSearch) workersOn(c *candidate, q search) int {
@@ -100,7 +135,7 @@ func (vs *victimSearch) workersOn(c *candidate, q search) int {
 }
 
 // choose adds the cheapest victims until all workers fit, and then drops those that are not needed.
-func (vs *victimSearch) choose(candidates []*candidate, splitCost bool) ([]*job, bool) {
+func (vs *victimSearch) choose(candidates []*candidate) ([]*job, bool) {
 	clear(vs.chosen)
 	byNode, total, need := make(map[*node]*candidate, len(candidates)), 0, vs.search.job.class.Workers
 	for _, c := range candidates {
@@ -120,15 +155,10 @@ func (vs *victimSearch) choose(candidates []*candidate, splitCost bool) ([]*job,
 		return nil, true
 	}
 	for _, c := range candidates {
-		vs.findNextVictims(c, splitCost)
+		vs.boundCost(c)
 	}
 	for total < need {
-		var cheapest *candidate
-		for _, c := range candidates {
-			if c.next != nil && (cheapest == nil || c.cost < cheapest.cost) {
-				cheapest = c
-			}
-		}
+		cheapest := vs.cheapestOf(candidates)
 		if cheapest == nil {
 			return nil, false
 		}
@@ -140,7 +170,7 @@ func (vs *victimSearch) choose(candidates []*candidate, splitCost bool) ([]*job,
 			recount(v)
 			for _, on := range v.nodes {
 				if c := byNode[on.node]; c != nil {
-					vs.findNextVictims(c, splitCost)
+					vs.boundCost(c)
 				}
 			}
 		}
@@ -148,13 +178,44 @@ func (vs *victimSearch) choose(candidates []*candidate, splitCost bool) ([]*job,
 	return vs.s.reprieve(vs.chosen, recount), true
 }
 
-// findNextVictims sets c.next by branch and bound. With splitCost, a victim's cost
-// is divided among the workers that its GPUs could serve.
-func (vs *victimSearch) findNextVictims(c *candidate, splitCost bool) {
-	j := vs.search.job
+// cheapestOf searches only the candidates that could beat the best so far. It returns nil if none has victims left.
+func (vs *victimSearch) cheapestOf(candidates []*candidate) (cheapest *candidate) {
+	cheaper := func(c *candidate) bool { return cheapest == nil || c.cost < cheapest.cost }
+	for _, c := range candidates {
+		if !c.searched && cheaper(c) {
+			vs.findNextVictims(c)
+		}
+		if c.next != nil && cheaper(c) {
+			cheapest = c
+		}
+	}
+	return cheapest
+}
+
+func (vs *victimSearch) costOf(v *job) float64 {
+	if class := vs.search.job.class; vs.splitCost {
+		return vs.s.lostWork(v) / float64(min(max(v.heldGPUs/class.GPUs, 1), class.Workers))
+	}
+	return vs.s.lostWork(v)
+}
+
+func (vs *victimSearch) mayAdd(v *job) bool { return vs.mayEvict(v) && !vs.search.gone(v) }
+
+// boundCost forgets a candidate's victims, and gives it the cost of its cheapest job.
+func (vs *victimSearch) boundCost(c *candidate) {
+	c.next, c.cost, c.searched = nil, math.Inf(1), false
+	for _, on := range c.node.jobs {
+		if vs.mayAdd(on.job) {
+			c.cost = min(c.cost, vs.costOf(on.job))
+		}
+	}
+}
+
+// findNextVictims sets c.next by branch and bound.
+func (vs *victimSearch) findNextVictims(c *candidate) {
 	var evictable []*job
 	for _, on := range c.node.jobs {
-		if j.mayEvict(on.job) && !vs.chosen[on.job] {
+		if vs.mayAdd(on.job) {
 			evictable = append(evictable, on.job)
 		}
 	}
@@ -164,7 +225,7 @@ func (vs *victimSearch) findNextVictims(c *candidate, splitCost bool) {
 		q.gone = func(v *job) bool { return vs.search.gone(v) || slices.Contains(some, v) || slices.Contains(more, v) }
 		return vs.workersOn(c, q) > c.workers
 	}
-	c.next = nil
+	c.searched = true
 	tried := 0
 	var try func(picked, rest []*job, cost float64)
 	try = func(picked, rest []*job, cost float64) {
@@ -176,11 +237,7 @@ func (vs *victimSearch) findNextVictims(c *candidate, splitCost bool) {
 			return
 		}
 		for i := 0; i < len(rest) && makeRoom(picked, rest[i:]); i++ {
-			lost := vs.s.lostWork(rest[i])
-			if splitCost {
-				lost /= float64(min(max(rest[i].heldGPUs/j.class.GPUs, 1), j.class.Workers))
-			}
-			try(append(picked, rest[i]), rest[i+1:], cost+lost)
+			try(append(picked, rest[i]), rest[i+1:], cost+vs.costOf(rest[i]))
 		}
 	}
 	try(nil, evictable, 0)

@@ -2,8 +2,7 @@ package scheduler
 
 import (
 	"fmt"
-
-	"github.com/gpujob/gpujob/internal/display"
+	"slices"
 )
 
 // The reasons of a Wait. docs/scheduling.md says what each means.
@@ -11,6 +10,7 @@ const (
 	ReasonInsufficientGPUs      = "InsufficientGPUs"
 	ReasonFragmented            = "Fragmented"
 	ReasonInsufficientResources = "InsufficientResources"
+	ReasonPodConflict           = "PodConflict"
 	ReasonReserved              = "Reserved"
 	ReasonInQueue               = "InQueue"
 	ReasonQuotaExceeded         = "QuotaExceeded"
@@ -21,33 +21,52 @@ const (
 
 // briefWait is for the jobs behind the front. It has no figure that changes as jobs and nodes come and go.
 func (s *Scheduler) briefWait(q *subQueue) Wait {
-	ns, gpus := q.ns, q.class.totalGPUs()
-	// A namespace at its quota dips under it each time that a job ends. That must not rewrite every status.
-	stillOverQuota := q.wait.Reason == ReasonQuotaExceeded && q.key.only == nil && !ns.allows(ns.waiting)
-	switch state := s.stateOf(q); {
+	state, j, ns := s.stateOf(q), q.first, q.ns
+	switch {
 	case state == unfit:
 		return Wait{Reason: q.fitError.reason, Message: q.class.needs(q.fitError.brief)}
-	case state == overQuota && gpus > ns.quota:
-		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s, more than the namespace's whole quota of %d", display.Count(gpus, "GPU"), ns.quota)}
-	case state == overQuota || stillOverQuota:
-		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s; the namespace's running and waiting jobs need more than its quota of %d", display.Count(gpus, "GPU"), ns.quota)}
-	case q.wait.Reason == ReasonInQueue:
+	case state == overQuota:
+		i := j.shortOf(ns.leftWhenEmpty())
+		if j.need[i] > ns.limits[i].Hard {
+			return j.quotaWait(i, ", more than the namespace's whole %s")
+		}
+		return j.quotaWait(i, "; what is not a running GPUJob leaves too little of the namespace's %s")
+	case state == waitsForQuota || q.wait.Reason == ReasonQuotaExceeded && q.key.only == nil:
+		// A namespace at its quota dips under it each time that a job ends. That must not rewrite every status.
+		for i, left := range ns.left(j) {
+			if j.growth(i) > 0 && max(ns.wanted[i], j.need[i]) > left {
+				return j.quotaWait(i, "; the namespace's running and waiting jobs need more than its %s")
+			}
+		}
+	}
+	if q.wait.Reason == ReasonInQueue {
 		return q.wait
 	}
 	return Wait{Reason: ReasonInQueue, Message: q.class.needs("waiting behind other jobs")}
 }
 
+// quotaWait takes a format for the limit.
+func (j *job) quotaWait(i int, format string) Wait {
+	limit := j.subQueue.ns.limits[i]
+	return Wait{Reason: ReasonQuotaExceeded, Message: "needs " + limit.describe(j.need[i]) + fmt.Sprintf(format, limit)}
+}
+
 // detailedWait is for a job at the front, and has today's figures.
 func (s *Scheduler) detailedWait(j *job) Wait {
-	q, gpus := j.subQueue, j.class.totalGPUs()
+	q := j.subQueue
 	switch state := s.stateOf(q); {
 	case state == unfit:
 		return Wait{Reason: q.fitError.reason, Message: j.class.needs(q.fitError.detailed)}
-	case state == overQuota && gpus > q.ns.quota:
-		return s.briefWait(q)
 	case state == overQuota:
-		others := q.ns.used - (gpus - j.growth())
-		return Wait{Reason: ReasonQuotaExceeded, Message: fmt.Sprintf("needs %s; the namespace's other jobs hold %d of its quota of %d", display.Count(gpus, "GPU"), others, q.ns.quota)}
+		return s.briefWait(q)
+	case state == waitsForQuota:
+		left := q.ns.left(j)
+		i := j.shortOf(left)
+		limit, holders := q.ns.limits[i], "jobs"
+		if limit.Used+q.ns.byOthers[i] > 0 {
+			holders = "jobs and pods"
+		}
+		return j.quotaWait(i, "; the namespace's other "+holders+" hold "+limit.quantity(limit.Hard-left[i])+" of its %s")
 	}
 	reason, cause := s.whyNoRoom(j)
 	if closed := s.describeClosedNodes(j.class, namedNodes); closed != "" {
@@ -86,7 +105,7 @@ func (s *Scheduler) freeRoomFor(j *job) (sum freeRoom) {
 				sum.best, sum.most = n, free
 			}
 			switch {
-			case workers >= min(free/class.GPUs, class.Workers) || class.OnePerNode && workers == 1:
+			case workers >= min(free/class.GPUs, class.Workers):
 			case r.resources.fits(class.requests) > workers:
 				sum.noNVLink = n
 			case sum.noResources == nil:
@@ -114,7 +133,7 @@ func (s *Scheduler) whyNoRoom(j *job) (reason, cause string) {
 	}
 	switch {
 	case free.workers >= class.Workers:
-		return s.whyHeldBack(j)
+		return s.whyRoomWillNotDo(j)
 	case free.noResources != nil:
 		wanted, has := free.resourcesLeft.firstShortfall(class.requests)
 		return ReasonInsufficientResources, fmt.Sprintf("%s%s has the GPUs free but only %s of the %s that a worker requests", partly, free.noResources.name, has.quantity(), wanted)
@@ -132,11 +151,39 @@ func (s *Scheduler) whyNoRoom(j *job) (reason, cause string) {
 	return ReasonInsufficientGPUs, fmt.Sprintf("the most free is %d, on %s", free.most, free.best.name)
 }
 
+// whyRoomWillNotDo is for a job that has enough free room, if any would do.
+func (s *Scheduler) whyRoomWillNotDo(j *job) (reason, cause string) {
+	q, class := searchFor(j, ignoreReservations), j.class
+	if class.Within == "" && s.constraintsOf(j) == nil || s.findRoom(q) != nil {
+		return s.whyHeldBack(j)
+	}
+	offers, most := s.offersFor(q, false), 0
+	for _, inPool := range class.pools(nil, offers) {
+		most = max(most, workersOf(inPool))
+	}
+	if most < class.Workers {
+		return ReasonFragmented, fmt.Sprintf("enough GPUs are free in total, but no %s has room for more than %d", class.Within, most)
+	}
+	most, broken := s.rulesFor(q).explain(offers)
+	if class.Workers > 1 {
+		return ReasonPodConflict, fmt.Sprintf("there is room for %d of the %d; the GPUs for more are free, but %s", most, class.Workers, broken)
+	}
+	return ReasonPodConflict, "the GPUs are free, but " + broken.String()
+}
+
 func (s *Scheduler) whyHeldBack(j *job) (reason, cause string) {
 	r := s.blockingReservation(j)
-	switch {
-	case s.takesReservedQuota(j):
-		return ReasonReserved, fmt.Sprintf("what is left of the namespace's quota of %d is held for a job ahead of it", j.subQueue.ns.quota)
+	if r == nil {
+		// It may be in the way of a job ahead without sharing a node with it.
+		if i := slices.IndexFunc(s.reservations, func(r *reservation) bool { return r.job != j && s.bearsOn(r.pods, j) }); i >= 0 {
+			r = s.reservations[i]
+		}
+	}
+	switch held, i := s.quotaHeldFrom(j); {
+	case held != nil:
+		return ReasonReserved, fmt.Sprintf("what is left of the namespace's %s is held for a job ahead of it", j.subQueue.ns.limits[i])
+	case s.owesQuota(j):
+		return ReasonReserved, "the quota that it frees goes first to a job ahead of it"
 	case r == nil || r.job.queued == nil:
 		return ReasonInQueue, "there is room, and it is about to be tried"
 	}
@@ -145,6 +192,9 @@ func (s *Scheduler) whyHeldBack(j *job) (reason, cause string) {
 		ahead = "job " + r.job.spec.Name
 	}
 	cause = fmt.Sprintf("the free GPUs are held for %s, which is ahead of it and needs %d", ahead, r.job.class.totalGPUs())
+	if s.bearsOn(r.pods, j) {
+		cause = fmt.Sprintf("its pods would be in the way of %s, which is ahead of it", ahead)
+	}
 	if j.spec.Limit == 0 {
 		cause += "; a short timeLimitSeconds may let this job start first"
 	}

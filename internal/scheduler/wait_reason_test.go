@@ -128,7 +128,7 @@ func TestAddingANodeUnderAThousandJobsNotifiesAHandful(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, boxes(2)...)
-			w.SetQuota("poor", 8, true)
+			w.setQuota("poor", gpuLimit(8))
 			for i := range 1000 {
 				w.submit(numbered("j", i), 8, options(i)...)
 			}
@@ -170,7 +170,7 @@ func TestAChangeForAWholeQueueReachesEveryJob(t *testing.T) {
 
 func TestANamespaceThatDipsUnderItsQuotaNotifiesOnlyTheFront(t *testing.T) {
 	w := newWorld(t, box("a", 8))
-	w.SetQuota("lab", 8, true)
+	w.setQuota("lab", gpuLimit(8))
 	for i := range 100 {
 		w.submit(numbered("j", i), 8)
 	}

@@ -30,18 +30,21 @@ func (s *Scheduler) Explain(id JobID, now time.Time) (Wait, bool) {
 	return wait, true
 }
 
+// untried reports whether the job left the queue, or joined it, while the pass was paused. It is told nothing yet.
+func (j *job) untried() bool { return !j.waiting() || j.joinedInPass }
+
 // updateWaits ends a pass. It notifies each job whose Wait has changed.
-func (s *Scheduler) updateWaits() {
+func (s *Scheduler) updateWaits(front []*job, starts map[*job]instant) {
 	stale := slices.Concat(s.requeued, s.detailed)
 	for _, q := range s.subQueues {
+		if q.first.untried() {
+			continue
+		}
 		if wait := s.briefWait(q); !wait.equal(q.wait) {
 			q.wait, stale = wait, slices.AppendSeq(stale, func(yield func(*job) bool) { q.jobs.Ascend(yield) })
 		}
 	}
-	front := s.jobsToDetail()
-	s.requeued, s.detailed = nil, slices.Concat(front[:]...)
-
-	starts := s.estimateStarts(front[eligible])
+	s.requeued, s.detailed = nil, slices.DeleteFunc(front, (*job).untried)
 	for _, j := range s.detailed {
 		wait := s.detailedWait(j)
 		if at, known := starts[j]; known {
@@ -50,7 +53,11 @@ func (s *Scheduler) updateWaits() {
 		s.setWait(j, wait)
 	}
 	for _, j := range stale {
-		if j.waiting() && !slices.Contains(s.detailed, j) {
+		switch {
+		case !j.waiting() || slices.Contains(s.detailed, j):
+		case j.untried() || j.subQueue.first.untried():
+			s.requeued = append(s.requeued, j)
+		default:
 			s.setWait(j, j.subQueue.wait)
 		}
 	}
@@ -70,62 +77,34 @@ func (w Wait) equal(other Wait) bool {
 
 // jobsToDetail returns the first jobs in each eligibility, in queue order, and those with a reservation.
 func (s *Scheduler) jobsToDetail() (front [unfit + 1][]*job) {
-	inOrder := func(a, b *job) int { return entryOf(a).Compare(entryOf(b)) }
 	for _, q := range s.subQueues {
+		if q.first.untried() {
+			continue
+		}
 		list, taken := &front[s.stateOf(q)], 0
 		for j := range q.jobs.Ascend {
-			if taken++; taken > maxDetailedPerSubQueue || len(*list) == maxDetailed && inOrder(j, (*list)[maxDetailed-1]) > 0 {
+			if taken++; taken > maxDetailedPerSubQueue || j.untried() || len(*list) == maxDetailed && compareInQueue(j, (*list)[maxDetailed-1]) > 0 {
 				break
 			}
-			at, _ := slices.BinarySearchFunc(*list, j, inOrder)
+			at, _ := slices.BinarySearchFunc(*list, j, compareInQueue)
 			*list = slices.Insert(*list, at, j)[:min(len(*list)+1, maxDetailed)]
 		}
 	}
+	add := func(j *job) {
+		if j.untried() {
+			return
+		}
+		if list := &front[s.stateOf(j.subQueue)]; !slices.Contains(*list, j) {
+			*list = append(*list, j)
+		}
+	}
 	for _, r := range s.reservations {
-		if !slices.Contains(front[eligible], r.job) {
-			front[eligible] = append(front[eligible], r.job)
+		add(r.job)
+	}
+	for _, ns := range s.reservingNamespaces {
+		for _, r := range ns.reservations {
+			add(r.job)
 		}
 	}
 	return front
-}
-
-// A start estimate is revised when it moves by a tenth of the wait, and by at least minRevision.
-const minRevision = 10 * time.Second
-
-// estimateStarts plays eligible jobs forward in order, on declared time limits alone.
-func (s *Scheduler) estimateStarts(jobs []*job) map[*job]instant {
-	starts := map[*job]instant{}
-	planned := map[*node][]plannedUse{}
-	var unknown []*requestClass
-	for _, j := range jobs {
-		f := forecast{job: j, basis: limitsOnly, planned: planned}
-		start, ok := s.earliestStart(f)
-		// Nothing can be said of a node that a job ahead may take at no known time.
-		if !ok || slices.ContainsFunc(unknown, func(ahead *requestClass) bool {
-			return slices.ContainsFunc(start.parts, func(o opening) bool { return ahead.mayUse(o.node) })
-		}) {
-			unknown = append(unknown, j.class)
-			continue
-		}
-		if start.at > shortly {
-			starts[j] = start.at
-		}
-		until := never
-		if j.spec.Limit > 0 {
-			until = max(start.at, s.now).add(j.spec.Limit)
-		}
-		for _, o := range start.parts {
-			needed := j.class.roomNeeded(o.node, start.model, f.roomAt(o.node, limitsOnly, start.at), o.workers)
-			planned[o.node] = append(planned[o.node], plannedUse{needed, until})
-		}
-	}
-	return starts
-}
-
-func (s *Scheduler) reviseEstimate(old time.Time, at instant) time.Time {
-	estimate := at.time().Truncate(time.Second)
-	if !old.IsZero() && estimate.Sub(old).Abs() < max(at.since(s.now)/10, minRevision) {
-		return old
-	}
-	return estimate
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
@@ -26,13 +27,16 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 type world struct {
 	testing.TB
 	*Scheduler
-	now         time.Time
-	nodes       map[string]Node
-	holds       map[string]Hold
-	runs        map[JobID]Run
-	waiting     map[JobID]Job
-	quotas      map[string]int
-	namespaceOf map[JobID]string
+	now     time.Time
+	nodes   map[string]Node
+	holds   map[string]Hold
+	runs    map[JobID]Run
+	waiting map[JobID]Job
+	quotas  map[string][]Limit
+	scopes  map[JobID]*PodScope
+	// backfillEnds are those of the runs that were let in on their limit.
+	backfillEnds map[JobID]time.Time
+	namespaceOf  map[JobID]string
 	// slots are those of the running jobs.
 	slots     map[JobID][]Slot
 	last      Outcome
@@ -42,7 +46,8 @@ type world struct {
 func newWorld(tb testing.TB, nodes ...Node) *world {
 	w := &world{
 		TB: tb, Scheduler: New(), now: epoch, nodes: map[string]Node{}, holds: map[string]Hold{},
-		runs: map[JobID]Run{}, waiting: map[JobID]Job{}, quotas: map[string]int{}, namespaceOf: map[JobID]string{}, slots: map[JobID][]Slot{},
+		runs: map[JobID]Run{}, waiting: map[JobID]Job{}, quotas: map[string][]Limit{}, scopes: map[JobID]*PodScope{},
+		backfillEnds: map[JobID]time.Time{}, namespaceOf: map[JobID]string{}, slots: map[JobID][]Slot{},
 	}
 	for _, n := range nodes {
 		w.setNode(n)
@@ -111,6 +116,38 @@ func urgent(p int32) option        { return func(j *Job) { j.Priority, j.MayPree
 func models(m ...string) option    { return func(j *Job) { j.Demand[0].Selector.Models = m } }
 func cpus(n int64) option          { return func(j *Job) { j.Demand[0].Requests = Resources{"cpu": n * 1000} } }
 
+func hostPort(port int32) option {
+	return func(j *Job) {
+		j.Demand[0].Pod.HostPorts = []corev1.ContainerPort{{HostPort: port, Protocol: corev1.ProtocolTCP}}
+	}
+}
+
+func app(name string) option {
+	return func(j *Job) { j.Demand[0].Pod.Labels = map[string]string{"app": name} }
+}
+func within(level string) option { return func(j *Job) { j.Demand[0].Within = level } }
+
+func appIs(name string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}
+}
+
+func termsFor(app, key string) []corev1.PodAffinityTerm {
+	return []corev1.PodAffinityTerm{{LabelSelector: appIs(app), TopologyKey: key}}
+}
+
+func awayFrom(app, key string) option {
+	return func(j *Job) { j.Demand[0].Pod.AntiAffinity = termsFor(app, key) }
+}
+func near(app, key string) option {
+	return func(j *Job) { j.Demand[0].PodAffinity = termsFor(app, key) }
+}
+
+func spreadOver(app, key string) option {
+	return func(j *Job) {
+		j.Demand[0].Spread = []corev1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: key, LabelSelector: appIs(app)}}
+	}
+}
+
 func on(node string) option {
 	return func(j *Job) { j.Demand[0].NodeSelector = map[string]string{corev1.LabelHostname: node} }
 }
@@ -118,13 +155,15 @@ func on(node string) option {
 func (w *world) spec(id JobID, gpus int, options ...option) Job {
 	// Each job is a little younger than the last.
 	w.submitted++
-	j := Job{ID: id, Namespace: "lab", Name: string(id), Created: w.now.Add(w.submitted), Demand: Demand{{Workers: 1, GPUs: gpus}}}
+	j := Job{ID: id, Namespace: "lab", Name: string(id), Created: w.now.Add(w.submitted), MayReclaim: true, Demand: Demand{{Workers: 1, GPUs: gpus}}}
 	if old, again := w.waiting[id]; again {
 		j.Created = old.Created
 	}
 	for _, o := range options {
 		o(&j)
 	}
+	set := j.Demand[0]
+	j.Usage.Amounts = Resources{inventory.QuotaKey: int64(set.Workers * set.GPUs), "requests.cpu": int64(set.Workers) * set.Requests["cpu"]}
 	return j
 }
 
@@ -135,12 +174,38 @@ func (w *world) setNode(n Node) {
 
 func (w *world) setHold(key string, h Hold) {
 	w.holds[key] = h
-	w.SetHold(key, h)
+	w.report(w.Scheduler, key, h)
+}
+
+// report gives usage only where there is a quota, as the controller does.
+func (w *world) report(s *Scheduler, key string, h Hold) {
+	s.SetHold(key, h)
+	if len(w.quotas[h.Namespace]) > 0 {
+		s.SetUsage(key, h.Namespace, h.Job, Usage{Scope: w.scopes[h.Job], Amounts: Resources{inventory.QuotaKey: int64(len(h.GPUs)), "requests.cpu": h.Requests["cpu"]}})
+	} else {
+		s.RemoveUsage(key)
+	}
+}
+
+func gpuLimit(gpus int) Limit {
+	return Limit{Quota: "gpus", Key: inventory.QuotaKey, Hard: int64(gpus)}
+}
+func cpuLimit(cpus int) Limit {
+	return Limit{Quota: "cpus", Key: "requests.cpu", Hard: int64(cpus) * 1000}
+}
+
+func (w *world) setQuota(namespace string, limits ...Limit) {
+	w.quotas[namespace] = limits
+	w.SetQuota(namespace, limits)
+	for _, key := range sorted(w.holds) {
+		w.report(w.Scheduler, key, w.holds[key])
+	}
 }
 
 func (w *world) removeHold(key string) {
 	delete(w.holds, key)
 	w.RemoveHold(key)
+	w.RemoveUsage(key)
 }
 
 func (w *world) setRun(r Run) {
@@ -184,14 +249,14 @@ func (w *world) step() (started []JobID) {
 // hold books the claims and pods of a job's grant.
 func (w *world) hold(id JobID) {
 	j := w.waiting[id]
-	w.slots[id] = w.Grant(id).Slots
+	w.slots[id], w.scopes[id] = w.Grant(id).Slots, j.Usage.Scope
 	for rank, slot := range w.slots[id] {
 		claim := Hold{Job: id, Namespace: j.Namespace, Node: slot.Node}
 		for _, d := range slot.GPUs {
 			claim.GPUs = append(claim.GPUs, strings.ToLower(d.UUID))
 		}
 		w.setHold(fmt.Sprintf("claim/%s/%d", id, rank), claim)
-		w.setHold(fmt.Sprintf("pod/%s/%d", id, rank), Hold{Job: id, Namespace: j.Namespace, Node: slot.Node, Requests: j.Demand[0].Requests})
+		w.setHold(fmt.Sprintf("pod/%s/%d", id, rank), Hold{Job: id, Namespace: j.Namespace, Node: slot.Node, Requests: j.Demand[0].Requests, Pod: &j.Demand[0].Pod})
 	}
 }
 
@@ -203,7 +268,17 @@ func (w *world) launch(id JobID) {
 	if j.Limit > 0 {
 		r.Deadline = w.now.Add(j.Limit)
 	}
+	if limit := w.Grant(id).BackfillLimit; limit > 0 {
+		w.backfillEnds[id] = w.now.Add(limit)
+	}
 	w.dequeue(id)
+	w.setRun(r)
+}
+
+// extend raises the limit of a running job.
+func (w *world) extend(id JobID, limit time.Duration) {
+	r := w.runs[id]
+	r.Deadline, r.BackfillEnd = r.Started.Add(limit), w.backfillEnds[id]
 	w.setRun(r)
 }
 
@@ -230,6 +305,8 @@ func (w *world) end(id JobID) {
 	delete(w.runs, id)
 	delete(w.namespaceOf, id)
 	delete(w.slots, id)
+	delete(w.scopes, id)
+	delete(w.backfillEnds, id)
 }
 
 func (w *world) wait(d time.Duration) { w.now = w.now.Add(d) }

@@ -17,6 +17,7 @@ import (
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
@@ -28,6 +29,10 @@ type Cluster struct {
 	Cache *cluster.Cache
 	// AllJobs, AllClaims and AllPods say whether Cache has those of every namespace.
 	AllJobs, AllClaims, AllPods bool
+	// AllVolumes says whether it has the free PersistentVolumes.
+	AllVolumes bool
+	// TopologyLabels are the controller's.
+	TopologyLabels topology.NetworkLabels
 	// Occupancy is the data of the controller's ConfigMap. It is read only without AllClaims.
 	Occupancy map[string]string
 }

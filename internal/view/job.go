@@ -74,6 +74,9 @@ func Size(spec *v1alpha1.GPUJobSpec) string {
 			text += " (" + strings.Join(terms, ", ") + ")"
 		}
 	}
+	if t := spec.Topology; t != nil && t.Within != "" && spec.Workers > 1 {
+		text += " in one " + t.Within
+	}
 	return text
 }
 

@@ -19,7 +19,7 @@ type section int
 
 const (
 	holding section = iota
-	// eligible jobs would start, or replace their workers, if there were room.
+	// eligible jobs would start, or replace their workers, if there were room and quota.
 	eligible
 	// ineligible jobs wait for something else, and keep no other job waiting.
 	ineligible
@@ -31,7 +31,7 @@ var (
 	// noRoomReasons are those of a job that lacks only room.
 	noRoomReasons = []string{
 		scheduler.ReasonInsufficientGPUs, scheduler.ReasonFragmented, scheduler.ReasonInsufficientResources,
-		scheduler.ReasonReserved, scheduler.ReasonInQueue,
+		scheduler.ReasonPodConflict, scheduler.ReasonReserved, scheduler.ReasonInQueue,
 	}
 	// neverFitsReasons are those of a job that no other job's end would help.
 	neverFitsReasons = []string{scheduler.ReasonNoMatchingNode, scheduler.ReasonNodesUnavailable, scheduler.ReasonTooLarge}
@@ -56,7 +56,7 @@ func isEligible(job *v1alpha1.GPUJob) bool {
 	switch reason := waitReason(job); {
 	case podset.Deleting(job):
 		return false
-	case lacksRoom(job) || reason == lifecycle.ReasonWaitingForStop:
+	case lacksRoom(job) || overQuota(job) || reason == lifecycle.ReasonWaitingForStop:
 		return true
 	default:
 		// The scheduler has yet to answer for the first two. The last keeps its room through a short backoff.

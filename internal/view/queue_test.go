@@ -51,7 +51,7 @@ func TestListAndWhyShowTheSchedulersOrder(t *testing.T) {
 		{"jobs that wait for something else come after", 0, []*v1alpha1.GPUJob{
 			newJob("a/restarting", age(2), reason(lifecycle.ReasonRestarting)),
 			newJob("a/new", age(0), reason(scheduler.ReasonInQueue)),
-			newJob("a/quota", priority(9), reason(scheduler.ReasonQuotaExceeded)),
+			newJob("a/quota", priority(-1), reason(scheduler.ReasonQuotaExceeded)),
 			newJob("a/large", age(9), reason(scheduler.ReasonTooLarge)),
 			newJob("a/after", age(8), reason(lifecycle.ReasonWaitingForJobs)),
 			newJob("a/backoff", age(7), reason(lifecycle.ReasonBackoff)),

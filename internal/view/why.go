@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -152,10 +153,16 @@ func whyNotStarted(pod *corev1.Pod) string {
 			return "runs the init container " + c.Name
 		}
 	}
+	if gates := podset.ForeignGates(pod); len(gates) > 0 {
+		return "has the scheduling gate " + strings.Join(gates, ", ")
+	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
 			return cmp.Or(c.Message, c.Reason)
 		}
+	}
+	if podset.HasBarrier(pod) {
+		return "is being set up, or waits until every worker has a node"
 	}
 	return "is being set up"
 }

@@ -28,6 +28,10 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 		say("Wait: its workers have up to %s to exit.", display.Duration(time.Duration(min(grace, 1<<30))*time.Second))
 	case status.Reason == lifecycle.ReasonDependencyCycle:
 		say("Take a job of the cycle out of spec.after with 'kubectl edit gpujob %s'.", job.Name)
+	case status.Reason == lifecycle.ReasonVolumeUnbound:
+		say("See what the claim waits for with 'kubectl describe pvc'.")
+	case status.Reason == lifecycle.ReasonSchedulingGated:
+		say("Have the gate's owner lift it from the pods, or take it out of the template. The job holds its GPUs meanwhile.")
 	case status.Reason == v1alpha1.ReasonTimeLimit:
 		say("Submit it again with a longer --time. A job that still runs gets more with 'kubectl gpujob resize NAME --time'.")
 	case (waitReason(job) == scheduler.ReasonReserved || waitReason(job) == scheduler.ReasonInQueue) && job.Spec.TimeLimitSeconds == nil:

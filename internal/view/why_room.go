@@ -1,10 +1,12 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -30,13 +32,13 @@ func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time)
 	s.Enqueue(c.waitingJob(job))
 	for _, other := range jobs {
 		if promised := other.Status.Promised; promised != nil && other.UID != job.UID && !podset.Deleting(other) {
-			s.Restore(c.waitingJob(other), lifecycle.SlotsOf(promised.Workers))
+			s.Restore(c.waitingJob(other), lifecycle.GrantOf(promised))
 		}
 	}
 	if c.AllJobs && waitReason(job) == scheduler.ReasonReserved {
 		// Only a pass makes the reservation that is in the way.
 		for _, other := range jobs {
-			if other.UID != job.UID && lacksRoom(other) && !podset.Deleting(other) {
+			if other.UID != job.UID && (lacksRoom(other) || overQuota(other)) && !podset.Deleting(other) {
 				s.Enqueue(c.waitingJob(other))
 			}
 		}
@@ -51,21 +53,21 @@ func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time)
 	if c.AllJobs && sectionOf(job).waits() && !neverFits(job) {
 		r.Ahead = new(jobsAhead(job, jobs))
 	}
-	r.MayOverstateRoom = !c.AllPods && (d.Fits || waitReason(job) == scheduler.ReasonInsufficientResources)
+	r.MayOverstateRoom = !c.AllPods && (d.Fits || waitReason(job) == scheduler.ReasonInsufficientResources || waitReason(job) == scheduler.ReasonPodConflict)
 }
 
 func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, held allocations) *scheduler.Scheduler {
-	s := scheduler.New()
+	s := scheduler.New(c.TopologyLabels...)
 	cluster.NewTranslator(c.Cache, s).SyncAll()
 	if !c.AllClaims {
-		holdUnlistedClaims(s, held)
+		c.holdUnlistedClaims(s, held)
 	}
 	for _, job := range jobs {
 		started := job.Status.AttemptStartTime
 		if started == nil {
 			continue
 		}
-		s.SetRun(cluster.RunningJob(job, job.Status.Priority, started.Time))
+		s.SetRun(cluster.RunningJob(job, job.Status.Priority, started.Time, cluster.BackfillEndOf(&job.Status)))
 		if !c.AllPods {
 			c.holdUnlistedPods(s, job)
 		}
@@ -73,24 +75,26 @@ func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, held allocations) *sched
 	return s
 }
 
-func holdUnlistedClaims(s *scheduler.Scheduler, held allocations) {
+func (c *Cluster) holdUnlistedClaims(s *scheduler.Scheduler, held allocations) {
 	for node, devices := range held {
 		for device, a := range devices {
-			hold := scheduler.Hold{Job: a.id, Node: node, GPUs: []string{device}}
+			key, hold := fmt.Sprintf("unlisted GPU %s on %s", device, node), scheduler.Hold{Job: a.id, Node: node, GPUs: []string{device}}
 			if a.job != nil {
 				hold.Namespace = a.job.Namespace
+				s.SetUsage(key, hold.Namespace, a.id, scheduler.Usage{Scope: c.usageOf(a.job).Scope, Amounts: scheduler.Resources{inventory.QuotaKey: 1}})
 			}
-			s.SetHold(fmt.Sprintf("unlisted GPU %s on %s", device, node), hold)
+			s.SetHold(key, hold)
 		}
 	}
 }
 
 // holdUnlistedPods goes by the job's spec, which is the best account of what its pods request.
 func (c *Cluster) holdUnlistedPods(s *scheduler.Scheduler, job *v1alpha1.GPUJob) {
-	id, requests := cluster.IDOf(job), podset.Demand(job)[0].Requests
+	id, set := cluster.IDOf(job), podset.Demand(job)[0]
 	for _, w := range usage.ActiveWorkers(&job.Status) {
 		if c.Cache.Pod(job.Namespace, w.Pod) == nil {
-			s.SetHold(fmt.Sprintf("unlisted rank %d of %s", w.Rank, id), scheduler.Hold{Job: id, Namespace: job.Namespace, Node: w.Node, Requests: requests})
+			hold := scheduler.Hold{Job: id, Namespace: job.Namespace, Node: w.Node, Requests: set.Requests, Pod: &set.Pod}
+			s.SetHold(fmt.Sprintf("unlisted rank %d of %s", w.Rank, id), hold)
 		}
 	}
 }
@@ -98,5 +102,14 @@ func (c *Cluster) holdUnlistedPods(s *scheduler.Scheduler, job *v1alpha1.GPUJob)
 func (c *Cluster) waitingJob(job *v1alpha1.GPUJob) scheduler.Job {
 	// The controller reports a volume claim that is missing. Here it is one that was not read.
 	volumes, _ := c.Cache.VolumeNeedsOf(job.Namespace, &job.Spec.Template.Spec)
-	return cluster.WaitingJob(job, queuePriorityOf(job), cluster.Restrict(podset.Demand(job), volumes, nil))
+	if !c.AllVolumes {
+		volumes.Unbound = nil
+	}
+	return cluster.WaitingJob(job, queuePriorityOf(job), cluster.Restrict(podset.Demand(job), volumes, nil), c.usageOf(job))
+}
+
+func (c *Cluster) usageOf(job *v1alpha1.GPUJob) scheduler.Usage {
+	pod := podset.Draft(job)
+	priority, _ := c.Cache.PriorityOf(job) // The classes may not have been read.
+	return c.Cache.UsageOfAttempt(job, cluster.UsageOfWorkers(job, pod), cmp.Or(priority.Class, pod.Spec.PriorityClassName), podset.NeedsScheduler(pod))
 }

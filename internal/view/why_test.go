@@ -29,6 +29,7 @@ func TestWhyShowsWhatEachNodeLacksAndWhatIsInTheWay(t *testing.T) {
 		Spec:       corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{inventory.QuotaKey: resource.MustParse("7")}},
 	}
 	volumeClaim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "disk"}}
+	volumeClaim.Status.Phase = corev1.ClaimBound
 	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "disk"}, Spec: corev1.PersistentVolumeSpec{NodeAffinity: &corev1.VolumeNodeAffinity{
 		Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
 			{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{"m"}},
@@ -79,11 +80,11 @@ func TestWhyShowsWhatEachNodeLacksAndWhatIsInTheWay(t *testing.T) {
 		},
 		{
 			name: "a quota", job: newJob("a/x", gpus(2), reason(scheduler.ReasonQuotaExceeded)), cluster: asAdmin(withNodes(n, own, ownPod, ownClaim, quota)),
-			inTheWay: "a/own Running 6", advice: "quota from 7 to 8",
+			inTheWay: "a/own Running 6", advice: "quota gpus from 7 to 8",
 		},
 		{
 			name: "a reservation", job: newJob("a/x", gpus(2), reason(scheduler.ReasonReserved)),
-			cluster:  asAdmin(withNodes(n, running, pod, claim, newJob("b/big", turn(0)), newJob("c/over", age(9), priority(1), gpus(2), reason(scheduler.ReasonQuotaExceeded)))),
+			cluster:  asAdmin(withNodes(n, running, pod, claim, newJob("b/big", turn(0)), newJob("c/over", age(9), priority(1), gpus(2), reason(lifecycle.ReasonRefused)))),
 			inTheWay: "b/big Ahead, with room reserved 8", advice: "at most 90 minutes",
 		},
 		{

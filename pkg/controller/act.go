@@ -31,6 +31,10 @@ func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan
 		errs = append(errs, apiclient.UnlessGone(s.client.DeleteService(ctx, observed.Service), "deleting service", observed.Service.Name))
 	}
 	errs = append(errs, s.bind(ctx, plan.Bind))
+	if plan.LiftBarrier != nil {
+		s.state.barrier = lifecycle.BarrierWrite{Attempt: observed.Number, Err: s.launcher.LiftBarrier(ctx, plan.LiftBarrier)}
+		errs = append(errs, s.state.barrier.Err)
+	}
 	s.state.prepareRetries, err = s.launcher.RetryPrepare(ctx, plan.RetryPrepare, s.state.prepareRetries, &s.timer)
 	if plan.DeleteJob {
 		errs = append(errs, apiclient.UnlessGone(s.client.DeleteJob(ctx, job), "deleting expired job", job.Name))

@@ -30,6 +30,7 @@ import (
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/informer"
+	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
 )
 
@@ -42,6 +43,9 @@ type Options struct {
 	// ExpectationsTimeout is how long a job waits for the cache to show its own
 	// writes before it asks the API server what became of them.
 	ExpectationsTimeout time.Duration
+	// TopologyLabels are the keys of up to four node labels that give the network's levels, widest first.
+	// Nodes that have none of them are read by the clouds' and NVIDIA's labels.
+	TopologyLabels []string
 	// Metrics, if set, gets the controller's metrics.
 	Metrics prometheus.Registerer
 	// OnReady, if set, is called once the caches are filled.
@@ -91,7 +95,7 @@ func newController(env *environment) *controller {
 	limiter := newNamespaceLimiter(env.queue.Add)
 	return &controller{
 		environment: env,
-		scheduler:   newSchedulerCache(env.cache, env.recorder),
+		scheduler:   newSchedulerCache(env),
 		limiter:     limiter,
 		status:      &statusWriter{env, limiter},
 	}
@@ -100,6 +104,9 @@ func newController(env *environment) *controller {
 // Run syncs GPUJobs until the context ends, and returns once its workers have.
 // Only one may run in a cluster. Call it after winning a leader election, since it lists afresh when called.
 func Run(ctx context.Context, kube kubernetes.Interface, jobs versioned.Interface, options Options) error {
+	if err := topology.NetworkLabels(options.TopologyLabels).Validate(); err != nil {
+		return fmt.Errorf("topology labels: %w", err)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	metrics := newMetrics()
 	kubeFactory, jobFactory := informer.NewFactories(kube, jobs, informerConfig(metrics))

@@ -6,8 +6,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
@@ -32,24 +34,32 @@ type handlers struct{ *controller }
 func newHandlers(c *controller) map[cluster.Resource]cache.ResourceEventHandler {
 	h := handlers{c}
 	return map[cluster.Resource]cache.ResourceEventHandler{
-		cluster.Jobs:       onChange(h.jobChanged),
-		cluster.Pods:       onChange(h.podChanged),
-		cluster.Claims:     onChange(h.claimChanged),
-		cluster.Nodes:      onChange(h.nodeChanged),
-		cluster.Quotas:     onChange(h.quotaChanged),
-		cluster.Slices:     onAny(func(s *resourcev1.ResourceSlice) { h.gpusChanged(ptr.Deref(s.Spec.NodeName, "")) }),
-		cluster.Namespaces: onAny(func(ns *corev1.Namespace) { h.namespaceChanged(ns.Name) }),
-		cluster.Services:   onAny(func(s *corev1.Service) { h.enqueueJob(cluster.LabelledJob(s)) }),
+		cluster.Jobs:   onChange(h.jobChanged),
+		cluster.Pods:   onChange(h.podChanged),
+		cluster.Claims: onChange(h.claimChanged),
+		cluster.Nodes:  onChange(h.nodeChanged),
+		cluster.Quotas: onChange(h.quotaChanged),
+		cluster.Slices: onAny(func(s *resourcev1.ResourceSlice) { h.gpusChanged(ptr.Deref(s.Spec.NodeName, "")) }),
+		cluster.Namespaces: onAny(func(ns *corev1.Namespace) {
+			h.scheduler.namespaceChanged(ns.Name)
+			h.namespaceChanged(ns.Name)
+		}),
+		cluster.Services: onAny(func(s *corev1.Service) { h.enqueueJob(cluster.LabelledJob(s)) }),
 		cluster.PriorityClasses: onAny(func(class *schedulingv1.PriorityClass) {
 			h.enqueueReferrers(cluster.Reference{Resource: cluster.PriorityClasses, Name: class.Name}, 0)
 			h.enqueueReferrers(cluster.Reference{Resource: cluster.PriorityClasses}, 0) // It may be, or have been, the default.
 		}),
 		cluster.VolumeClaims: onAny(func(claim *corev1.PersistentVolumeClaim) { h.volumeChanged(claim.Namespace, claim.Name) }),
 		cluster.Volumes: onAny(func(volume *corev1.PersistentVolume) {
+			h.scheduler.volumeChanged(volume.Name)
 			if ref := volume.Spec.ClaimRef; ref != nil {
 				h.volumeChanged(ref.Namespace, ref.Name)
+			} else {
+				h.storageChanged()
 			}
 		}),
+		cluster.StorageClasses:    onAny(func(*storagev1.StorageClass) { h.storageChanged() }),
+		cluster.DisruptionBudgets: onChange(h.budgetChanged),
 		cluster.Events: onAny(func(event *corev1.Event) {
 			if pod := h.cache.Pod(event.Namespace, event.InvolvedObject.Name); pod != nil {
 				h.enqueueJob(cluster.OwnerOf(pod))
@@ -165,16 +175,20 @@ func (h handlers) gpusChanged(node string) {
 func (h handlers) quotaChanged(before, after *corev1.ResourceQuota) {
 	namespace := cmp.Or(after, before).Namespace
 	h.scheduler.quotaChanged(namespace)
-	// The scheduler counts GPUs itself, so their use need not wake the namespace's jobs.
-	usedBesideGPUs := func(quota *corev1.ResourceQuota) corev1.ResourceList {
-		used := maps.Clone(quota.Status.Used)
-		delete(used, inventory.QuotaKey)
-		return used
-	}
-	if before == nil || after == nil || !equality.Semantic.DeepEqual(before.Spec, after.Spec) ||
-		!equality.Semantic.DeepEqual(usedBesideGPUs(before), usedBesideGPUs(after)) {
+	// A change in use is the scheduler's matter alone.
+	if before == nil || after == nil || !equality.Semantic.DeepEqual(before.Spec, after.Spec) {
 		h.namespaceChanged(namespace)
 	}
+}
+
+func (h handlers) budgetChanged(before, after *policyv1.PodDisruptionBudget) {
+	if before == nil || after == nil || before.Generation != after.Generation || before.Status.DisruptionsAllowed != after.Status.DisruptionsAllowed {
+		h.enqueueReferrers(cluster.Reference{Resource: cluster.DisruptionBudgets, Namespace: cmp.Or(after, before).Namespace}, dependentsDelay)
+	}
+}
+
+func (h handlers) storageChanged() {
+	h.enqueueReferrers(cluster.Reference{Resource: cluster.StorageClasses}, namespaceDelay)
 }
 
 func (h handlers) namespaceChanged(name string) {

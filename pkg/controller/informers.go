@@ -16,18 +16,20 @@ import (
 func newInformers(kube kubeinformers.SharedInformerFactory, jobs externalversions.SharedInformerFactory) informers {
 	core, dra := kube.Core().V1(), kube.Resource().V1()
 	return informers{
-		cluster.Jobs:            jobs.GPUJob().V1alpha1().GPUJobs().Informer(),
-		cluster.Pods:            core.Pods().Informer(),
-		cluster.Claims:          dra.ResourceClaims().Informer(),
-		cluster.Slices:          dra.ResourceSlices().Informer(),
-		cluster.Nodes:           core.Nodes().Informer(),
-		cluster.Namespaces:      core.Namespaces().Informer(),
-		cluster.Quotas:          core.ResourceQuotas().Informer(),
-		cluster.PriorityClasses: kube.Scheduling().V1().PriorityClasses().Informer(),
-		cluster.VolumeClaims:    core.PersistentVolumeClaims().Informer(),
-		cluster.Volumes:         core.PersistentVolumes().Informer(),
-		cluster.Services:        core.Services().Informer(),
-		cluster.Events:          core.Events().Informer(),
+		cluster.Jobs:              jobs.GPUJob().V1alpha1().GPUJobs().Informer(),
+		cluster.Pods:              core.Pods().Informer(),
+		cluster.Claims:            dra.ResourceClaims().Informer(),
+		cluster.Slices:            dra.ResourceSlices().Informer(),
+		cluster.Nodes:             core.Nodes().Informer(),
+		cluster.Namespaces:        core.Namespaces().Informer(),
+		cluster.Quotas:            core.ResourceQuotas().Informer(),
+		cluster.PriorityClasses:   kube.Scheduling().V1().PriorityClasses().Informer(),
+		cluster.VolumeClaims:      core.PersistentVolumeClaims().Informer(),
+		cluster.Volumes:           core.PersistentVolumes().Informer(),
+		cluster.StorageClasses:    kube.Storage().V1().StorageClasses().Informer(),
+		cluster.DisruptionBudgets: kube.Policy().V1().PodDisruptionBudgets().Informer(),
+		cluster.Services:          core.Services().Informer(),
+		cluster.Events:            core.Events().Informer(),
 	}
 }
 

@@ -38,13 +38,15 @@ type jobState struct {
 	// allocated has its claims, until the cache shows its pods and the grant can be given up.
 	allocated      []*resourcev1.ResourceClaim
 	bindErrors     map[types.UID]string
+	barrier        lifecycle.BarrierWrite
 	prepareRetries launch.PrepareRetries
 	leftoversSince time.Time
 }
 
 func (s *jobState) remembered(cycle []string) lifecycle.Remembered {
 	r := lifecycle.Remembered{
-		Spec: s.spec, Launched: s.launched, PodHistory: s.pods.history, BindErrors: s.bindErrors, Cycle: cycle, LeftoversSince: s.leftoversSince,
+		Spec: s.spec, Launched: s.launched, PodHistory: s.pods.history, BindErrors: s.bindErrors,
+		Barrier: s.barrier, Cycle: cycle, LeftoversSince: s.leftoversSince,
 	}
 	if s.launch != nil {
 		r.Launching = &lifecycle.Reason{}

@@ -27,19 +27,19 @@ func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, g
 	}
 	if state.launch == nil {
 		state.dryRun.Store(nil) // Its answer must not replace that of the real pods.
-		state.launch = s.launcher.NewLaunch(job, observed.Number, observed.Spec.Revision, lifecycle.WorkersIn(grant.Slots), state.admission.NeedsKubeScheduler)
+		state.launch = s.launcher.NewLaunch(job, observed.Number, lifecycle.PromiseOf(grant, observed.Spec.Revision), state.admission.NeedsKubeScheduler)
 	}
-	err = s.launcher.Allocate(ctx, state.launch, launchGrant{s})
+	err = s.launcher.Allocate(ctx, state.launch, launchGrant{s, observed})
 	if err == nil {
 		return true, s.commitLaunch(ctx, job)
 	}
-	if errors.Is(err, launch.ErrStartOver) {
+	if errors.Is(err, launch.ErrStartOver) || state.admission.RaiseUsage(job, err) {
 		state.admission.NeedsKubeScheduler = state.admission.NeedsKubeScheduler || errors.Is(err, launch.ErrNeedsKubeScheduler)
 		klog.FromContext(ctx).V(2).Info("Rolling the attempt back", "attempt", observed.Number, "cause", err)
 		return true, s.rollBack(ctx)
 	}
 	now := s.clock.Now()
-	switch retry, after := state.launch.Failed(err, job.Status.Promised != nil, now); {
+	switch retry, after := state.launch.Failed(err, now); {
 	case !retry:
 		state.admission.Refuse(err, observed.NamespaceVersion, now)
 		return true, s.rollBack(ctx)
@@ -65,8 +65,10 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 		l.Workers[rank].Pod, l.Workers[rank].Phase = l.Pods[rank].Name, corev1.PodPending
 	}
 	bindings := s.launcher.Commit(l)
+	started := now.Truncate(time.Second)
 	state.launched = &lifecycle.Attempt{
-		Number: l.Number, Revision: l.Revision, Priority: ptr.Deref(l.Pods[0].Spec.Priority, 0), Started: now.Truncate(time.Second), Workers: l.Workers,
+		Number: l.Number, Revision: l.Revision, Priority: ptr.Deref(l.Pods[0].Spec.Priority, 0), Workers: l.Workers,
+		Started: started, BackfillEnd: lifecycle.BackfillEnd(started, l.BackfillSeconds),
 	}
 	state.launch, state.allocated, state.status.changedAt = nil, l.Claims, time.Time{}
 	state.admission.ResetBackoff()
@@ -103,7 +105,10 @@ func (s *jobSync) rollBack(ctx context.Context) error {
 	return nil
 }
 
-type launchGrant struct{ *jobSync }
+type launchGrant struct {
+	*jobSync
+	observed *lifecycle.Observation
+}
 
 func (g launchGrant) Check() error { return checkReady(g.scheduler.grant(g.id)) }
 
@@ -111,7 +116,8 @@ func (g launchGrant) Refit(admitted *corev1.Pod) error {
 	admission := &g.state.admission
 	admission.Admit(g.state.launch.Job, admitted)
 	volumes, _ := g.cache.VolumeNeedsOf(admitted.Namespace, &admitted.Spec) // A pod with a missing volume goes to kube-scheduler.
-	return checkReady(g.scheduler.refit(g.id, cluster.Restrict(admission.Demand, volumes, g.state.avoided.Names(&g.timer))))
+	demand := cluster.Restrict(admission.Demand, volumes, g.state.avoided.Names(&g.timer))
+	return checkReady(g.scheduler.refit(g.id, demand, admission.Usage(g.observed)))
 }
 
 func checkReady(grant scheduler.Grant) error {

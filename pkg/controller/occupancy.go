@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/topology"
 )
 
 // occupancyPublisher tells users who may not read other namespaces' claims which GPUs are taken.
@@ -16,7 +17,7 @@ type occupancyPublisher struct {
 	published map[string]string
 }
 
-func (p *occupancyPublisher) publish(ctx context.Context, client apiclient.Interface, taken map[string][]int) error {
+func (p *occupancyPublisher) publish(ctx context.Context, client apiclient.Interface, taken map[string][]int, labels topology.NetworkLabels) error {
 	data := make(map[string]string, len(taken))
 	for node, indices := range taken {
 		for _, index := range indices {
@@ -27,7 +28,7 @@ func (p *occupancyPublisher) publish(ctx context.Context, client apiclient.Inter
 		return nil
 	}
 	p.published = nil // A write that fails may still have landed.
-	if err := client.PutOccupancy(ctx, data); err != nil {
+	if err := client.PutOccupancy(ctx, data, labels.String()); err != nil {
 		return fmt.Errorf("publishing which GPUs are taken: %w", err)
 	}
 	p.published = data

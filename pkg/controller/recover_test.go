@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/lifecycle"
+	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -56,9 +57,9 @@ func TestAPanicUnderTheSchedulersLockIsNotRecovered(t *testing.T) {
 			t.Error("the controller would go on with a scheduler that may be half updated")
 		}
 	}()
-	sc := newSchedulerCache(cluster.NewSnapshot(), nil)
+	sc := newSchedulerCache(&environment{cache: cluster.NewSnapshot()})
 	_ = catchPanic(func() error {
-		sc.refit("job", nil) // A demand must have a pod set.
+		sc.restore(&lifecycle.Observation{Job: &v1alpha1.GPUJob{}}, lifecycle.Request{Entry: &scheduler.Job{}}) // A demand must have a pod set.
 		return nil
 	})
 }

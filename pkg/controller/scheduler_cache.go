@@ -2,6 +2,7 @@ package controller
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -10,7 +11,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/clock"
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/lifecycle"
@@ -22,6 +23,7 @@ import (
 // schedulerCache owns the scheduler. Only this file touches it, always under the lock.
 type schedulerCache struct {
 	cache      *cluster.Cache
+	clock      clock.PassiveClock
 	passWanted chan struct{}
 
 	mu         sync.Mutex
@@ -32,13 +34,13 @@ type schedulerCache struct {
 	gate     startupGate
 }
 
-func newSchedulerCache(cache *cluster.Cache, recorder record.EventRecorder) *schedulerCache {
-	s := scheduler.New()
-	translator := cluster.NewTranslator(cache, s)
+func newSchedulerCache(env *environment) *schedulerCache {
+	s := scheduler.New(env.options.TopologyLabels...)
+	translator := cluster.NewTranslator(env.cache, s)
 	translator.OnOtherGPUManager = func(node *corev1.Node, how string) {
-		recorder.Eventf(node, corev1.EventTypeWarning, "SecondGPUManager", "No GPUJob is placed here, because the node %s", how)
+		env.recorder.Eventf(node, corev1.EventTypeWarning, "SecondGPUManager", "No GPUJob is placed here, because the node %s", how)
 	}
-	return &schedulerCache{cache: cache, passWanted: make(chan struct{}, 1), scheduler: s, translator: translator}
+	return &schedulerCache{cache: env.cache, clock: env.clock, passWanted: make(chan struct{}, 1), scheduler: s, translator: translator}
 }
 
 // lock is used as "defer sc.lock()()". A panic under the lock may have left the scheduler half
@@ -83,6 +85,16 @@ func (sc *schedulerCache) quotaChanged(namespace string) {
 	sc.translator.SyncQuota(namespace)
 }
 
+func (sc *schedulerCache) namespaceChanged(name string) {
+	defer sc.lock()()
+	sc.translator.SyncNamespace(name)
+}
+
+func (sc *schedulerCache) volumeChanged(name string) {
+	defer sc.lock()()
+	sc.translator.SyncVolume(name)
+}
+
 // replaceGrant swaps a grant for its pods and claims in one step, so that the room is never seen as
 // free. It takes the claims as they were allocated, in case one was deleted before the cache had its pod.
 func (sc *schedulerCache) replaceGrant(id scheduler.JobID, allocated []*resourcev1.ResourceClaim) {
@@ -102,7 +114,7 @@ func (sc *schedulerCache) reportRun(o *lifecycle.Observation) (granted bool) {
 	} else {
 		sc.scheduler.EndRun(id, o.Now, lifecycle.RanToItsEnd(status))
 	}
-	return sc.scheduler.Grant(id).State != scheduler.NoGrant
+	return sc.scheduler.HasGrant(id)
 }
 
 // restore gives a job the turn and the room that an earlier leader gave it.
@@ -114,7 +126,7 @@ func (sc *schedulerCache) restore(o *lifecycle.Observation, r lifecycle.Request)
 		sc.scheduler.SetTerminating(cluster.IDOf(o.Job), true)
 	}
 	if r.Promised != nil {
-		sc.scheduler.Restore(*r.Entry, r.Promised)
+		sc.scheduler.Restore(*r.Entry, *r.Promised)
 	} else if r.Entry != nil {
 		sc.scheduler.Enqueue(*r.Entry)
 	}
@@ -199,9 +211,9 @@ func (sc *schedulerCache) grant(id scheduler.JobID) scheduler.Grant {
 	return sc.scheduler.Grant(id)
 }
 
-func (sc *schedulerCache) refit(id scheduler.JobID, demand scheduler.Demand) scheduler.Grant {
+func (sc *schedulerCache) refit(id scheduler.JobID, demand scheduler.Demand, usage scheduler.Usage) scheduler.Grant {
 	defer sc.lock()()
-	return sc.scheduler.Refit(id, demand)
+	return sc.scheduler.Refit(id, demand, usage)
 }
 
 func (sc *schedulerCache) holdsGPUsFor(pod *corev1.Pod) bool {
@@ -234,17 +246,33 @@ func (sc *schedulerCache) stopWaitingFor(id scheduler.JobID) {
 	}
 }
 
-// pass runs the scheduler if that could change anything. Its Next is set even if it did not.
-func (sc *schedulerCache) pass(now time.Time) (outcome scheduler.Outcome, ran bool) {
+// maxLockTime is how long a pass works before it lets handlers and syncs in.
+const maxLockTime = 2 * time.Millisecond
+
+// pass runs the scheduler if that could change anything. It returns when to call it again at the latest, or zero.
+func (sc *schedulerCache) pass(now time.Time, notify func([]scheduler.JobID)) (next time.Time, ran bool) {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
 	if !sc.gate.open(now) {
-		return scheduler.Outcome{Next: sc.gate.deadline}, false
+		return sc.gate.deadline, false
 	}
 	if !sc.scheduler.Dirty() && (sc.nextPass.IsZero() || now.Before(sc.nextPass)) {
-		return scheduler.Outcome{Next: sc.nextPass}, false
+		return sc.nextPass, false
 	}
-	outcome = sc.scheduler.Pass(now)
+	lockedAt := sc.clock.Now()
+	outcome := sc.scheduler.PassWithPauses(now, func() {
+		if sc.clock.Since(lockedAt) < maxLockTime {
+			return
+		}
+		notify(sc.scheduler.TakeNotifications())
+		sc.mu.Unlock()
+		runtime.Gosched()
+		sc.mu.Lock()
+		lockedAt = sc.clock.Now()
+	})
+	if notify(outcome.Notify); sc.scheduler.Dirty() {
+		sc.wantPass()
+	}
 	sc.nextPass = outcome.Next
-	return outcome, true
+	return outcome.Next, true
 }

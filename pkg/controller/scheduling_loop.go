@@ -3,6 +3,8 @@ package controller
 import (
 	"context"
 	"time"
+
+	"github.com/gpujob/gpujob/internal/scheduler"
 )
 
 // runPasses is the only place where GPUs are handed out. One pass serves all the changes since the last.
@@ -23,12 +25,13 @@ func (c *controller) runPasses(ctx context.Context) {
 }
 
 func (c *controller) runPass() time.Time {
-	outcome, ran := c.scheduler.pass(c.clock.Now())
+	next, ran := c.scheduler.pass(c.clock.Now(), func(ids []scheduler.JobID) {
+		for _, id := range ids {
+			c.enqueueJob(id)
+		}
+	})
 	if ran {
 		c.metrics.passes.Inc()
 	}
-	for _, id := range outcome.Notify {
-		c.enqueueJob(id)
-	}
-	return outcome.Next
+	return next
 }

@@ -110,6 +110,11 @@ func (s *simulation) checkNothingHeld() {
 	for _, claim := range s.claims.all {
 		s.fail(simRuleLeak, "claim %s is left", claim.Name)
 	}
+	for _, configMap := range s.configMaps.all {
+		if len(s.pods.all) == 0 {
+			s.fail(simRuleLeak, "configmap %s is left", configMap.Name)
+		}
+	}
 	stranded := map[string]bool{}
 	for _, w := range s.workersWhere((*simWorker).live) {
 		if w.pod.Spec.NodeName == "" || !s.machine(w.node).away || !podset.Deleting(w.pod) {

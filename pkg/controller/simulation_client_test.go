@@ -185,7 +185,9 @@ func (c simClient) patchPod(verb string, pod *corev1.Pod, change func(*corev1.Po
 
 func (c simClient) LiftGate(_ context.Context, pod *corev1.Pod) error {
 	c.s.noteBindSent(pod)
-	return c.patchPod("lift the gate of", pod, func(pod *corev1.Pod) { pod.Spec.SchedulingGates = nil })
+	return c.patchPod("lift the gate of", pod, func(pod *corev1.Pod) {
+		pod.Spec.SchedulingGates = slices.DeleteFunc(slices.Clone(pod.Spec.SchedulingGates), func(g corev1.PodSchedulingGate) bool { return g.Name == podset.Gate })
+	})
 }
 
 func (c simClient) AnnotatePod(_ context.Context, pod *corev1.Pod, key, value string) error {
@@ -289,6 +291,18 @@ func (c simClient) DeleteService(_ context.Context, service *corev1.Service) err
 	})
 }
 
+func (c simClient) CreateConfigMap(_ context.Context, configMap *corev1.ConfigMap) error {
+	return c.write("create configmap", configMap, func() error {
+		if c.s.configMaps.get(configMap.Namespace, configMap.Name) != nil {
+			return simAlreadyExists("configmap", configMap.Name)
+		}
+		created := *configMap
+		created.ObjectMeta = c.s.newMeta(configMap.ObjectMeta)
+		c.s.configMaps.put(&created)
+		return nil
+	})
+}
+
 func (c simClient) GetNode(_ context.Context, name string) (*corev1.Node, error) {
 	if c.s.sabotage != nil && c.s.sabotage.cachedNodes {
 		if node, cached, _ := c.s.nodes.feed.Indexer.GetByKey(name); cached {
@@ -298,7 +312,7 @@ func (c simClient) GetNode(_ context.Context, name string) (*corev1.Node, error)
 	return simGet(c, &c.s.nodes, "", name)
 }
 
-func (c simClient) PutOccupancy(_ context.Context, data map[string]string) error {
+func (c simClient) PutOccupancy(_ context.Context, data map[string]string, _ string) error {
 	return c.write("publish", &metav1.ObjectMeta{Name: "occupancy"}, func() error {
 		c.s.occupancy = data
 		return nil

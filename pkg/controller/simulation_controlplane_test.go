@@ -56,6 +56,13 @@ func (s *simulation) claimChanged(claim *resourcev1.ResourceClaim, gone bool) {
 	s.wakeCollector()
 }
 
+func (s *simulation) configMapChanged(_ *corev1.ConfigMap, gone bool) {
+	for _, w := range s.workersWhere(func(w *simWorker) bool { return w.stage == simAdmitted && !gone }) {
+		s.wakeKubelet(w)
+	}
+	s.wakeCollector()
+}
+
 // ownerOf returns the pod that a claim was made for, which may be gone.
 func (s *simulation) ownerOf(claim *resourcev1.ResourceClaim) *simWorker {
 	return s.workerByUID[claim.OwnerReferences[0].UID]
@@ -139,6 +146,12 @@ func (s *simulation) collect() bool {
 			return true
 		}
 	}
+	for _, configMap := range s.configMaps.all {
+		if !slices.ContainsFunc(configMap.OwnerReferences, func(r metav1.OwnerReference) bool { return !s.workerByUID[r.UID].gone }) {
+			s.configMaps.remove(configMap)
+			return true
+		}
+	}
 	for _, job := range s.jobs.all {
 		if podset.Deleting(job) && !slices.ContainsFunc(s.pods.all, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, job) }) {
 			s.jobs.remove(job)
@@ -190,7 +203,7 @@ func (s *simulation) wakeScheduler() {
 			pin := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
 			w := s.workerByUID[pod.UID]
 			if node := s.nodes.get("", pin); simReady(node) && !node.Spec.Unschedulable && s.claimOf(w) != nil &&
-				s.cpusBound(pin, true)+simCPUs(pod) <= s.machine(pin).cpus && !w.unschedulable {
+				s.cpusBound(pin, true)+simCPUs(pod) <= s.machine(pin).cpus && !w.unschedulable && s.clashOn(pin, pod) == nil {
 				s.count("bound by kube-scheduler")
 				_ = s.bindPod(pod, pin) // it is unbound, and has no gate
 			} else if !simHasCondition(pod, corev1.PodScheduled, corev1.ConditionFalse) {

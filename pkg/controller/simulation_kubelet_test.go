@@ -69,6 +69,8 @@ func (s *simulation) syncPod(w *simWorker) {
 		s.signal(w)
 	case w.stage == simNew:
 		s.admitPod(w, m)
+	case w.stage == simAdmitted && s.lacksConfigMap(w.pod):
+		s.count("held at the barrier")
 	case w.stage == simAdmitted:
 		s.preparePod(w, m)
 	case w.stage == simPrepared:
@@ -95,6 +97,12 @@ func (s *simulation) admitPod(w *simWorker, m *simMachine) {
 	}
 	w.stage = simAdmitted
 	s.report(w, func(pod *corev1.Pod) { simSetWaiting(pod, "ContainerCreating") })
+}
+
+func (s *simulation) lacksConfigMap(pod *corev1.Pod) bool {
+	return (s.sabotage == nil || !s.sabotage.noBarrier) && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.ConfigMap != nil && s.configMaps.get(pod.Namespace, v.ConfigMap.Name) == nil
+	})
 }
 
 func simSetWaiting(pod *corev1.Pod, reason string) {
@@ -169,6 +177,7 @@ func (s *simulation) startPod(w *simWorker) {
 	if w.job == nil {
 		return
 	}
+	s.checkPeersHaveNodes(w)
 	m, habits := s.machine(w.pod.Spec.NodeName), w.job.habits
 	switch length := habits.runTime + s.upTo(habits.runTime); {
 	case slices.ContainsFunc(w.gpus, func(gpu string) bool { return m.broken[gpu] }):

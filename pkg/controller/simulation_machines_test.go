@@ -55,7 +55,7 @@ func (s *simulation) addMachine(model string, gpus int) {
 	s.machines = append(s.machines, m)
 	s.logf("node %s has %d %s and %d CPUs; its clock is off by %s", m.name, gpus, model, m.cpus, m.skew)
 	s.nodes.put(&corev1.Node{
-		ObjectMeta: s.newMeta(metav1.ObjectMeta{Name: m.name}),
+		ObjectMeta: s.newMeta(metav1.ObjectMeta{Name: m.name, Labels: map[string]string{corev1.LabelHostname: m.name}}),
 		Status: corev1.NodeStatus{
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: s.stamp()}},
 			Allocatable: corev1.ResourceList{

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -88,12 +89,24 @@ func (s *simulation) lapsed(job *simJob, p *simPromise) bool {
 	case job.refusedAt.After(p.madeAt):
 	// The start got no further for 30 s.
 	case job.startStalledAt.After(p.madeAt):
+	// The job has moved to other room, which was free sooner.
+	case s.hasOtherRoom(job, p):
 	// The job took the room up, and then lost a pod or a claim.
 	case slices.ContainsFunc(p.takers, func(w *simWorker) bool { return len(w.mishaps) > 0 }):
 	default:
 		return false
 	}
 	return true
+}
+
+func (s *simulation) hasOtherRoom(job *simJob, p *simPromise) bool {
+	grant := s.sender.leader.c.scheduler.grant(cluster.IDOf(job.object))
+	if grant.State == scheduler.Ready || grant.State == scheduler.Pending && !grant.Others {
+		return !slices.Equal(simPromisedGPUs(lifecycle.PromiseOf(grant, "")), p.gpus)
+	}
+	return slices.ContainsFunc(s.workers, func(w *simWorker) bool {
+		return w.job == job && w.gpus != nil && !slices.Contains(p.gpus, w.gpus[0]) && s.pods.historyOf(w.pod)[0].storedAt.After(p.madeAt)
+	})
 }
 
 // simStartPatience is how long the docs let a start that gets no further keep its room.

@@ -36,6 +36,9 @@ const (
 	simRulePromise    = "promised room is not given away"
 	simRuleBackfill   = "backfill does not delay the job that holds the reservation"
 	simRuleLimit      = "a time limit ends a job on time"
+	simRuleBarrier    = "where kube-scheduler binds an attempt's pods, no container starts until all of them have a node"
+	simRuleEviction   = "nobody is evicted for a job that then does not start"
+	simRuleHonesty    = "a job that could start with no time limit could also start with one"
 	simRuleLeak       = "nothing is held or remembered for a job that has ended"
 )
 
@@ -304,6 +307,17 @@ func (s *simulation) checkBinding(w *simWorker) {
 		s.fail(simRuleFit, "%s is bound to %s, and its GPUs are on %q", w.pod.Name, node, w.node)
 	} else if cpus := s.cpusBound(node, false); cpus > s.machine(node).cpus {
 		s.fail(simRuleFit, "with %s, the workers on %s ask for %d CPUs of %d", w.pod.Name, node, cpus, s.machine(node).cpus)
+	} else if other := s.clashOn(node, w.pod); other != nil {
+		s.fail(simRuleFit, "%s is bound beside %s, which rules it out", w.pod.Name, other.Name)
+	}
+}
+
+// checkPeersHaveNodes runs as a container starts.
+func (s *simulation) checkPeersHaveNodes(w *simWorker) {
+	for _, peer := range w.attempt.workers {
+		if w.pod.Spec.SchedulerName == corev1.DefaultSchedulerName && peer.pod.Spec.NodeName == "" {
+			s.fail(simRuleBarrier, "%s starts, and %s has no node", w.pod.Name, peer.pod.Name)
+		}
 	}
 }
 

@@ -153,7 +153,7 @@ func (s *simulation) chargeQuota(o metav1.Object, name corev1.ResourceName, amou
 	used, hard := simAmount(quota.Status.Used, name)+amount, simAmount(quota.Spec.Hard, name)
 	if used > hard {
 		s.count("quota refusal")
-		return simForbidden("object", o.GetName(), fmt.Sprintf("exceeded quota: %s, requested: %s=%d, limited: %d", quota.Name, name, amount, hard))
+		return simForbidden("object", o.GetName(), fmt.Sprintf("exceeded quota: %s, requested: %s=%d, used: %d, limited: %d", quota.Name, name, amount, used-amount, hard))
 	}
 	if !dryRun {
 		s.setUsed(quota, corev1.ResourceList{name: *resource.NewQuantity(used, resource.DecimalSI)})

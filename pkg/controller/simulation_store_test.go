@@ -140,6 +140,7 @@ func (s *simulation) openTables() {
 	})
 	s.classes.open(s, "class", nil, nil)
 	s.services.open(s, "service", func(*corev1.Service, bool) { s.wakeCollector() }, nil)
+	s.configMaps.open(s, "configmap", s.configMapChanged, nil)
 	s.warnings.open(s, "event", nil, func(e *corev1.Event) string { return e.Message })
 }
 

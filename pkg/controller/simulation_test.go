@@ -102,6 +102,7 @@ func simWantSeen(t *testing.T, seen map[string]int, wanted ...string) {
 
 func TestSimulatedClusterKeepsTheRulesThroughFaults(t *testing.T) {
 	simWantSeen(t, simulateMany(t, simMixed, *simRuns*40/100),
+		"held at the barrier",
 		"crash", "stall", "relist", "conflict", "lost request", "lost reply", "late write", "rollback",
 		"abandoned pod", "node back behind a stalled watch", "claim torn away", "agent down", "crash through no fault of the job", "exit 0 on SIGTERM", "rescued by a nudge",
 		"bound by kube-scheduler", "quota refusal", "refused pod", "promise kept", "bad job left waiting",
@@ -122,6 +123,15 @@ func TestSimulatedBackfillNeverDelaysALargeJob(t *testing.T) {
 	simWantSeen(t, simulateMany(t, simBackfill, *simRuns*3/100), "backfill", "waits: "+scheduler.ReasonReserved)
 }
 
+func TestSimulatedJobsWithRulesEvictOnlyToStart(t *testing.T) {
+	simWantSeen(t, simulateMany(t, simPodRules, *simRuns*15/100),
+		"start after an eviction", "waits: "+scheduler.ReasonPodConflict, "waits: "+scheduler.ReasonQuotaExceeded, "held at the barrier")
+}
+
+func TestSimulatedTimeLimitNeverDelaysItsJob(t *testing.T) {
+	simWantSeen(t, simulateMany(t, simTwins, *simRuns*5/100), "backfill on an estimate", "waits: "+scheduler.ReasonReserved)
+}
+
 func TestSimulationRepeatsExactlyFromItsSeed(t *testing.T) {
 	for seed := uint64(1); seed <= 4; seed++ {
 		first, second, untraced := simulate(seed, simMixed, nil, true), simulate(seed, simMixed, nil, true), simulate(seed, simMixed, nil, false)
@@ -139,6 +149,8 @@ type simSabotage struct {
 	store func(*v1alpha1.GPUJobStatus)
 	// cachedNodes has a read of a node answered from the controller's own cache.
 	cachedNodes bool
+	// noBarrier has kubelets start a pod whose ConfigMap is missing.
+	noBarrier bool
 }
 
 func TestSimulationCatchesAMissingSafeguard(t *testing.T) {
@@ -169,6 +181,7 @@ func TestSimulationCatchesAMissingSafeguard(t *testing.T) {
 			}
 		}}},
 		"the fresh read of a lost node": {breaks: simRuleLostNode, sabotage: simSabotage{cachedNodes: true}},
+		"the barrier":                   {breaks: simRuleBarrier, sabotage: simSabotage{noBarrier: true}},
 		"the stop cause":                {breaks: simRuleCauseFirst, sabotage: simSabotage{store: func(status *v1alpha1.GPUJobStatus) { status.Stopping = nil }}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -207,7 +207,7 @@ func (s *simulation) newWorker(pod *corev1.Pod) *simWorker {
 }
 
 func simLaunched(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName != "" || pod.Spec.SchedulerName == corev1.DefaultSchedulerName && len(pod.Spec.SchedulingGates) == 0
+	return pod.Spec.NodeName != "" || pod.Spec.SchedulerName == corev1.DefaultSchedulerName && !podset.Gated(pod)
 }
 
 // attempt returns the latest that was launched under this number, or nil.

@@ -44,6 +44,7 @@ type simulation struct {
 	quotas     simTable[*corev1.ResourceQuota]
 	classes    simTable[*schedulingv1.PriorityClass]
 	services   simTable[*corev1.Service]
+	configMaps simTable[*corev1.ConfigMap]
 	warnings   simTable[*corev1.Event]
 	occupancy  map[string]string
 

@@ -91,7 +91,7 @@ func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err 
 			c.enqueueJob(cluster.IDOf(job))
 		}
 	case occupancyKind:
-		err = c.occupancy.publish(ctx, c.client, c.scheduler.occupancy())
+		err = c.occupancy.publish(ctx, c.client, c.scheduler.occupancy(), c.options.TopologyLabels)
 	}
 	return time.Time{}, err
 }

@@ -74,3 +74,17 @@ func TestTheShippedRolesLetViewersReadAndNobodyWriteStatus(t *testing.T) {
 	u.kubectl("", "scale", "gj", "train", "--replicas=2")
 	u.kubectl("", "delete", "gj", "train")
 }
+
+func TestResizeWarnsAJobThatWasLetInOnItsLimit(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "dgx-h100:2")
+	u.ok("run first --time 2h -- train")
+	u.reaches("first", v1alpha1.PhaseRunning)
+	u.ok("run large --gpus 2 -- train")
+	u.soon("list", "^large Queued .* in 1h")
+	u.ok("run short --time 10m -- train")
+	u.reaches("short", v1alpha1.PhaseRunning)
+	u.ok("resize first --time 3h").hides("warning")
+	u.ok("resize short --time 5m").hides("warning")
+	u.ok("resize short --time 30d").shows("warning: it was let in ahead of a waiting job for 10m")
+}

@@ -69,3 +69,16 @@ func TestWhyExplainsQuotasSelectorsSlowStartsAndCrashes(t *testing.T) {
 	u.ok("run greedy --gpus 2 -- train")
 	u.soon("why greedy", "QuotaExceeded", "quota from 2 to 3", "/typo Starting 1")
 }
+
+func TestWithinAsksForOneDomainAndDoctorShowsThem(t *testing.T) {
+	const leaf = "network.topology.nvidia.com/leaf"
+	u := newUser(t, "dgx-h100", "dgx-h100").withInventory()
+	admin := u.admin()
+	admin.kubectl("", "label", "node", u.nodes[0].Name, leaf+"=a")
+	admin.soon("doctor", "^ok Topology leaf: 1 domain by "+leaf, "^warning Topology .* is missing on .*"+u.nodes[1].Name)
+	u.fails("run gang --within rack=a -- train").shows("--within takes nvlink")
+	u.ok("run gang --gpus 8 --workers 2 --within leaf -- train").shows("2 workers of 8 GPUs in one leaf")
+	u.soon("why gang", "TooLarge", "only 1 of the 2 in one leaf")
+	admin.kubectl("", "label", "node", u.nodes[1].Name, leaf+"=a")
+	u.reaches("gang", v1alpha1.PhaseRunning)
+}

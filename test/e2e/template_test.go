@@ -88,6 +88,26 @@ func TestHostPortsSendWorkersThroughKubeSchedulerToTwoNodes(t *testing.T) {
 	checkOnTwoNodes(t, job)
 }
 
+func TestNoContainerStartsUntilEveryWorkerHasANode(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.submit("gang", idle, sized(2, 1), func(spec *v1alpha1.GPUJobSpec) {
+		spec.Template.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/budget"}}
+		spec.Template.Spec.InitContainers = []corev1.Container{shell("first", "true")}
+	})
+	workers := u.awaitMessage("gang", v1alpha1.PhaseStarting, "example.com/budget").Status.Workers
+	liftGate := func(pod string) {
+		u.kubectl("patch", "pod", pod, "-p", `{"spec": {"schedulingGates": [{"name": "example.com/budget", "$patch": "delete"}]}}`)
+	}
+	liftGate(workers[0].Pod)
+	eventually(t, "the kubelet holds rank 0 back", func() error {
+		return contains(u.kubectl("events", "--for", "pod/"+workers[0].Pod), "FailedMount")
+	})
+	must(t, contains(u.kubectl("get", "pod", workers[0].Pod, "-o", "jsonpath={.status.initContainerStatuses[0].state}"), "waiting"))
+	liftGate(workers[1].Pod)
+	u.checkGPUs(u.awaitRunning("gang"))
+}
+
 func TestJobRunsUnderTheRestrictedProfile(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

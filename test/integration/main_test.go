@@ -15,7 +15,8 @@ import (
 )
 
 var (
-	keepDir = flag.String("dir", "", "keep the cluster's logs in this folder")
+	keepDir     = flag.String("dir", "", "keep the cluster's logs in this folder")
+	oracleSeeds = flag.Int("oracle.seeds", 16, "how many random clusters to compare with kube-scheduler")
 
 	cluster *localcluster.Cluster
 	// proxy carries the requests of the shared controller.

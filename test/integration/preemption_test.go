@@ -73,3 +73,63 @@ func TestAVictimIsNotToldTheNameOfAnotherNamespacesJob(t *testing.T) {
 	s := victim.awaitQueued()
 	w.expect(s.History[0].Reason == v1alpha1.ReasonPreempted && !strings.Contains(w.asJSON(books.statuses(victim.uid)), "secret-project"), "status %s", w.asJSON(s))
 }
+
+func TestARaisedPriorityProtectsARunningJobAtOnce(t *testing.T) {
+	w := parallel(t)
+	w.node("a", "dgx-h100:1")
+	precious := w.run("precious", 1)
+	precious.edit(w.priority(1000, corev1.PreemptLowerPriority))
+	precious.await("has the new priority", func(s status) bool { return s.Priority == 1000 })
+	w.submit("middling", 1, w.priority(100, corev1.PreemptLowerPriority)).staysQueued()
+	w.stayUndisturbed(precious)
+}
+
+func TestAJobUnderAnExhaustedDisruptionBudgetIsEvictedLast(t *testing.T) {
+	w := parallel(t)
+	w.node("a", "dgx-h100:5")
+	// Without the budget, the smaller and younger job would lose less work.
+	spare, guarded := w.run("spare", 4), w.run("guarded", 1, app("guarded"))
+	w.kubectl("", "create", "pdb", "guarded", "--selector=app=guarded", "--max-unavailable=0")
+	guarded.edit(retries(1))
+	w.stayUndisturbed(guarded)
+	w.run("urgent", 1, w.priority(10, corev1.PreemptLowerPriority))
+	spare.awaitQueued()
+	w.stayUndisturbed(guarded)
+}
+
+func TestASystemClassGivesNoPriority(t *testing.T) {
+	w := parallel(t)
+	w.node("a", "dgx-h100:1")
+	low := w.run("low", 1)
+	j := w.submit("grand", 1, func(s *spec) { s.PriorityClassName = "system-node-critical" })
+	w.expectText(strings.Join(j.awaitQueued().Warnings, ""), "system-node-critical", "ignored")
+	w.stayUndisturbed(low)
+	low.exit(0, exit{})
+	w.expect(j.awaitCurrent().Priority == 0 && *j.pod(0).Spec.Priority == 0, "it has a priority")
+}
+
+func TestAPreemptorTakesAnotherNodeWhileItsVictimStillSaves(t *testing.T) {
+	w := parallel(t)
+	w.node("a", "dgx-h100:1")
+	slow := w.run("slow", 1, slowToStop)
+	urgent := w.submit("urgent", 1, w.priority(10, corev1.PreemptLowerPriority))
+	slow.awaitSignal(0)
+	urgent.await("has a promise", func(s status) bool { return s.Promised != nil })
+	urgent.expectFirstAttemptOn(w.node("b", "dgx-h100:1"))
+}
+
+func TestAJobThatOutlivesTheLimitThatLetItInGoesBackToTheQueue(t *testing.T) {
+	w := parallel(t)
+	w.node("a", "dgx-h100:2")
+	running := w.run("running", 1, timeLimit(3600))
+	large := w.submit("large", 2)
+	large.await("has a reservation", func(s status) bool { return s.ReservedNodes != nil })
+	sneak := w.run("sneak", 1, timeLimit(15))
+	w.expect(sneak.status().BackfillEndTime != nil, "its status does not say that it was let in")
+	sneak.edit(timeLimit(30 * 24 * 3600))
+	running.exit(0, exit{})
+	large.awaitCurrent()
+	s := sneak.awaitQueued()
+	w.expect(s.Failures == 0 && s.History[0].Reason == v1alpha1.ReasonPreempted, "status %s", w.asJSON(s))
+	w.expectText(s.History[0].Message, "outlived")
+}

@@ -9,8 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
+	"k8s.io/utils/ptr"
 )
 
 // prepareRetry is about how long a real kubelet waits after a failed prepare.
@@ -51,6 +53,9 @@ func (k *Kubelet) Devices(namespace, name string) []string {
 
 // prepare hands the pod the devices of its claims, or fails as a kubelet does: with only an event.
 func (k *Kubelet) prepare(ctx context.Context, pod *corev1.Pod, r *run) error {
+	if err := k.mountConfigMaps(ctx, pod); err != nil {
+		return err
+	}
 	results, refusal, err := k.allocated(ctx, pod)
 	if err != nil {
 		return err
@@ -79,6 +84,24 @@ func (k *Kubelet) prepare(ctx context.Context, pod *corev1.Pod, r *run) error {
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}, metav1.CreateOptions{})
 	return err
+}
+
+// mountConfigMaps fails while one that a container mounts is missing. The pod is then tried again, ever less often.
+func (k *Kubelet) mountConfigMaps(ctx context.Context, pod *corev1.Pod) error {
+	for _, v := range pod.Spec.Volumes {
+		mounts := func(c corev1.Container) bool {
+			return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name })
+		}
+		if v.ConfigMap == nil || ptr.Deref(v.ConfigMap.Optional, false) || !slices.ContainsFunc(pod.Spec.Containers, mounts) {
+			continue
+		}
+		if _, err := k.client.CoreV1().ConfigMaps(pod.Namespace).Get(ctx, v.ConfigMap.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return fmt.Errorf("the ConfigMap %s does not exist", v.ConfigMap.Name)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (k *Kubelet) handOver(r *run, results []resourcev1.DeviceRequestAllocationResult) {

@@ -147,6 +147,11 @@ type GPUJobStatus struct {
 	// +optional
 	AttemptStartTime *metav1.Time `json:"attemptStartTime,omitempty"`
 
+	// Set if only its time limit let the attempt start ahead of a job with a reservation.
+	// From this time on, that job may send it back to the queue.
+	// +optional
+	BackfillEndTime *metav1.Time `json:"backfillEndTime,omitempty"`
+
 	// When the job succeeded or failed.
 	// +optional
 	CompletionTime *metav1.Time `json:"completionTime,omitempty"`
@@ -254,6 +259,10 @@ type AttemptRecord struct {
 type Promise struct {
 	// A digest of the spec that the room is for.
 	Revision string `json:"revision"`
+
+	// The job's time limit, if only that let it have the room ahead of a job with a reservation.
+	// +optional
+	BackfillSeconds int64 `json:"backfillSeconds,omitempty"`
 
 	// The node and GPUs of each worker, by rank.
 	// +listType=atomic

@@ -47,8 +47,8 @@ type GPUJobList struct {
 	Items []GPUJob `json:"items"`
 }
 
-// GPUJobSpec says what to run. A change to gpus, workers, gpuSelector or
-// template replaces all workers once the new ones can start; no other field does.
+// GPUJobSpec says what to run. A change to gpus, workers, gpuSelector, topology
+// or template replaces all workers once the new ones can start; no other field does.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.workers) || !has(self.gpus) || self.workers * self.gpus <= 4096",message="workers times gpus must be at most 4096",fieldPath=".workers"
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",message="a cancelled job cannot be taken up again; submit a new one",fieldPath=".cancel"
@@ -75,9 +75,13 @@ type GPUJobSpec struct {
 	// +optional
 	GPUSelector *GPUSelector `json:"gpuSelector,omitempty"`
 
+	// How close together the workers must be. Without it they are as close as the free nodes allow.
+	// +optional
+	Topology *Topology `json:"topology,omitempty"`
+
 	// The PriorityClass that orders the job in the queue and lets it preempt
-	// jobs of lower priority. Defaults to the template's. A running job keeps
-	// its priority until its next attempt.
+	// jobs of lower priority. Defaults to the template's. A raise protects a
+	// running job at once, and a lower class waits for its next attempt.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	PriorityClassName string `json:"priorityClassName,omitempty"`
@@ -130,6 +134,16 @@ type GPUJobSpec struct {
 	// DecodeFailure is the text of DecodeError, and is never stored or sent. It is
 	// exported because equality.Semantic.DeepEqual panics on an unexported field.
 	DecodeFailure string `json:"-"`
+}
+
+// Topology says how close together a job's workers must be.
+type Topology struct {
+	// All workers run in one domain of this level: nvlink, leaf, spine, zone, or the
+	// key of a node label. A node that lacks the label is a domain of its own.
+	// +optional
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
+	Within string `json:"within,omitempty"`
 }
 
 // GPUSelector narrows the GPUs that a job accepts. All of its fields must hold.

@@ -1,0 +1,153 @@
+package cluster
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/quantity"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// usageOfPod counts a trimmed pod as the API server does.
+func usageOfPod(pod *corev1.Pod) scheduler.Usage {
+	amounts := scheduler.Resources{countPods: 1}
+	if podset.Terminal(pod) {
+		return scheduler.Usage{Scope: scopeOf(pod), Amounts: amounts}
+	}
+	amounts[corev1.ResourcePods] = 1
+	for name, value := range scheduler.AmountsOf(requestsOf(pod)) {
+		if amounts[corev1.DefaultResourceRequestsPrefix+name] = value; isStandard(name) {
+			amounts[name] = value
+		}
+	}
+	for name, value := range scheduler.AmountsOf(pod.Spec.Resources.Limits) {
+		if isStandard(name) {
+			amounts["limits."+name] = value
+		}
+	}
+	return scheduler.Usage{Scope: scopeOf(pod), Amounts: amounts}
+}
+
+// scopeOf reads a trimmed pod.
+func scopeOf(pod *corev1.Pod) *scheduler.PodScope {
+	requests := requestsOf(pod)
+	return &scheduler.PodScope{
+		PriorityClass: pod.Spec.PriorityClassName, Terminating: pod.Spec.ActiveDeadlineSeconds != nil,
+		BestEffort:             requests.Cpu().IsZero() && requests.Memory().IsZero(),
+		CrossNamespaceAffinity: slices.ContainsFunc(affinityTerms(pod.Spec.Affinity), crossesNamespaces),
+	}
+}
+
+func crossesNamespaces(t corev1.PodAffinityTerm) bool {
+	return len(t.Namespaces) > 0 || t.NamespaceSelector != nil
+}
+
+func affinityTerms(a *corev1.Affinity) (terms []corev1.PodAffinityTerm) {
+	var preferred []corev1.WeightedPodAffinityTerm
+	if a != nil && a.PodAffinity != nil {
+		terms, preferred = append(terms, a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution...), a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+	}
+	if a != nil && a.PodAntiAffinity != nil {
+		terms = append(terms, a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
+		preferred = slices.Concat(preferred, a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	for _, t := range preferred {
+		terms = append(terms, t.PodAffinityTerm)
+	}
+	return terms
+}
+
+// usageOfClaim gives a claim the scope of its pod. The API server applies no scoped quota to a claim, so gpujob does.
+func (c *Cache) usageOfClaim(claim *resourcev1.ResourceClaim) scheduler.Usage {
+	usage := scheduler.Usage{Amounts: scheduler.Resources{countClaims: 1}}
+	var asked int64
+	for _, request := range claim.Spec.Devices.Requests {
+		if r := request.Exactly; r != nil && r.DeviceClassName == inventory.Driver {
+			asked += r.Count
+		}
+	}
+	_, allocated := inventory.Claimed(claim)
+	usage.Amounts[inventory.QuotaKey] = max(asked, int64(len(allocated)))
+	if pods := c.PodsOf(claim); len(pods) > 0 && pods[0] != nil {
+		usage.Scope = scopeOf(pods[0])
+	}
+	return usage
+}
+
+// UsageOfWorkers is what quotas count of a job's pods and claims, if the pods are like this one.
+func UsageOfWorkers(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Usage {
+	usage := usageOfPod(TrimPod(pod))
+	usage.Amounts[countClaims], usage.Amounts[inventory.QuotaKey] = 1, int64(job.Spec.GPUs)
+	for _, claim := range pod.Spec.ResourceClaims {
+		if claim.ResourceClaimTemplateName != nil {
+			usage.Amounts[countClaims]++
+		}
+	}
+	for key := range usage.Amounts {
+		usage.Amounts[key] *= int64(podset.Count(job))
+	}
+	return usage
+}
+
+// UsageOfAttempt adds the other objects that an attempt would make, and the class that admission will give its pods.
+func (c *Cache) UsageOfAttempt(job *v1alpha1.GPUJob, workers scheduler.Usage, class string, viaKubeScheduler bool) scheduler.Usage {
+	count := int64(podset.Count(job))
+	usage := scheduler.Usage{Scope: new(*workers.Scope), Amounts: maps.Clone(workers.Amounts)}
+	usage.Scope.PriorityClass = class
+	add := func(kind corev1.ResourceName, n int64) {
+		usage.Amounts[kind] += n
+		usage.Amounts["count/"+kind] += n
+	}
+	if count > 1 && c.Service(job.Namespace, podset.ServiceName(job)) == nil {
+		add(corev1.ResourceServices, 1)
+	}
+	if count > 1 && viaKubeScheduler {
+		add(corev1.ResourceConfigMaps, 1)
+	}
+	for _, v := range job.Spec.Template.Spec.Volumes {
+		if v.Ephemeral == nil || v.Ephemeral.VolumeClaimTemplate == nil {
+			continue
+		}
+		spec := v.Ephemeral.VolumeClaimTemplate.Spec
+		ofClass, size := corev1.ResourceName(c.storageClassOf(spec)+storageClassInfix), scheduler.AmountsOf(spec.Resources.Requests)[corev1.ResourceStorage]
+		add(corev1.ResourcePersistentVolumeClaims, count)
+		usage.Amounts[ofClass+corev1.ResourcePersistentVolumeClaims] += count
+		usage.Amounts[corev1.ResourceRequestsStorage] += count * size
+		usage.Amounts[ofClass+corev1.ResourceRequestsStorage] += count * size
+	}
+	return usage
+}
+
+var requestedInRefusal = regexp.MustCompile(`exceeded quota: \S+, requested: (\S+), used`)
+
+// RaiseUsage takes in what a quota's refusal says that one pod requested. A LimitRange or a webhook may have
+// added to the pod, and a full quota lets no dry run show it. It reports whether that is more than was known.
+func RaiseUsage(usage scheduler.Usage, workers int32, refusal error) (raised scheduler.Usage, changed bool) {
+	found := requestedInRefusal.FindStringSubmatch(refusal.Error())
+	if found == nil {
+		return usage, false
+	}
+	requested := corev1.ResourceList{}
+	for pair := range strings.SplitSeq(found[1], ",") {
+		key, text, _ := strings.Cut(pair, "=")
+		if value, err := quantity.Parse(text); err == nil && isPodKey(corev1.ResourceName(key)) {
+			requested[corev1.ResourceName(key)] = value
+		}
+	}
+	raised = scheduler.Usage{Scope: new(*usage.Scope), Amounts: maps.Clone(usage.Amounts)}
+	for key, value := range scheduler.AmountsOf(requested) {
+		if all := value * int64(workers); all > raised.Amounts[key] {
+			raised.Amounts[key], changed = all, true
+			raised.Scope.BestEffort = raised.Scope.BestEffort && !strings.HasSuffix(string(key), "cpu") && !strings.HasSuffix(string(key), "memory")
+		}
+	}
+	return raised, changed
+}

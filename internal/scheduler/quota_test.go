@@ -1,0 +1,92 @@
+package scheduler
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+func ofClass(name string) option {
+	return func(j *Job) { j.Usage.Scope = &PodScope{PriorityClass: name} }
+}
+
+func TestUnderAQuotaJobsStartInQueueOrder(t *testing.T) {
+	w := newWorld(t, boxes(2)...)
+	w.setQuota("lab", gpuLimit(16), cpuLimit(10))
+	w.run("first", 1, cpus(10))
+	w.submit("old", 2, cpus(10))
+	w.submit("young", 1, cpus(10))
+	w.submit("important", 1, cpus(10), priority(1))
+	w.wantStarted()
+	w.wantWait("important", ReasonQuotaExceeded, "requests.cpu", "(cpus)")
+	running := JobID("first")
+	for _, next := range []JobID{"important", "old", "young"} {
+		w.end(running)
+		w.wantStarted(next)
+		running = next
+	}
+}
+
+func TestSmallJobsDoNotPassALargeOneUnderAQuota(t *testing.T) {
+	w := newWorld(t, boxes(2)...)
+	w.setQuota("lab", gpuLimit(4))
+	w.run("a", 2, limit(time.Hour))
+	w.submit("large", 4)
+	w.submit("endless", 1)
+	w.submit("brief", 1, limit(time.Minute))
+	w.submit("neighbour", 8, workers(1), in("other"))
+	w.wantStarted("neighbour", "brief")
+	if got := w.wantWait("large", ReasonQuotaExceeded).EstimatedStart; !got.Equal(epoch.Add(time.Hour)) {
+		t.Errorf("its estimate is %v", got)
+	}
+	w.wantWait("endless", ReasonReserved, "held for a job ahead")
+	w.end("a")
+	w.end("brief")
+	w.wantStarted("large")
+}
+
+func TestAHigherPriorityEvictsOnlyItsOwnNamespaceForQuota(t *testing.T) {
+	w := newWorld(t, boxes(3)...)
+	w.setQuota("lab", gpuLimit(8))
+	w.run("old", 4)
+	w.wait(time.Hour)
+	w.run("young", 4)
+	w.run("stranger", 4, in("other"))
+	w.submit("urgent", 4, urgent(1))
+	w.wantStarted()
+	w.wantVictims("young")
+	w.wantGrant("urgent", Pending)
+	w.stop("young")
+	w.end("young")
+	w.wantStarted("urgent")
+
+	w.submit("too-large", 8, urgent(1))
+	w.wantStarted()
+	w.wantVictims()
+}
+
+func TestAScopedQuotaCountsOnlyJobsInItsScope(t *testing.T) {
+	w := newWorld(t, boxes(2)...)
+	scoped := gpuLimit(2)
+	scoped.Scopes = []corev1.ScopedResourceSelectorRequirement{
+		{ScopeName: corev1.ResourceQuotaScopePriorityClass, Operator: corev1.ScopeSelectorOpIn, Values: []string{"high"}},
+	}
+	w.setQuota("lab", scoped)
+	w.run("low", 8, ofClass("low"))
+	w.run("high", 2, ofClass("high"))
+	w.submit("more", 1, ofClass("high"))
+	w.run("low-again", 4, ofClass("low"))
+	w.wantWait("more", ReasonQuotaExceeded)
+}
+
+func TestAVictimsEditDoesNotTakeBackTheQuotaThatItIsEvictedFor(t *testing.T) {
+	w := newWorld(t, boxes(2)...)
+	w.setQuota("lab", gpuLimit(8))
+	w.run("victim", 2)
+	w.submit("victim", 1)
+	w.submit("urgent", 8, urgent(1))
+	w.pass()
+	w.wantVictims("victim")
+	w.wantGrant("victim", NoGrant)
+}

@@ -1,0 +1,96 @@
+package scheduler
+
+import (
+	"maps"
+	"slices"
+	"sort"
+)
+
+// A victim may be needed for more than its room: for its quota, or because its pods rule the preemptor out.
+
+// chooseForQuota takes the cheapest of the namespace's jobs until the quota would do.
+func (vs *victimSearch) chooseForQuota() bool {
+	j := vs.search.job
+	left := vs.s.quotaLeft(j, vs.search.gone)
+	if j.fitsIn(left) {
+		return true
+	}
+	var evictable []*job
+	for _, v := range vs.s.jobs {
+		if v.chargedTo == j.subQueue.ns && vs.mayEvict(v) {
+			evictable = append(evictable, v)
+		}
+	}
+	slices.SortFunc(evictable, vs.s.compareLostWork)
+	for short := j.shortOf(left); short >= 0; short = j.shortOf(left) {
+		i := slices.IndexFunc(evictable, func(v *job) bool { return !vs.forQuota[v] && v.charged[short] > 0 })
+		if i < 0 {
+			return false
+		}
+		vs.forQuota[evictable[i]] = true
+		left.add(evictable[i].charged, 1)
+	}
+	return true
+}
+
+// reconcile takes what chooseForRoom found, or else what chooseForRules finds if that loses less.
+func (vs *victimSearch) reconcile(pools [][]*candidate, offers []offer, victims []*job) ([]offer, []*job) {
+	offers, victims = vs.spareUnneeded(offers, victims)
+	if vs.s.constraintsOf(vs.search.job) == nil || offers != nil && len(victims) == 0 {
+		return offers, victims
+	}
+	otherOffers, otherVictims := vs.spareUnneeded(vs.chooseForRules(slices.Concat(pools...)))
+	if otherOffers != nil && (offers == nil || vs.s.sumLostWork(otherVictims) < vs.s.sumLostWork(victims)) {
+		return otherOffers, otherVictims
+	}
+	return offers, victims
+}
+
+// chooseForRules takes jobs, the cheapest first, until there is a placement that keeps the rules.
+func (vs *victimSearch) chooseForRules(candidates []*candidate) ([]offer, []*job) {
+	found := map[*job]bool{}
+	for _, c := range candidates {
+		for _, on := range c.node.jobs {
+			found[on.job] = true
+		}
+	}
+	for _, nb := range vs.s.constraintsOf(vs.search.job).neighbours {
+		found[nb.job] = true
+	}
+	maps.DeleteFunc(found, func(v *job, _ bool) bool { return !vs.mayEvict(v) })
+	evictable := slices.SortedFunc(maps.Keys(found), vs.s.compareLostWork)
+	if vs.findRoomWithout(evictable, candidates) == nil {
+		return nil, nil
+	}
+	victims := evictable[:sort.Search(len(evictable), func(n int) bool { return vs.findRoomWithout(evictable[:n], candidates) != nil })]
+	return vs.findRoomWithout(victims, candidates), victims
+}
+
+// spareUnneeded keeps the workers on their nodes. Of these victims and those for the quota, it returns the ones that they need.
+func (vs *victimSearch) spareUnneeded(offers []offer, victims []*job) ([]offer, []*job) {
+	if offers == nil {
+		return nil, nil
+	}
+	s, j, chosen := vs.s, vs.search.job, maps.Clone(vs.forQuota)
+	for _, v := range victims {
+		chosen[v] = true
+	}
+	q, c := vs.search, s.constraintsOf(j)
+	q.gone = func(v *job) bool { return v == j && j.run != nil || v.leaving() || chosen[v] }
+	byNode := make(map[*node]offer, len(offers))
+	for _, o := range offers {
+		byNode[o.node] = o
+	}
+	lacksRoom := func(on *jobOnNode) bool {
+		o, used := byNode[on.node]
+		return used && j.class.workersIn(o.node, s.roomOn(q, o.node), j.class.gpusOfModel(o.node, o.model)) < o.workers
+	}
+	victims = s.reprieve(chosen, func(v *job) bool {
+		return !slices.ContainsFunc(v.nodes, lacksRoom) && (v.chargedTo != j.subQueue.ns || j.fitsIn(s.quotaLeft(j, q.gone))) &&
+			(!c.involves(v) || s.rulesFor(q).check(offers).ok())
+	})
+	for i, o := range offers {
+		offers[i].gpus = s.roomOn(q, o.node).gpus & j.class.gpusOfModel(o.node, o.model)
+	}
+	return offers, victims
+}
