@@ -1,56 +1,56 @@
 package scheduler
 
-import "github.com/google/btree"
+import "slices"
 
 // heads has the jobs that a pass is yet to try, in queue order. It keeps them by namespace,
 // because a grant moves all of a namespace's jobs back and leaves their own order as it is.
 type heads struct {
-	byNamespace map[*namespace]*btree.BTreeG[queueEntry]
-	// firsts has the first of each namespace, and entries that were first earlier.
-	firsts *btree.BTreeG[head]
+	byNamespace map[*namespace]*namespaceHeads
+	// ranked has the namespaces that have any. Like their jobs, it ends with the first.
+	ranked []*namespaceHeads
 }
 
-type head struct {
-	queueEntry
-	ns *namespace
+type namespaceHeads struct {
+	ns   *namespace
+	jobs []*queueEntry
+	// first is the last of jobs, with the GPUs that the namespace held when it was ranked.
+	first queueEntry
 }
 
-func (a head) Compare(b head) int { return a.queueEntry.Compare(b.queueEntry) }
-
-func newHeads() heads {
-	return heads{byNamespace: map[*namespace]*btree.BTreeG[queueEntry]{}, firsts: newOrdered[head]()}
-}
-
-func (h heads) push(j *job) {
-	ns := j.queuedIn()
+func (h *heads) push(j *job) {
+	ns, entry := j.queuedIn(), j.entryAt(0)
 	if h.byNamespace[ns] == nil {
-		h.byNamespace[ns] = newOrdered[queueEntry]()
+		h.byNamespace[ns] = &namespaceHeads{ns: ns}
 	}
-	h.byNamespace[ns].ReplaceOrInsert(j.entryAt(0))
-	if first, _ := h.byNamespace[ns].Min(); first.job == j {
-		h.rank(ns)
-	}
-}
-
-// rank puts the namespace's first job where it belongs now.
-func (h heads) rank(ns *namespace) {
-	if e, ok := h.byNamespace[ns].Min(); ok {
-		e.key.NamespaceGPUs = ns.gpus
-		h.firsts.ReplaceOrInsert(head{e, ns})
+	nh := h.byNamespace[ns]
+	i, _ := slices.BinarySearchFunc(nh.jobs, &entry, func(a, b *queueEntry) int { return b.Compare(*a) })
+	if nh.jobs = slices.Insert(nh.jobs, i, &entry); i == len(nh.jobs)-1 {
+		h.rank(nh)
 	}
 }
 
-func (h heads) pop() (queueEntry, bool) {
-	for next, ok := h.firsts.DeleteMin(); ok; next, ok = h.firsts.DeleteMin() {
-		jobs := h.byNamespace[next.ns]
-		first, _ := jobs.Min()
-		isNext := first.job == next.job && next.key.NamespaceGPUs >= next.ns.gpus
-		if isNext {
-			jobs.DeleteMin()
+// pop returns nil at the end.
+func (h *heads) pop() *queueEntry {
+	for len(h.ranked) > 0 {
+		nh := h.ranked[len(h.ranked)-1]
+		if nh.first.key.NamespaceGPUs < nh.ns.gpus {
+			h.rank(nh)
+			continue
 		}
-		if h.rank(next.ns); isNext {
-			return first, true
-		}
+		entry := nh.jobs[len(nh.jobs)-1]
+		nh.jobs = nh.jobs[:len(nh.jobs)-1]
+		h.rank(nh)
+		return entry
 	}
-	return queueEntry{}, false
+	return nil
+}
+
+func (h *heads) rank(nh *namespaceHeads) {
+	if h.ranked = without(h.ranked, nh); len(nh.jobs) == 0 {
+		return
+	}
+	nh.first = *nh.jobs[len(nh.jobs)-1]
+	nh.first.key.NamespaceGPUs = nh.ns.gpus
+	i, _ := slices.BinarySearchFunc(h.ranked, nh, func(a, b *namespaceHeads) int { return b.first.Compare(a.first) })
+	h.ranked = slices.Insert(h.ranked, i, nh)
 }

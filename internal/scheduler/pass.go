@@ -17,7 +17,7 @@ func (s *Scheduler) Pass(now time.Time) Outcome { return s.PassWithPauses(now, f
 // during a pause are left to the next pass, since the jobs ahead have had no chance at them.
 func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	s.now = instantOf(now)
-	p := &pass{Scheduler: s, callerPause: pause, heads: newHeads()}
+	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byNamespace: map[*namespace]*namespaceHeads{}}}
 	s.findVictimsOfRestored()
 	s.protectFromSmallerJobs(s.clearReservations())
 	for _, former := range s.formerGrants {
@@ -92,7 +92,7 @@ func (p *pass) findHeads() {
 
 // scheduleInOrder makes reservations on the way, so each binds only the jobs behind it.
 func (p *pass) scheduleInOrder() {
-	for e, ok := p.heads.pop(); ok; e, ok = p.heads.pop() {
+	for e := p.heads.pop(); e != nil; e = p.heads.pop() {
 		p.pause()
 		j, next := e.job, (*job)(nil)
 		switch {
@@ -122,7 +122,7 @@ func (s *Scheduler) schedule(j *job) *job {
 	}
 	hasQuota := s.hasQuota(j)
 	if offers, victims := s.findRoomOrVictims(j, hasQuota); offers != nil {
-		behind := q.next(j, anyLimit)
+		behind := q.next(j, anyLimit) // A grant takes the job out of that order.
 		s.grantRoom(j, j.class.pickGPUs(offers))
 		s.evict(j, victims)
 		return behind
