@@ -44,6 +44,9 @@ spec:
     - expression: variables.gated[0] == variables.gated[1]
       message: only gpujob may remove the scheduling gate gpujob.dev/gpus; it does so once all workers have their GPUs
       reason: Forbidden
+    - expression: has(oldObject.spec.activeDeadlineSeconds) == has(object.spec.activeDeadlineSeconds)
+      message: activeDeadlineSeconds would move a worker's GPUs to another quota scope; set the job's timeLimitSeconds instead
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

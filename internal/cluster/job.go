@@ -80,9 +80,7 @@ func TurnOf(job *v1alpha1.GPUJob) time.Time {
 // RunningJob is the scheduler's view of a job whose attempt began at started. backfillEnd is as in its status, or zero.
 func RunningJob(job *v1alpha1.GPUJob, priority int32, started, backfillEnd time.Time) scheduler.Run {
 	run := scheduler.Run{ID: IDOf(job), Priority: priority, Started: started, Deadline: podset.Deadline(job, started), Stopping: job.Status.Stopping != nil}
-	if run.Deadline.IsZero() || run.Deadline.After(backfillEnd) {
-		run.BackfillEnd = backfillEnd
-	}
+	run.BackfillEnd = backfillEnd
 	return run
 }
 
@@ -91,8 +89,8 @@ func BackfillEndOf(status *v1alpha1.GPUJobStatus) time.Time {
 	return ptr.Deref(status.BackfillEndTime, metav1.Time{}).Time
 }
 
-// Protected reports whether a PodDisruptionBudget would not allow all of these pods to be evicted.
-func (c *Cache) Protected(namespace string, pods []*corev1.Pod) bool {
+// ViolatesPDB reports whether a PodDisruptionBudget would not allow all of these pods to be evicted.
+func (c *Cache) ViolatesPDB(namespace string, pods []*corev1.Pod) bool {
 	return slices.ContainsFunc(byIndex[*policyv1.PodDisruptionBudget](c, cache.NamespaceIndex, namespace), func(budget *policyv1.PodDisruptionBudget) bool {
 		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 		covered := int32(0)

@@ -58,7 +58,7 @@ func TestABudgetProtectsPodsThatItWouldNotLetGoTogether(t *testing.T) {
 	}{{"train", 0, true}, {"train", 1, true}, {"train", 2, false}, {"web", 0, false}} {
 		budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "budget"}}
 		budget.Spec.Selector, budget.Status.DisruptionsAllowed = metav1.SetAsLabelSelector(map[string]string{"app": c.app}), c.allowed
-		if got := NewSnapshot(budget).Protected("team", []*corev1.Pod{pod, pod, ended(pod), nil}); got != c.want {
+		if got := NewSnapshot(budget).ViolatesPDB("team", []*corev1.Pod{pod, pod, ended(pod), nil}); got != c.want {
 			t.Errorf("%+v: protected is %v", c, got)
 		}
 	}

@@ -41,11 +41,11 @@ func isStandard(name corev1.ResourceName) bool {
 }
 
 // LimitsOf returns the keys of these quotas under which a job can count.
-func LimitsOf(quotas []*corev1.ResourceQuota) (limits []scheduler.Limit) {
+func LimitsOf(quotas []*corev1.ResourceQuota) (limits []scheduler.QuotaLimit) {
 	for _, quota := range quotas {
 		hard, used := scheduler.AmountsOf(quota.Spec.Hard), scheduler.AmountsOf(quota.Status.Used)
 		for _, key := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
-			limit := scheduler.Limit{Quota: quota.Name, Key: key, Hard: hard[key], Scopes: scopesOf(quota)}
+			limit := scheduler.QuotaLimit{Quota: quota.Name, Key: key, Hard: hard[key], Scopes: scopesOf(quota)}
 			switch {
 			case isOtherObjectKey(key):
 				limit.Used = used[key]
@@ -72,7 +72,7 @@ func scopesOf(quota *corev1.ResourceQuota) (scopes []corev1.ScopedResourceSelect
 func FullByServersCount(quotas []*corev1.ResourceQuota, usage scheduler.Usage) bool {
 	return slices.ContainsFunc(quotas, func(quota *corev1.ResourceQuota) bool {
 		used := scheduler.AmountsOf(quota.Status.Used)
-		return slices.ContainsFunc(LimitsOf([]*corev1.ResourceQuota{quota}), func(l scheduler.Limit) bool {
+		return slices.ContainsFunc(LimitsOf([]*corev1.ResourceQuota{quota}), func(l scheduler.QuotaLimit) bool {
 			return l.Covers(usage.Scope) && usage.Amounts[l.Key] > 0 && used[l.Key]+usage.Amounts[l.Key] > l.Hard
 		})
 	})

@@ -218,12 +218,17 @@ func (t *Translator) syncPod(key types.NamespacedName) {
 		owner = OwnerOf(pod)
 	}
 	t.syncPodHold(key, pod, owner)
-	// Quotas stop counting a deleted pod after its grace period, even if it never goes. A launch can wait that long.
-	if pod == nil || !t.limited.Has(key.Namespace) || owner == "" && podset.Deleting(pod) {
+	if pod == nil || !t.limited.Has(key.Namespace) || owner == "" && freesQuotaSoon(pod) {
 		t.scheduler.RemoveUsage(key.String())
 	} else {
 		t.scheduler.SetUsage(key.String(), key.Namespace, owner, usageOfPod(pod))
 	}
+}
+
+// freesQuotaSoon reports whether a launch can wait for the pod. Quotas stop counting
+// a deleted one after its grace period, even if it never goes.
+func freesQuotaSoon(pod *corev1.Pod) bool {
+	return podset.Deleting(pod) && (ptr.Deref(pod.DeletionGracePeriodSeconds, 0) <= corev1.DefaultTerminationGracePeriodSeconds || !podset.Active(pod))
 }
 
 func (t *Translator) syncPodHold(key types.NamespacedName, pod *corev1.Pod, owner scheduler.JobID) {

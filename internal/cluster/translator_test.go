@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gpujob/gpujob/internal/inventory"
@@ -90,6 +91,15 @@ func (tr *translation) diagnose() scheduler.Diagnosis {
 
 func TestTheTranslatorFollowsPodsClaimsNodesAndQuotas(t *testing.T) {
 	const noCPU = scheduler.ReasonInsufficientResources
+	leavingPod := func(grace int64) func(*translation) {
+		return func(tr *translation) {
+			tr.cache.Add(newQuota("pods", "pods", "2"))
+			tr.SyncQuota("team")
+			pod := newPod("notebook")
+			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = &metav1.Time{Time: time.Unix(1, 0)}, &grace
+			tr.setPod(pod)
+		}
+	}
 	for _, c := range []struct {
 		name   string
 		change func(*translation)
@@ -139,6 +149,8 @@ func TestTheTranslatorFollowsPodsClaimsNodesAndQuotas(t *testing.T) {
 			tr.cache.Add(newQuota("gpus", inventory.QuotaKey, "2"))
 			tr.SyncQuota("team")
 		}, 2, 2, 1, scheduler.ReasonQuotaExceeded},
+		{"a pod that fills a quota is deleted", leavingPod(30), 2, 2, 1, noCPU},
+		{"it has a long grace period", leavingPod(600), 2, 2, 1, scheduler.ReasonQuotaExceeded},
 		{"a quota is lifted", func(tr *translation) {
 			tr.cache.Add(newQuota("gpus", inventory.QuotaKey, "2"))
 			tr.SyncQuota("team")

@@ -51,9 +51,9 @@ type Admission struct {
 	errors int
 }
 
-// Update forgets what was said of an earlier version. A job that wants no room is spared the work.
+// Update forgets what was said of an earlier version. A job that needs no answer is spared the work.
 func (a *Admission) Update(o *Observation) {
-	if version := o.PodVersion(); o.wantsRoom() && (a.Demand == nil || a.Version != version) {
+	if version := o.PodVersion(); (o.wantsRoom() || o.wantsHigherPriority()) && (a.Demand == nil || a.Version != version) {
 		*a = Admission{Version: version}
 		a.describe(o.Job, podset.Draft(o.Job))
 	}
@@ -143,5 +143,5 @@ func (a *Admission) Record(o *Observation, r DryRun) {
 	}
 }
 
-// WaitsForDryRun reports whether an edit or a preemption may be waiting for the job's dry run.
-func (o *Observation) WaitsForDryRun() bool { return o.edited() || o.priority.Value > 0 }
+// WaitsForDryRun reports whether a running job or a preemption may be waiting for the job's dry run.
+func (o *Observation) WaitsForDryRun() bool { return o.Attempt != nil || o.priority.Value > 0 }

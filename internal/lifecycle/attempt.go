@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
@@ -112,7 +111,7 @@ func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Child
 		workers[rank] = w
 	}
 	return Attempt{
-		Number: o.Number, Revision: placement.Revision, Priority: ptr.Deref(first.Spec.Priority, 0), Workers: workers,
+		Number: o.Number, Revision: placement.Revision, Priority: o.priorityOfPod(first), Workers: workers,
 		Started: first.CreationTimestamp.Time, BackfillEnd: BackfillEnd(first.CreationTimestamp.Time, placement.BackfillSeconds),
 	}.withWorkers()
 }

@@ -75,8 +75,8 @@ type Observation struct {
 	quotas           []*corev1.ResourceQuota
 	priority         cluster.Priority
 	volumes          cluster.VolumeNeeds
-	// priorityHeldBy names a quota that keeps the attempt from taking on a higher priority.
-	priorityHeldBy string
+	// whyNotRaised is what keeps the attempt from taking on a higher priority.
+	whyNotRaised string
 	// missing is set if the spec names a PriorityClass or a volume that cannot be had.
 	missing      *Reason
 	dependencies dependencies
@@ -110,29 +110,8 @@ func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.
 		o.leftovers = current
 	} else {
 		o.Stale = !o.Attempt.observeWorkers(cache, r, current)
-		o.raisePriority()
 	}
 	return o
-}
-
-// highestUserPriority is the most that a PriorityClass other than the built-in ones may have.
-const highestUserPriority = 1_000_000_000
-
-// raisePriority gives the attempt the job's class at once, if that is higher. Its pods keep the
-// old class, so it does not where that would be a way round a quota on the new one.
-func (o *Observation) raisePriority() {
-	a := o.Attempt
-	if a.Priority > highestUserPriority {
-		a.Priority = o.priority.Value // The first release honoured the system classes.
-	}
-	if o.priority.Value <= a.Priority || o.priority.Class == "" {
-		return
-	}
-	if i := slices.IndexFunc(a.pods(), podset.Live); i >= 0 {
-		if o.priorityHeldBy = cluster.QuotaOfClass(o.quotas, a.pods()[i], o.priority.Class); o.priorityHeldBy == "" {
-			a.Priority = o.priority.Value
-		}
-	}
 }
 
 func (o *Observation) observeReferences(cache *cluster.Cache) {
@@ -181,7 +160,7 @@ func (o *Observation) Run() *scheduler.Run {
 		return nil
 	}
 	run := cluster.RunningJob(o.Job, o.Attempt.Priority, o.Attempt.Started, o.Attempt.BackfillEnd)
-	run.Protected = o.cache.Protected(o.Job.Namespace, o.Attempt.pods())
+	run.ViolatesPDB = o.cache.ViolatesPDB(o.Job.Namespace, o.Attempt.pods())
 	return &run
 }
 
@@ -201,9 +180,8 @@ func (o *Observation) warnings() []string {
 		warnings = append(warnings, fmt.Sprintf("quota %s limits requests.%s, which does not count GPUJobs: use the key %s",
 			quota.Name, inventory.NVIDIAResource, inventory.QuotaKey))
 	}
-	if o.priorityHeldBy != "" {
-		warnings = append(warnings, fmt.Sprintf("the PriorityClass %s applies from the next attempt, because quota %s has not counted the running pods",
-			o.priority.Class, o.priorityHeldBy))
+	if o.whyNotRaised != "" {
+		warnings = append(warnings, fmt.Sprintf("the PriorityClass %s does not apply to this attempt, because %s", o.priority.Class, o.whyNotRaised))
 	}
 	return warnings
 }

@@ -116,8 +116,8 @@ func (o *Observation) whyNotQueued(granted bool, timer *Timer) *Reason {
 
 func (o *Observation) queueEntry(admission *Admission, avoid []string) *scheduler.Job {
 	entry := cluster.WaitingJob(o.Job, o.priority.Value, cluster.Restrict(admission.Demand, o.volumes, avoid), admission.Usage(o))
-	entry.MayReclaim = o.sureToStart(admission)
-	entry.MayPreempt = entry.MayReclaim && o.priority.Preempts
+	entry.MayEvictBackfilled = o.sureToStart(admission)
+	entry.MayPreempt = entry.MayEvictBackfilled && o.priority.Preempts
 	// A start that a dead leader left half made had its turn. Users cannot allocate a claim, so they cannot forge this.
 	for _, claim := range o.leftovers.Claims {
 		if entry.Turn.IsZero() && podset.NodeOf(claim) != "" {

@@ -135,8 +135,17 @@ func TestAJobThatMayNotStartEvictsNobody(t *testing.T) {
 		o, admission := observe(job, time.Time{}), &Admission{}
 		admission.Update(o)
 		admission.Admit(job, podset.Draft(job))
-		if entry := RequestRoom(o, admission, nil, false, &Timer{Now: noon}).Entry; entry.MayPreempt != tc.evicts || entry.MayReclaim != tc.evicts {
+		if entry := RequestRoom(o, admission, nil, false, &Timer{Now: noon}).Entry; entry.MayPreempt != tc.evicts || entry.MayEvictBackfilled != tc.evicts {
 			t.Errorf("%s: got %+v", name, entry)
 		}
+	}
+}
+
+func TestAnAttemptKeepsTheSystemPriorityThatTheFirstReleaseGaveIt(t *testing.T) {
+	job := newJob("job")
+	job.Spec.PriorityClassName = "system-cluster-critical"
+	job.Status.AttemptStartTime, job.Status.Priority = timestamp(noon), 2_000_000_000
+	if got := observe(job, time.Time{}).Attempt.Priority; got != job.Status.Priority {
+		t.Errorf("the attempt has priority %d, so a waiting job could evict it", got)
 	}
 }

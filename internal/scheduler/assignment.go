@@ -63,13 +63,15 @@ func (a *assignment) violationOfPeers(n *node) violation {
 		return violation{n, "cannot give the ReadWriteOncePod volume %s to a second worker", a.peers.onePodVolume}
 	case a.peers.oneNodeVolume != "" && n != a.first:
 		return violation{n, "cannot mount the ReadWriteOnce volume %s beside a worker on another node", a.peers.oneNodeVolume}
-	case a.seeds() && a.sharedByPeers(n) != a.sharedByPeers(a.first):
+	case a.selfAffinityOnly() && a.sharedByPeers(n) != a.sharedByPeers(a.first):
 		return violation{n, "is not in the %s of the other workers, as the job's pod affinity asks", a.class.affinity[0].topologyKey}
 	}
 	return violation{}
 }
 
 const passesMaxSkew = "would pass the maxSkew of the job's topology spread over %s"
+
+func (v violation) ofSpread() bool { return v.format == passesMaxSkew }
 
 // skewOn checks the spread constraints with so many more workers on the node.
 func (a *assignment) skewOn(n *node, more int) violation {

@@ -73,10 +73,33 @@ func (s *Scheduler) reliesOnLimit(j *job) bool {
 		slices.ContainsFunc(s.reservations, func(r *reservation) bool { return byLimit(r.window) && s.bearsOn(r.pods, j) })
 }
 
-// mayReclaim reports whether v was let in ahead of this job on a limit that has since been raised.
+// backfillLimitOf follows a grant. It returns for how long the job was let in, or 0 if it passed nobody on its limit.
+func (s *Scheduler) backfillLimitOf(j *job) time.Duration {
+	// An edit or a retry keeps the job's room. While a job that it passed still waits, it keeps the terms too.
+	stillPasses := slices.ContainsFunc(s.reservations, func(r *reservation) bool { return r.job.wasPassedBy(j) }) ||
+		slices.ContainsFunc(s.quotaReservationsAhead(j), func(r *quotaReservation) bool { return r.job.wasPassedBy(j) })
+	switch {
+	case len(s.reservations)+len(s.reservingNamespaces) > 0 && s.reliesOnLimit(j), stillPasses && !j.run.limitRaised():
+		return j.spec.Limit
+	case stillPasses:
+		return max(instantOf(j.run.BackfillEnd).since(s.now), time.Second)
+	}
+	return 0
+}
+
+// limitRaised reports whether the run may go on past the limit on which it was let in.
+func (r *Run) limitRaised() bool {
+	return !r.BackfillEnd.IsZero() && (r.Deadline.IsZero() || r.Deadline.After(r.BackfillEnd))
+}
+
+// mayEvictBackfilled reports whether v was let in ahead of this job on a limit that has since been raised.
 // Once that limit is up, the job may evict it.
-func (j *job) mayReclaim(v *job) bool {
-	if v.run == nil || v.run.BackfillEnd.IsZero() || v == j || !j.spec.MayReclaim || v.run.Priority > j.spec.Priority {
+func (j *job) mayEvictBackfilled(v *job) bool {
+	return j.spec.MayEvictBackfilled && j.wasPassedBy(v) && v.run.limitRaised()
+}
+
+func (j *job) wasPassedBy(v *job) bool {
+	if v.run == nil || v.run.BackfillEnd.IsZero() || v == j || j.queued == nil || v.run.Priority > j.spec.Priority {
 		return false
 	}
 	// A start is stored in whole seconds. A job that waits for nodes has a turn, and one that waits for quota has none.
@@ -119,7 +142,7 @@ func (s *Scheduler) nextBackfillReview() instant {
 			}
 		}
 	}
-	for _, j := range s.extended {
+	for _, j := range s.limitRaised {
 		if end := instantOf(j.run.BackfillEnd); end > s.now && len(s.subQueues) > 0 {
 			next = min(next, end)
 		}

@@ -71,3 +71,25 @@ func TestAJobThatOutlivesTheLimitThatLetItInIsEvictedOnlyIfInTheWay(t *testing.T
 	w.wantStarted()
 	w.wantVictims("sneak")
 }
+
+func TestAnEditDoesNotShedTheLimitThatLetAJobIn(t *testing.T) {
+	for name, raised := range map[string]bool{"raised with the edit": true, "raised after it": false} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, boxes(1)...)
+			w.run("running", 4, limit(time.Hour))
+			w.submit("large", 8)
+			w.submit("sneak", 2, limit(8*time.Second))
+			w.wantStarted("sneak")
+			w.wait(3 * time.Second)
+			left := 5 * time.Second
+			if raised {
+				left = 720 * time.Hour
+				w.extend("sneak", left)
+			}
+			w.submit("sneak", 2, limit(left))
+			if w.pass(); w.Grant("sneak").BackfillLimit != 5*time.Second {
+				t.Errorf("the new attempt's grant is %+v", w.Grant("sneak"))
+			}
+		})
+	}
+}

@@ -21,7 +21,7 @@ type forecast struct {
 
 // releaseOf is when the forecast's job can have the other's room.
 func (f forecast) releaseOf(other *job, b basis) instant {
-	if f.job.mayReclaim(other) {
+	if f.job.mayEvictBackfilled(other) {
 		return min(other.releasesAt(b), instantOf(other.run.BackfillEnd))
 	}
 	return other.releasesAt(b)
@@ -98,7 +98,7 @@ func (s *Scheduler) earliestRoom(f forecast) (plannedStart, bool) {
 	for _, n := range f.kept {
 		visit(n, withEstimates)
 	}
-	for _, j := range append([]*job{f.job}, s.extended...) {
+	for _, j := range append([]*job{f.job}, s.limitRaised...) {
 		for _, on := range j.nodes {
 			visit(on.node, f.basis)
 		}

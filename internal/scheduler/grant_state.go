@@ -44,16 +44,6 @@ func (s *Scheduler) notifyOfGrant(j *job) {
 	}
 }
 
-// checkGrants returns the jobs whose grant waits for others to stop.
-func (s *Scheduler) checkGrants() (pending []*job) {
-	for j := range s.granted.Ascend {
-		if s.checkWholeGrant(j); j.grantStatus().Others {
-			pending = append(pending, j)
-		}
-	}
-	return pending
-}
-
 func (s *Scheduler) checkWholeGrant(j *job) {
 	g, status := j.grant, Grant{State: Ready}
 	g.hasQuota = g.hasQuota || j.fitsIn(s.quotaForGrant(j, nil))
@@ -92,7 +82,7 @@ func (s *Scheduler) obstacleTo(j *job, gone func(*job) bool, withSpread bool) st
 		return "its nodes are no longer in one " + j.class.Within
 	}
 	if rules := s.rulesFor(search{job: j, gone: gone}); rules != nil {
-		if v := rules.check(offers); !v.ok() && (withSpread || v.format != passesMaxSkew) {
+		if v := rules.check(offers); !v.ok() && (withSpread || !v.ofSpread()) {
 			return v.String()
 		}
 	}

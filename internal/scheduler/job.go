@@ -81,11 +81,11 @@ func (s *Scheduler) SetRun(r Run) {
 	}
 	s.uncountRun(j)
 	j.run, j.terminating = &r, false
-	if s.runsByPriority[r.Priority]++; !r.BackfillEnd.IsZero() {
-		s.extended = append(s.extended, j)
+	if s.runsByPriority[r.Priority]++; r.limitRaised() {
+		s.limitRaised = append(s.limitRaised, j)
 	}
 	// A run that was stopping and no longer is must be a new attempt.
-	if by := j.preemptor; by != nil && (!by.outranks(j) && !by.mayReclaim(j) || old.Stopping && !r.Stopping) {
+	if by := j.preemptor; by != nil && (!by.outranks(j) && !by.mayEvictBackfilled(j) || old.Stopping && !r.Stopping) {
 		j.cancelEviction()
 	}
 	s.runChanged(j)
@@ -126,7 +126,7 @@ func (s *Scheduler) runChanged(j *job) {
 }
 
 func (r *Run) equal(other Run) bool {
-	return r.Priority == other.Priority && r.Stopping == other.Stopping && r.Protected == other.Protected &&
+	return r.Priority == other.Priority && r.Stopping == other.Stopping && r.ViolatesPDB == other.ViolatesPDB &&
 		r.Started.Equal(other.Started) && r.Deadline.Equal(other.Deadline) && r.BackfillEnd.Equal(other.BackfillEnd)
 }
 
@@ -135,7 +135,7 @@ func (s *Scheduler) uncountRun(j *job) {
 	if r == nil {
 		return
 	}
-	s.extended = without(s.extended, j)
+	s.limitRaised = without(s.limitRaised, j)
 	if s.runsByPriority[r.Priority]--; s.runsByPriority[r.Priority] == 0 {
 		delete(s.runsByPriority, r.Priority)
 	}

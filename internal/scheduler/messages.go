@@ -43,12 +43,14 @@ func (c *requestClass) String() string {
 func (c *requestClass) needs(cause string) string { return "needs " + c.String() + "; " + cause }
 
 // String names the limit: "quota of 10Gi (memory)".
-func (l Limit) String() string { return fmt.Sprintf("quota of %s (%s)", l.quantity(l.Hard), l.Quota) }
+func (l QuotaLimit) String() string {
+	return fmt.Sprintf("quota of %s (%s)", l.quantity(l.Hard), l.Quota)
+}
 
-func (l Limit) quantity(value int64) string { return amount{l.Key, value}.quantity() }
+func (l QuotaLimit) quantity(value int64) string { return amount{l.Key, value}.quantity() }
 
 // describe says how much that is of what: "8 GPUs", "10Gi of requests.memory".
-func (l Limit) describe(value int64) string {
+func (l QuotaLimit) describe(value int64) string {
 	if l.Key == inventory.QuotaKey {
 		return display.Count(value, "GPU")
 	}

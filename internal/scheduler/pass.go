@@ -12,7 +12,7 @@ const anyLimit = time.Duration(math.MaxInt64)
 // reservations and evictions.
 func (s *Scheduler) Pass(now time.Time) Outcome { return s.PassWithPauses(now, func() {}) }
 
-// PassWithPauses calls pause before each job that it tries or estimates. Any other method may be called
+// PassWithPauses calls pause before each job that it looks at. Any other method may be called
 // then, so a long pass need not hold up other work. Jobs that arrive and room that comes free
 // during a pause are left to the next pass, since the jobs ahead have had no chance at them.
 func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
@@ -28,7 +28,7 @@ func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	p.scheduleInOrder()
 	front := s.jobsToDetail()
 	starts := p.estimateStarts(slices.Concat(front[eligible], front[waitsForQuota]))
-	s.checkGrants()
+	p.checkGrants()
 
 	for _, n := range s.freedInPass {
 		n.freedInPass = false
@@ -73,9 +73,8 @@ func (p *pass) findHeads() {
 	for _, q := range slices.Clone(p.subQueues) {
 		// Other pods' anti-affinity can set jobs apart that were alike. Only the first of a sub-queue needs
 		// to be in the right one: the rest are repelled by at least the same terms.
-		for j := q.first; j != nil && p.repellersOf(j) != q.key.repellers; j = q.first {
-			p.joinSubQueue(j)
-			p.pause()
+		for p.pause(); q.first != nil && p.repellersOf(q.first) != q.key.repellers; p.pause() {
+			p.joinSubQueue(q.first)
 		}
 	}
 	for _, q := range slices.Clone(p.subQueues) {
@@ -86,8 +85,21 @@ func (p *pass) findHeads() {
 		}
 	}
 	for _, j := range p.checkGrants() {
-		p.heads.push(j)
+		if j.granted() && j.grantStatus().Others {
+			p.heads.push(j)
+		}
 	}
+}
+
+// checkGrants returns the jobs that had a grant when it began.
+func (p *pass) checkGrants() []*job {
+	jobs := slices.Collect(func(yield func(*job) bool) { p.granted.Ascend(yield) })
+	for _, j := range jobs {
+		if p.pause(); j.granted() {
+			p.checkWholeGrant(j)
+		}
+	}
+	return jobs
 }
 
 // scheduleInOrder makes reservations on the way, so each binds only the jobs behind it.
@@ -162,9 +174,7 @@ func (s *Scheduler) block(j *job, hasQuota bool) *job {
 // grantRoom gives a job the room that a pass has found for it.
 func (s *Scheduler) grantRoom(j *job, slots []Slot) {
 	s.assume(j, slots)
-	if len(s.reservations)+len(s.reservingNamespaces) > 0 && s.reliesOnLimit(j) {
-		j.grant.backfillLimit = j.spec.Limit
-	}
+	j.grant.backfillLimit = s.backfillLimitOf(j)
 	if s.blockingReservation(j) == nil && !s.behindQuotaReservation(j) {
 		// It passed nobody, so it is first again if the grant is released.
 		s.keepTurn(j)

@@ -34,7 +34,7 @@ func (s *Scheduler) evictableBy(j *job) func(v *job) bool {
 }
 
 func (s *Scheduler) overstays(v, j *job) bool {
-	return j.mayReclaim(v) && instantOf(v.run.BackfillEnd) <= s.now
+	return j.mayEvictBackfilled(v) && instantOf(v.run.BackfillEnd) <= s.now
 }
 
 // mightEvict is a quick test that rules most jobs out.
@@ -44,12 +44,14 @@ func (s *Scheduler) mightEvict(j *job) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(s.extended, func(v *job) bool { return s.overstays(v, j) })
+	return slices.ContainsFunc(s.limitRaised, func(v *job) bool { return s.overstays(v, j) })
 }
 
 // findPreemption returns room that is coming free or that evictions would free, together with quota, or nil.
 func (s *Scheduler) findPreemption(j *job) (offers []offer, victims []*job) {
-	if !s.mightEvict(j) {
+	// Room that is left to the next pass may make an eviction needless.
+	hasRoom := func(n *node) bool { return j.class.mayUse(n) && j.class.mostWorkersIn(n, n.free) > 0 }
+	if !s.mightEvict(j) || slices.ContainsFunc(s.freedInPass, hasRoom) {
 		return nil, nil
 	}
 	if held, _ := s.quotaHeldFrom(j); held != nil || s.owesQuota(j) {

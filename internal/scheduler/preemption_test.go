@@ -274,7 +274,7 @@ func TestAJobThatABudgetProtectsIsTheLastVictim(t *testing.T) {
 	w.wait(1000 * time.Hour)
 	w.run("guarded", 8)
 	r := w.runs["guarded"]
-	r.Protected = true
+	r.ViolatesPDB = true
 	w.setRun(r)
 	w.submit("urgent", 8, urgent(1))
 	w.wantStarted()
@@ -282,4 +282,14 @@ func TestAJobThatABudgetProtectsIsTheLastVictim(t *testing.T) {
 	w.submit("another", 8, urgent(1))
 	w.wantStarted()
 	w.wantVictims("guarded", "spare")
+}
+
+func TestNobodyIsEvictedBesideRoomThatCameFreeInAPause(t *testing.T) {
+	w := newWorld(t, boxes(2)...)
+	w.run("low", 8, on("n0000"))
+	w.setHold("web", Hold{Node: "n0001", Requests: Resources{"cpu": 1000}})
+	w.submit("urgent", 8, urgent(1))
+	w.PassWithPauses(w.now, func() { w.RemoveHold("web") })
+	w.wantVictims()
+	w.wantStarted("urgent")
 }

@@ -188,7 +188,7 @@ func (c *chaos) change() {
 	case roll < 94:
 		c.removeHold("other/" + node)
 	case roll < 97:
-		c.setQuota(namespace, []Limit{gpuLimit(4 + c.random.IntN(20)), cpuLimit(40 + c.random.IntN(100))}[:1+c.random.IntN(2)]...)
+		c.setQuota(namespace, []QuotaLimit{gpuLimit(4 + c.random.IntN(20)), cpuLimit(40 + c.random.IntN(100))}[:1+c.random.IntN(2)]...)
 	default:
 		c.setQuota(namespace)
 	}
@@ -257,7 +257,7 @@ func (c *chaos) checkNewGrant(id JobID, g Grant) {
 	_, running := c.runs[id]
 	// Workers that had only each other to be near must follow a matching job that the same pass went on to place.
 	follows := len(j.Demand[0].PodAffinity) > 0 && c.constraintsOf(c.queuedJob(id)).peers.attracts && strings.Contains(g.Detail, "pod affinity")
-	if g.State == Broken && !follows || g.State == Pending && !running && !j.MayPreempt && len(c.extended) == 0 || len(g.Slots) != j.Demand[0].Workers {
+	if g.State == Broken && !follows || g.State == Pending && !running && !j.MayPreempt && len(c.limitRaised) == 0 || len(g.Slots) != j.Demand[0].Workers {
 		c.Fatalf("%s was given %s in state %d: %s", id, workersAt(g.Slots), g.State, g.Detail)
 	}
 	nodes := map[string]bool{}
@@ -389,7 +389,7 @@ func (c *chaos) checkVictims(old []JobID) {
 	for _, v := range c.victims() {
 		by, _ := c.Preemptor(v)
 		r := c.runs[v]
-		overstays := !r.BackfillEnd.IsZero() && !r.BackfillEnd.After(c.now) && by.Priority >= r.Priority
+		overstays := r.limitRaised() && !r.BackfillEnd.After(c.now) && by.Priority >= r.Priority
 		if (!by.MayPreempt || by.Priority <= r.Priority) && !overstays || c.Grant(by.ID).State == NoGrant {
 			c.Fatalf("%s is evicted for %+v", v, by)
 		}
@@ -435,7 +435,7 @@ func (c *chaos) checkAgainstRebuild() {
 	for _, id := range waiting {
 		j := c.waiting[id]
 		if g := c.Grant(id); g.State != NoGrant {
-			j.MayPreempt, j.MayReclaim = false, false
+			j.MayPreempt, j.MayEvictBackfilled = false, false
 			s.Restore(j, g)
 			restored, original := s.queuedJob(id).grant, c.queuedJob(id).grant
 			restored.hasQuota, restored.hasSpread = original.hasQuota, original.hasSpread
@@ -444,7 +444,7 @@ func (c *chaos) checkAgainstRebuild() {
 		}
 	}
 	s.findVictimsOfRestored()
-	s.checkGrants()
+	(&pass{Scheduler: s, callerPause: func() {}}).checkGrants()
 	if got, want := dump(c.Scheduler, c.waiting), dump(s, c.waiting); got != want {
 		c.Fatalf("the state is\n%s\nbut a rebuild has\n%s", got, want)
 	}
@@ -520,7 +520,7 @@ func (c *chaos) drain() {
 	left := []int{
 		len(s.nodes), len(s.holds), len(s.jobs), len(s.namespaces), len(s.subQueueByKey), len(s.subQueues),
 		len(s.runsByPriority), s.byName.Len(), s.byFree.Len(), s.closed.Len(), len(s.detailed), len(s.requeued),
-		len(s.usages), len(s.domains), len(s.constraints), len(s.antiAffinity.byKey), len(s.extended), s.granted.Len(),
+		len(s.usages), len(s.domains), len(s.constraints), len(s.antiAffinity.byKey), len(s.limitRaised), s.granted.Len(),
 		s.releases.byReview.Len(), s.releases.soonest[limitsOnly].Len(), s.releases.soonest[withEstimates].Len(),
 	}
 	if slices.ContainsFunc(left, func(n int) bool { return n != 0 }) {

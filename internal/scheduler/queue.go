@@ -46,7 +46,7 @@ func (s *Scheduler) Enqueue(in Job) {
 		return
 	}
 	old, oldClass, samePods := j.spec, j.class, j.hasPodsOf(class)
-	if samePods && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.MayReclaim == in.MayReclaim &&
+	if samePods && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.MayEvictBackfilled == in.MayEvictBackfilled &&
 		old.Limit == in.Limit && old.Usage.equal(in.Usage) {
 		return
 	}
@@ -66,7 +66,7 @@ func (s *Scheduler) Enqueue(in Job) {
 	if s.updateJob(j); j.grant == nil {
 		return
 	}
-	if slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !j.outranks(v) && !j.mayReclaim(v) }) {
+	if slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !j.outranks(v) && !j.mayEvictBackfilled(v) }) {
 		s.spareVictims(j)
 	}
 	j.grant.hasQuota = j.grant.hasQuota && slices.Equal(oldNeed, j.need)

@@ -31,7 +31,7 @@ type namespace struct {
 	// waiting counts its jobs in sub-queues, and usages its calls of SetUsage.
 	waiting, usages int
 
-	limits []Limit
+	limits []QuotaLimit
 	// byJobs is the charge of its jobs, byOthers of all else, and wanted of what its waiting jobs need.
 	byJobs, byOthers, wanted charge
 	reservations             []*quotaReservation
@@ -51,14 +51,14 @@ func (s *Scheduler) removeIfUnused(ns *namespace) {
 }
 
 // SetQuota replaces the limits of a namespace.
-func (s *Scheduler) SetQuota(namespace string, limits []Limit) {
+func (s *Scheduler) SetQuota(namespace string, limits []QuotaLimit) {
 	ns := s.namespace(namespace)
 	defer s.removeIfUnused(ns)
 	if len(limits)+len(ns.limits) == 0 || reflect.DeepEqual(limits, ns.limits) {
 		return
 	}
 	s.requestPass()
-	if slices.EqualFunc(limits, ns.limits, func(a, b Limit) bool { return a.Key == b.Key && reflect.DeepEqual(a.Scopes, b.Scopes) }) {
+	if slices.EqualFunc(limits, ns.limits, func(a, b QuotaLimit) bool { return a.Key == b.Key && reflect.DeepEqual(a.Scopes, b.Scopes) }) {
 		ns.limits = limits
 		return
 	}
@@ -113,7 +113,7 @@ func (ns *namespace) chargeOf(u Usage) charge {
 }
 
 // Covers reports whether the limit counts what has this scope.
-func (l Limit) Covers(scope *PodScope) bool {
+func (l QuotaLimit) Covers(scope *PodScope) bool {
 	return !slices.ContainsFunc(l.Scopes, func(r corev1.ScopedResourceSelectorRequirement) bool { return scope == nil || !scope.matches(r) })
 }
 

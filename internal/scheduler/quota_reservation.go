@@ -167,13 +167,13 @@ func (s *Scheduler) earliestQuota(f forecast) (start quotaStart, found bool) {
 	j, ns := f.job, f.job.subQueue.ns
 	s.reviewReleases()
 	start = quotaStart{at: already, left: ns.left(j)}
-	// The index of releases has neither the jobs that are only planned, nor the times at which a job can reclaim room.
+	// The index of releases has neither the jobs that are only planned, nor the times at which a job can evict a backfilled one.
 	early := slices.Clone(f.plannedQuota[ns])
 	for _, planned := range early {
 		start.left.add(planned.charge, -1)
 	}
-	for _, other := range s.extended {
-		if other.chargedTo == ns && j.mayReclaim(other) {
+	for _, other := range s.limitRaised {
+		if other.chargedTo == ns && j.mayEvictBackfilled(other) {
 			early = append(early, quotaRelease{f.releaseOf(other, f.basis), other.charged})
 		}
 	}
@@ -189,7 +189,7 @@ func (s *Scheduler) earliestQuota(f forecast) (start quotaStart, found bool) {
 		if fitsBefore(other.release.at) {
 			return start, true
 		}
-		if other.chargedTo == ns && other != j && !j.mayReclaim(other) {
+		if other.chargedTo == ns && other != j && !j.mayEvictBackfilled(other) {
 			start.at, start.after = other.release.at, append(start.after, other)
 			start.left.add(other.charged, 1)
 		}

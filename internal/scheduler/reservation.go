@@ -2,6 +2,8 @@ package scheduler
 
 import (
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 const (
@@ -143,14 +145,23 @@ func (s *Scheduler) blockingReservation(j *job) *reservation {
 	return nil
 }
 
-func (s *Scheduler) bearsOn(pods podGroup, j *job) bool {
+func (s *Scheduler) bearsOn(reserved podGroup, j *job) bool {
 	c := s.constraintsOf(j)
 	if c == nil {
 		return false
 	}
-	r := s.relate(c, pods)
-	r.attracts = false
+	r := s.relateToReserved(c, reserved)
 	return r.matters()
+}
+
+// relateToReserved is relate for pods that may never come, so that nothing can rely on them. Their anti-affinity
+// keeps other namespaces off their own nodes only. Otherwise one waiting job could empty a whole zone.
+func (s *Scheduler) relateToReserved(c *constraints, reserved podGroup) relation {
+	r := s.relate(c, reserved)
+	if r.attracts = false; reserved.namespace != c.pods.namespace {
+		r.avoidedBy = slices.DeleteFunc(r.avoidedBy, func(key string) bool { return key != corev1.LabelHostname })
+	}
+	return r
 }
 
 // reservedNeighbours are the workers of the jobs ahead that this one would still be there for.
@@ -159,8 +170,8 @@ func (s *Scheduler) reservedNeighbours(j *job, c *constraints) (neighbours []nei
 		if r.job == j || s.endsInTime(j, r.window) {
 			continue
 		}
-		relation := s.relate(c, r.pods)
-		relation.attracts, relation.spread = false, nil // The job cannot rely on pods that may never come.
+		relation := s.relateToReserved(c, r.pods)
+		relation.spread = nil
 		for _, rn := range r.nodes {
 			if relation.matters() && rn.node.object != nil {
 				neighbours = append(neighbours, neighbour{relation: relation, job: r.job, node: rn.node, count: rn.workers})

@@ -174,7 +174,7 @@ func (w *world) longestHold(since time.Time) (longest time.Duration) {
 	return longest
 }
 
-// BenchmarkLongestHold has 5,000 different jobs wait on 500 full nodes. Neither case should hold up other work for 20 ms.
+// BenchmarkLongestHold has 5,000 different jobs wait on 500 full nodes. No case should hold up other work for 20 ms.
 func BenchmarkLongestHold(b *testing.B) {
 	const jobs = 5000
 	fullCluster := func(b *testing.B) *world {
@@ -199,21 +199,24 @@ func BenchmarkLongestHold(b *testing.B) {
 		}
 		b.ReportMetric(longest.Seconds()*1000, "longest-ms")
 	})
-	b.Run("all are preemptors", func(b *testing.B) {
-		var longest time.Duration
-		for b.Loop() {
-			b.StopTimer()
-			w := fullCluster(b)
-			for i := range jobs {
-				w.submit(numbered("j", i), 1, requesting("memory", fmt.Sprint(i+1)), urgent(1))
+	for name, quota := range map[string][]QuotaLimit{"all are preemptors": nil, "all preempt for quota too": {gpuLimit(8 * 500)}} {
+		b.Run(name, func(b *testing.B) {
+			var longest time.Duration
+			for b.Loop() {
+				b.StopTimer()
+				w := fullCluster(b)
+				w.setQuota(w.spec("", 1).Namespace, quota...)
+				for i := range jobs {
+					w.submit(numbered("j", i), 1, requesting("memory", fmt.Sprint(i+1)), urgent(1))
+				}
+				b.StartTimer()
+				if longest = max(longest, w.longestHold(time.Now())); len(w.victims()) != 8*500 {
+					b.Fatalf("%d jobs are evicted", len(w.victims()))
+				}
 			}
-			b.StartTimer()
-			if longest = max(longest, w.longestHold(time.Now())); len(w.victims()) != 8*500 {
-				b.Fatalf("%d jobs are evicted", len(w.victims()))
-			}
-		}
-		b.ReportMetric(longest.Seconds()*1000, "longest-ms")
-	})
+			b.ReportMetric(longest.Seconds()*1000, "longest-ms")
+		})
+	}
 }
 
 func TestMemoryIsFlatAsJobsComeAndGo(t *testing.T) {

@@ -49,8 +49,8 @@ type Scheduler struct {
 	// capacityVersion changes whenever the room on an empty cluster may have. nodesChangedAt is its value at a GPU node's last change.
 	capacityVersion, nodesChangedAt uint64
 	runsByPriority                  map[int32]int
-	// extended are the running jobs that have a BackfillEnd.
-	extended []*job
+	// limitRaised are the running jobs that have a BackfillEnd.
+	limitRaised []*job
 	// granted has the jobs with a grant, the oldest grant first.
 	granted *btree.BTreeG[*job]
 

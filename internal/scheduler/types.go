@@ -81,8 +81,8 @@ type PodScope struct {
 	Terminating, BestEffort, CrossNamespaceAffinity bool
 }
 
-// Limit is one key of one ResourceQuota.
-type Limit struct {
+// QuotaLimit is one key of one ResourceQuota.
+type QuotaLimit struct {
 	Quota string
 	Key   corev1.ResourceName
 	// Used is what is in use beyond what SetUsage reports.
@@ -127,9 +127,9 @@ type Job struct {
 	Priority        int32
 	// MayPreempt lets the job evict jobs of lower priority.
 	MayPreempt bool
-	// MayReclaim lets it evict jobs that were let in ahead of it and have outlived their Run.BackfillEnd.
-	MayReclaim bool
-	Created    time.Time
+	// MayEvictBackfilled lets it evict jobs that were let in ahead of it and have outlived their Run.BackfillEnd.
+	MayEvictBackfilled bool
+	Created            time.Time
 	// Turn restores the turn that an earlier scheduler gave the job. It is read when the job is first enqueued.
 	Turn time.Time
 	// Limit is what is left of the declared time limit, or 0 if there is none.
@@ -147,12 +147,12 @@ type Run struct {
 	Started  time.Time
 	// Deadline is when the declared time limit ends it, or zero.
 	Deadline time.Time
-	// BackfillEnd is set if the job was let in on a limit that has since been raised. It is the end of that limit.
+	// BackfillEnd is set if only its time limit let the job in. It is the end of that limit, even once that is raised.
 	BackfillEnd time.Time
 	// Stopping is set once the job's pods are being deleted.
 	Stopping bool
-	// Protected is set while a PodDisruptionBudget does not allow its eviction. It is then the last choice.
-	Protected bool
+	// ViolatesPDB is set while a PodDisruptionBudget does not allow its eviction. It is then the last choice.
+	ViolatesPDB bool
 }
 
 type Slot struct {

@@ -12,8 +12,8 @@ import (
 const (
 	// maxSubsets bounds the search for one node's cheapest victims. It covers every subset of eight.
 	maxSubsets = 1024
-	// protectedWork is more than any cluster can lose, so a protected job is the last choice.
-	protectedWork = 1e14
+	// pdbPenalty is more than any cluster can lose, so a job whose eviction violates a budget is the last choice.
+	pdbPenalty = 1e14
 )
 
 type victimSearch struct {
@@ -46,8 +46,8 @@ func (s *Scheduler) lostWork(v *job) float64 {
 	if !v.run.Started.IsZero() {
 		seconds += s.now.since(instantOf(v.run.Started)).Seconds()
 	}
-	if v.run.Protected {
-		return protectedWork + seconds*float64(v.heldGPUs)
+	if v.run.ViolatesPDB {
+		return pdbPenalty + seconds*float64(v.heldGPUs)
 	}
 	return seconds * float64(max(v.heldGPUs, 1))
 }
@@ -73,7 +73,7 @@ func (s *Scheduler) selectVictims(j *job) (offers []offer, victims []*job) {
 	pools := vs.candidates()
 	offers, victims = vs.chooseForRoom(pools)
 	if len(vs.forQuota) > 0 || s.constraintsOf(j) != nil {
-		return vs.reconcile(pools, offers, victims)
+		return vs.cheaperVictims(pools, offers, victims)
 	}
 	return offers, victims
 }

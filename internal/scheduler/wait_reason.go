@@ -30,6 +30,9 @@ func (s *Scheduler) briefWait(q *subQueue) Wait {
 		if j.need[i] > ns.limits[i].Hard {
 			return j.quotaWait(i, ", more than the namespace's whole %s")
 		}
+		if ns.limits[i].Used > 0 {
+			return j.quotaWait(i, "; the objects that exist leave too little of the namespace's %s")
+		}
 		return j.quotaWait(i, "; what is not a running GPUJob leaves too little of the namespace's %s")
 	case state == waitsForQuota || q.wait.Reason == ReasonQuotaExceeded && q.key.only == nil:
 		// A namespace at its quota dips under it each time that a job ends. That must not rewrite every status.

@@ -27,16 +27,14 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 type world struct {
 	testing.TB
 	*Scheduler
-	now     time.Time
-	nodes   map[string]Node
-	holds   map[string]Hold
-	runs    map[JobID]Run
-	waiting map[JobID]Job
-	quotas  map[string][]Limit
-	scopes  map[JobID]*PodScope
-	// backfillEnds are those of the runs that were let in on their limit.
-	backfillEnds map[JobID]time.Time
-	namespaceOf  map[JobID]string
+	now         time.Time
+	nodes       map[string]Node
+	holds       map[string]Hold
+	runs        map[JobID]Run
+	waiting     map[JobID]Job
+	quotas      map[string][]QuotaLimit
+	scopes      map[JobID]*PodScope
+	namespaceOf map[JobID]string
 	// slots are those of the running jobs.
 	slots     map[JobID][]Slot
 	last      Outcome
@@ -46,8 +44,8 @@ type world struct {
 func newWorld(tb testing.TB, nodes ...Node) *world {
 	w := &world{
 		TB: tb, Scheduler: New(), now: epoch, nodes: map[string]Node{}, holds: map[string]Hold{},
-		runs: map[JobID]Run{}, waiting: map[JobID]Job{}, quotas: map[string][]Limit{}, scopes: map[JobID]*PodScope{},
-		backfillEnds: map[JobID]time.Time{}, namespaceOf: map[JobID]string{}, slots: map[JobID][]Slot{},
+		runs: map[JobID]Run{}, waiting: map[JobID]Job{}, quotas: map[string][]QuotaLimit{}, scopes: map[JobID]*PodScope{},
+		namespaceOf: map[JobID]string{}, slots: map[JobID][]Slot{},
 	}
 	for _, n := range nodes {
 		w.setNode(n)
@@ -155,7 +153,7 @@ func on(node string) option {
 func (w *world) spec(id JobID, gpus int, options ...option) Job {
 	// Each job is a little younger than the last.
 	w.submitted++
-	j := Job{ID: id, Namespace: "lab", Name: string(id), Created: w.now.Add(w.submitted), MayReclaim: true, Demand: Demand{{Workers: 1, GPUs: gpus}}}
+	j := Job{ID: id, Namespace: "lab", Name: string(id), Created: w.now.Add(w.submitted), MayEvictBackfilled: true, Demand: Demand{{Workers: 1, GPUs: gpus}}}
 	if old, again := w.waiting[id]; again {
 		j.Created = old.Created
 	}
@@ -187,14 +185,14 @@ func (w *world) report(s *Scheduler, key string, h Hold) {
 	}
 }
 
-func gpuLimit(gpus int) Limit {
-	return Limit{Quota: "gpus", Key: inventory.QuotaKey, Hard: int64(gpus)}
+func gpuLimit(gpus int) QuotaLimit {
+	return QuotaLimit{Quota: "gpus", Key: inventory.QuotaKey, Hard: int64(gpus)}
 }
-func cpuLimit(cpus int) Limit {
-	return Limit{Quota: "cpus", Key: "requests.cpu", Hard: int64(cpus) * 1000}
+func cpuLimit(cpus int) QuotaLimit {
+	return QuotaLimit{Quota: "cpus", Key: "requests.cpu", Hard: int64(cpus) * 1000}
 }
 
-func (w *world) setQuota(namespace string, limits ...Limit) {
+func (w *world) setQuota(namespace string, limits ...QuotaLimit) {
 	w.quotas[namespace] = limits
 	w.SetQuota(namespace, limits)
 	for _, key := range sorted(w.holds) {
@@ -269,7 +267,7 @@ func (w *world) launch(id JobID) {
 		r.Deadline = w.now.Add(j.Limit)
 	}
 	if limit := w.Grant(id).BackfillLimit; limit > 0 {
-		w.backfillEnds[id] = w.now.Add(limit)
+		r.BackfillEnd = w.now.Add(limit)
 	}
 	w.dequeue(id)
 	w.setRun(r)
@@ -278,7 +276,7 @@ func (w *world) launch(id JobID) {
 // extend raises the limit of a running job.
 func (w *world) extend(id JobID, limit time.Duration) {
 	r := w.runs[id]
-	r.Deadline, r.BackfillEnd = r.Started.Add(limit), w.backfillEnds[id]
+	r.Deadline = r.Started.Add(limit)
 	w.setRun(r)
 }
 
@@ -306,7 +304,6 @@ func (w *world) end(id JobID) {
 	delete(w.namespaceOf, id)
 	delete(w.slots, id)
 	delete(w.scopes, id)
-	delete(w.backfillEnds, id)
 }
 
 func (w *world) wait(d time.Duration) { w.now = w.now.Add(d) }

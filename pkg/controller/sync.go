@@ -117,11 +117,12 @@ func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueSt
 	}
 	s.replaceGrant()
 	panicked := s.timer.WaitsFor(state.panics.until)
-	granted := !panicked && s.scheduler.reportRun(observed)
 	if pending := state.dryRun.Load(); pending != nil && pending.done.Load() {
 		state.dryRun.Store(nil)
 		state.admission.Record(observed, pending.result)
 	}
+	raiseWaits := observed.RaisePriority(&state.admission)
+	granted := !panicked && s.scheduler.reportRun(observed)
 	request := lifecycle.RequestRoom(observed, &state.admission, state.avoided.Names(&s.timer), granted, &s.timer)
 	if request.Entry != nil && panicked {
 		request = lifecycle.Request{Blocked: &state.panics.reason}
@@ -132,7 +133,7 @@ func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueSt
 	queueState := s.scheduler.request(s.id, request, s.timer.Now)
 
 	// A job that must wait is checked now, so that it reserves and evicts nothing for a pod that would be refused.
-	if (request.DryRun || queueState.Wait != nil && !state.admission.Admitted()) && state.admission.DryRunDue(observed, &s.timer) {
+	if (request.DryRun || raiseWaits || queueState.Wait != nil && !state.admission.Admitted()) && state.admission.DryRunDue(observed, &s.timer) {
 		s.startDryRun(observed)
 	}
 	return queueState

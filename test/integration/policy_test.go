@@ -69,6 +69,7 @@ func TestAnEditorCannotChangeWhatTheControllerReadsOfAWorker(t *testing.T) {
 		w.expectDenied(w.patchClaim(kube, name, patch), claimPolicy, word)
 	}
 	w.expectDenied(w.patchClaim(kube, name, noFinalizers), claimPolicy, "finalizer")
+	w.expectDenied(w.patchPod(kube, name, `{"spec":{"activeDeadlineSeconds":2000000000}}`), podPolicy, "quota scope")
 
 	for _, patch := range []string{
 		`{"metadata":{"labels":{"team":"vision"},"annotations":{"note":"keep"}}}`,

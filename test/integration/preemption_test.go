@@ -84,6 +84,23 @@ func TestARaisedPriorityProtectsARunningJobAtOnce(t *testing.T) {
 	w.stayUndisturbed(precious)
 }
 
+func TestARaisedPriorityWaitsUntilAdmissionWouldAllowIt(t *testing.T) {
+	w := parallel(t)
+	w.node("a", "dgx-h100:1")
+	j := w.run("job", 1)
+	w.kubectl("", "label", "namespace", w.ns, enforce+"=restricted")
+	w.eventually("pods are refused", func() bool {
+		_, err := w.admit(func(*corev1.Pod) {})
+		return err != nil
+	})
+	j.edit(w.priority(1000, corev1.PreemptLowerPriority))
+	s := j.await("says why the class does not apply", func(s status) bool { return strings.Contains(strings.Join(s.Warnings, ""), "would be refused") })
+	w.expect(s.Priority == 0, "its priority is %d", s.Priority)
+	w.kubectl("", "label", "namespace", w.ns, enforce+"-")
+	j.await("has the new priority", func(s status) bool { return s.Priority == 1000 && len(s.Warnings) == 0 })
+	w.stayUndisturbed(j)
+}
+
 func TestAJobUnderAnExhaustedDisruptionBudgetIsEvictedLast(t *testing.T) {
 	w := parallel(t)
 	w.node("a", "dgx-h100:5")

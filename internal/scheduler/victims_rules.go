@@ -6,35 +6,10 @@ import (
 	"sort"
 )
 
-// A victim may be needed for more than its room: for its quota, or because its pods rule the preemptor out.
+// A victim may be needed for more than its room, because its pods rule the preemptor out.
 
-// chooseForQuota takes the cheapest of the namespace's jobs until the quota would do.
-func (vs *victimSearch) chooseForQuota() bool {
-	j := vs.search.job
-	left := vs.s.quotaLeft(j, vs.search.gone)
-	if j.fitsIn(left) {
-		return true
-	}
-	var evictable []*job
-	for _, v := range vs.s.jobs {
-		if v.chargedTo == j.subQueue.ns && vs.mayEvict(v) {
-			evictable = append(evictable, v)
-		}
-	}
-	slices.SortFunc(evictable, vs.s.compareLostWork)
-	for short := j.shortOf(left); short >= 0; short = j.shortOf(left) {
-		i := slices.IndexFunc(evictable, func(v *job) bool { return !vs.forQuota[v] && v.charged[short] > 0 })
-		if i < 0 {
-			return false
-		}
-		vs.forQuota[evictable[i]] = true
-		left.add(evictable[i].charged, 1)
-	}
-	return true
-}
-
-// reconcile takes what chooseForRoom found, or else what chooseForRules finds if that loses less.
-func (vs *victimSearch) reconcile(pools [][]*candidate, offers []offer, victims []*job) ([]offer, []*job) {
+// cheaperVictims takes what chooseForRoom found, or else what chooseForRules finds if that loses less.
+func (vs *victimSearch) cheaperVictims(pools [][]*candidate, offers []offer, victims []*job) ([]offer, []*job) {
 	offers, victims = vs.spareUnneeded(offers, victims)
 	if vs.s.constraintsOf(vs.search.job) == nil || offers != nil && len(victims) == 0 {
 		return offers, victims

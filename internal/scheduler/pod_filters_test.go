@@ -146,3 +146,15 @@ func TestAJobThatPodsRuleOutKeepsMoreOfThemAwayAndNoGPUIdle(t *testing.T) {
 	w.wantStarted("plain")
 	w.wantWait("late", ReasonReserved, "in the way of job wide")
 }
+
+func TestAWaitingJobsAntiAffinityKeepsOtherNamespacesOffItsOwnNodeOnly(t *testing.T) {
+	w := newWorld(t, box("a1", 8, labelled("rack", "a")), box("a2", 8, labelled("rack", "a")))
+	w.run("first", 1, in("blue"), app("train"))
+	w.submit("loner", 1, in("red"), awayFrom("train", "rack"), func(j *Job) {
+		j.Demand[0].Pod.AntiAffinity[0].NamespaceSelector = &metav1.LabelSelector{}
+	})
+	w.wantStarted()
+	w.submit("other", 1, in("blue"), app("train"))
+	w.submit("own", 1, in("red"), app("train"))
+	w.wantStarted("other")
+}

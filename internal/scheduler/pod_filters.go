@@ -148,8 +148,8 @@ func (st *ruleState) leastInAnyDomain(i int, workers map[string]int) int {
 	return least
 }
 
-// seeds reports whether the workers have only each other to be near, so that any one domain will do.
-func (st *ruleState) seeds() bool { return st.peers.attracts && len(st.attracted) == 0 }
+// selfAffinityOnly reports whether the workers have only each other to be near, so that any one domain will do.
+func (st *ruleState) selfAffinityOnly() bool { return st.peers.attracts && len(st.attracted) == 0 }
 
 // sharedByPeers returns what the nodes of all workers must have in common with this one.
 func (st *ruleState) sharedByPeers(n *node) string {
@@ -157,7 +157,7 @@ func (st *ruleState) sharedByPeers(n *node) string {
 	if st.class.Workers > 1 && st.peers.oneNodeVolume != "" {
 		values = append(values, n.name)
 	}
-	if st.class.Workers > 1 && st.seeds() {
+	if st.class.Workers > 1 && st.selfAffinityOnly() {
 		for _, t := range st.class.affinity {
 			values = append(values, n.object.Labels[t.topologyKey])
 		}
@@ -179,7 +179,7 @@ func (st *ruleState) violationOn(n *node) violation {
 		switch pair, labelled := n.pair(t.topologyKey); {
 		case !labelled:
 			return violation{n, "lacks the label %s, which the job's pod affinity needs", t.topologyKey}
-		case !st.attracted[pair] && !st.seeds():
+		case !st.attracted[pair] && !st.selfAffinityOnly():
 			return violation{n, "is in a %s with no pod that the job's pod affinity asks for", t.topologyKey}
 		}
 	}
