@@ -57,12 +57,12 @@ func (j *job) quotaWait(i int, format string) Wait {
 // detailedWait is for a job at the front, and has today's figures.
 func (s *Scheduler) detailedWait(j *job) Wait {
 	q := j.subQueue
-	switch state := s.stateOf(q); {
-	case state == unfit:
+	switch s.stateOf(q) {
+	case unfit:
 		return Wait{Reason: q.fitError.reason, Message: j.class.needs(q.fitError.detailed)}
-	case state == overQuota:
+	case overQuota:
 		return s.briefWait(q)
-	case state == waitsForQuota:
+	case waitsForQuota:
 		left := q.ns.left(j)
 		i := j.shortOf(left)
 		limit, holders := q.ns.limits[i], "jobs"
