@@ -67,7 +67,7 @@ func TestWhyExplainsQuotasSelectorsSlowStartsAndCrashes(t *testing.T) {
 
 	u.admin().kubectl("", "create", "quota", "gpus", "--hard="+inventory.QuotaKey+"=2")
 	u.ok("run greedy --gpus 2 -- train")
-	u.soon("why greedy", "QuotaExceeded", "quota from 2 to 3", "/typo Starting 1")
+	u.soon("why greedy", "QuotaExceeded", "quota gpus from 2 to 3", "/typo Starting 1")
 }
 
 func TestWithinAsksForOneDomainAndDoctorShowsThem(t *testing.T) {

@@ -87,13 +87,13 @@ func TestARaisedPriorityProtectsARunningJobAtOnce(t *testing.T) {
 func TestARaisedPriorityWaitsUntilAdmissionWouldAllowIt(t *testing.T) {
 	w := parallel(t)
 	w.node("a", "dgx-h100:1")
-	j := w.run("job", 1)
+	j, high := w.run("job", 1), w.priority(1000, corev1.PreemptLowerPriority)
 	w.kubectl("", "label", "namespace", w.ns, enforce+"=restricted")
 	w.eventually("pods are refused", func() bool {
 		_, err := w.admit(func(*corev1.Pod) {})
 		return err != nil
 	})
-	j.edit(w.priority(1000, corev1.PreemptLowerPriority))
+	j.edit(high)
 	s := j.await("says why the class does not apply", func(s status) bool { return strings.Contains(strings.Join(s.Warnings, ""), "would be refused") })
 	w.expect(s.Priority == 0, "its priority is %d", s.Priority)
 	w.kubectl("", "label", "namespace", w.ns, enforce+"-")
