@@ -43,7 +43,7 @@ func (d *doctor) checkTopology(nodes []view.Node, custom topology.NetworkLabels)
 		d.found(check, resultOK, "", "%s", strings.Join(levels, "; "))
 	}
 	unlabelled.each(func(key, _, all string) {
-		d.found(check, resultWarning, "give those nodes the label, or they count as one domain", "the label %s is missing on %s", key, all)
+		d.found(check, resultWarning, "give those nodes the label; until then they count as close together, but not for --within", "the label %s is missing on %s", key, all)
 	})
 	for _, key := range custom {
 		if !slices.ContainsFunc(nodes, func(n view.Node) bool { return n.Labels[key] != "" }) {

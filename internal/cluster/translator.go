@@ -166,6 +166,10 @@ func (t *Translator) syncClaim(key types.NamespacedName) {
 			tracked = nil
 		}
 	}
+	if tracked != nil && podset.NodeOf(claim) == "" && slices.ContainsFunc(t.cache.PodsOf(tracked.claim), isActiveAndBound) {
+		// The pod has ended, and its watch is behind. Without its claim it would pass for one that stays, and break a preemptor's grant.
+		claim = tracked.claim
+	}
 	if claim == nil || podset.NodeOf(claim) == "" {
 		delete(t.claims, key)
 		t.scheduler.RemoveHold(holdKey)
@@ -184,6 +188,8 @@ func (t *Translator) syncClaim(key types.NamespacedName) {
 	node, devices := inventory.Claimed(claim)
 	t.scheduler.SetHold(holdKey, scheduler.Hold{Job: LabelledJob(claim), Namespace: key.Namespace, Node: node, GPUs: devices})
 }
+
+func isActiveAndBound(pod *corev1.Pod) bool { return podset.Active(pod) && pod.Spec.NodeName != "" }
 
 func (t *Translator) syncClaimUsage(key string, claim *resourcev1.ResourceClaim) {
 	if claim == nil || !t.limited.Has(claim.Namespace) || podset.NodeOf(claim) == "" && podset.Deleting(claim) {

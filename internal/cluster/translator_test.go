@@ -125,6 +125,12 @@ func TestTheTranslatorFollowsPodsClaimsNodesAndQuotas(t *testing.T) {
 			tr.cache.Add(empty)
 			tr.SyncClaim(empty)
 		}, 2, 2, 1, noCPU},
+		{"the claim is seen to be deallocated before its pod's end", func(tr *translation) {
+			freed := tr.claim.DeepCopy()
+			freed.Status = resourcev1.ResourceClaimStatus{}
+			tr.cache.Add(freed)
+			tr.SyncClaim(freed)
+		}, 2, 2, 1, noCPU},
 		{"the pod is abandoned", func(tr *translation) { tr.setPod(abandoned(tr.worker)) }, 2, 0, 1, scheduler.ReasonNodesUnavailable},
 		{"an abandoned pod loses its claim", func(tr *translation) {
 			tr.setPod(abandoned(tr.worker))

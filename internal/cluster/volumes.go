@@ -113,7 +113,10 @@ func (c *Cache) addEphemeral(needs *VolumeNeeds, v corev1.Volume) error {
 	case class != nil && bindsLate(class):
 		needs.addLateBinding(class, scheduler.UnboundVolume{Name: v.Name, Claim: claimToMatch("", v.Name, spec, className), Ephemeral: true})
 	case class != nil && class.Provisioner != volumehelpers.NotSupportedProvisioner:
-	case len(byIndex[*corev1.PersistentVolume](c, byFreeClass, className)) == 0:
+	case len(byIndex[*corev1.PersistentVolume](c, byFreeClass, className)) > 0:
+	case class == nil && className != "":
+		return fmt.Errorf("the ephemeral volume %q %w: there is no StorageClass named %q", v.Name, ErrUnbound, className)
+	default:
 		return fmt.Errorf("the ephemeral volume %q %w: no PersistentVolume of the StorageClass %q is free, and nothing makes one", v.Name, ErrUnbound, className)
 	}
 	return nil

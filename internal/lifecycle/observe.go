@@ -180,6 +180,9 @@ func (o *Observation) warnings() []string {
 		warnings = append(warnings, fmt.Sprintf("quota %s limits requests.%s, which does not count GPUJobs: use the key %s",
 			quota.Name, inventory.NVIDIAResource, inventory.QuotaKey))
 	}
+	if o.Attempt != nil && o.missing != nil && o.missing.Name == ReasonPriorityClassMissing {
+		warnings = append(warnings, o.missing.Message+", so no further attempt can start")
+	}
 	if o.whyNotRaised != "" {
 		warnings = append(warnings, fmt.Sprintf("the PriorityClass %s does not apply to this attempt, because %s", o.priority.Class, o.whyNotRaised))
 	}

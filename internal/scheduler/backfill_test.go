@@ -67,6 +67,9 @@ func TestAJobThatOutlivesTheLimitThatLetItInIsEvictedOnlyIfInTheWay(t *testing.T
 	if got := w.wantWait("large", ReasonInsufficientGPUs).EstimatedStart; !got.Equal(epoch.Add(time.Hour)) {
 		t.Errorf("the large job's estimate is %v", got)
 	}
+	if got := w.Diagnose("large", w.now).GivesWay; len(got) != 1 || got[0] != "sneak" {
+		t.Errorf("%v are said to give way", got)
+	}
 	w.end("running")
 	w.wantStarted()
 	w.wantVictims("sneak")

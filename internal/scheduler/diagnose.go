@@ -26,18 +26,52 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 	if r != nil && (!r.job.waiting() || compareInQueue(r.job, j) > 0) {
 		r = nil
 	}
-	if s.refreshFit(j.subQueue); s.stateOf(j.subQueue) == eligible {
-		if d.Fits = s.findRoom(searchFor(j, r != nil)) != nil && s.hasQuota(j); d.Fits {
-			return d
-		}
-		if d.InTheWay = s.inTheWay(j); r != nil {
-			d.ReservedFor = r.job.key.id
-		}
+	s.refreshFit(j.subQueue)
+	state := s.stateOf(j.subQueue)
+	if d.Fits = state == eligible && s.findRoom(searchFor(j, r != nil)) != nil && s.hasQuota(j); d.Fits {
+		return d
 	}
 	d.Wait = s.detailedWait(j)
 	d.Wait.EstimatedStart = j.wait.EstimatedStart
-	d.Advice = s.advise(j, d.Wait.Reason, r)
+	var ahead *reserver
+	if held, _ := s.quotaHeldFrom(j); held != nil && state <= waitsForQuota {
+		ahead = &reserver{held.job, held.window}
+	} else if r != nil && state == eligible {
+		ahead = &reserver{r.job, r.window}
+	}
+	if ahead != nil {
+		d.ReservedFor = ahead.job.key.id
+	}
+	if state == eligible {
+		d.InTheWay = s.inTheWay(j, d.Wait.Reason)
+	} else if state == waitsForQuota {
+		d.InTheWay = s.quotaHolders(j)
+	}
+	for _, v := range s.limitRaised {
+		if j.wasPassedBy(v) {
+			d.GivesWay = append(d.GivesWay, v.key.id)
+		}
+	}
+	d.Advice = s.advise(j, d.Wait.Reason, ahead)
 	return d
+}
+
+// reserver is a job ahead that has reserved room or quota.
+type reserver struct {
+	job    *job
+	window window
+}
+
+// quotaHolders returns the jobs that count under the limit of which this one is short.
+func (s *Scheduler) quotaHolders(j *job) (ids []JobID) {
+	ns := j.subQueue.ns
+	short := j.shortOf(ns.left(j))
+	for _, other := range s.jobs {
+		if other != j && other.key.id != "" && other.chargedTo == ns && other.charged[short] > 0 {
+			ids = append(ids, other.key.id)
+		}
+	}
+	return sortedSet(ids)
 }
 
 func otherJobsOn(n *node, j *job, keep func(*job) bool) (ids []JobID) {
@@ -51,8 +85,11 @@ func otherJobsOn(n *node, j *job, keep func(*job) bool) (ids []JobID) {
 
 func sortedSet(ids []JobID) []JobID { return slices.Compact(slices.Sorted(slices.Values(ids))) }
 
-func (s *Scheduler) inTheWay(j *job) (ids []JobID) {
+func (s *Scheduler) inTheWay(j *job, reason string) (ids []JobID) {
 	start, _ := s.earliestStart(forecast{job: j, basis: withEstimates})
+	if reason == ReasonPodConflict {
+		start.parts = nil // There is room already.
+	}
 	for _, part := range start.parts {
 		ids = append(ids, otherJobsOn(part.node, j, func(other *job) bool { return other.releasesAt(withEstimates) <= start.at })...)
 	}
@@ -107,95 +144,4 @@ func (c *requestClass) describeLack(n *node, r room) string {
 		return fmt.Sprintf("has %s of the %s free", has.quantity(), wanted)
 	}
 	return fmt.Sprintf("has no %d free GPUs that NVLink joins pair by pair", c.GPUs)
-}
-
-func (s *Scheduler) advise(j *job, reason string, r *reservation) (advice []string) {
-	say := func(format string, args ...any) { advice = append(advice, fmt.Sprintf(format, args...)) }
-	switch ns := j.subQueue.ns; reason {
-	case ReasonQuotaExceeded:
-		left := ns.left(j)
-		i := j.shortOf(left)
-		limit, lack := ns.limits[i], j.need[i]-left[i]
-		say("Ask an admin to raise the quota %s from %s to %s.", limit.Quota, limit.quantity(limit.Hard), limit.describe(limit.Hard+lack))
-		if s.stateOf(j.subQueue) == waitsForQuota {
-			say("Stop jobs in this namespace that hold %s between them.", limit.describe(lack))
-		}
-		return advice
-	case ReasonNodesUnavailable:
-		say("Ask an admin to bring the nodes or GPUs into service.")
-	case ReasonReserved:
-		if r != nil && r.window.length >= time.Minute && s.hasQuota(j) {
-			say("Set a time limit of at most %s, so that it ends before the reserved GPUs are needed.", display.Count(int(r.window.length.Minutes()), "minute"))
-		}
-	}
-
-	for _, change := range alternativesTo(j.spec.Demand[0]) {
-		q := searchFor(j, honourReservations)
-		spec := j.spec
-		spec.Demand = Demand{change.podSet}
-		q.job = &job{queued: &queued{spec: spec, class: newRequestClass(spec.Namespace, spec.Demand)}}
-		fitsNow := s.findRoom(q) != nil
-		fitsLater := !fitsNow && j.subQueue.fitError != nil && s.checkFit(q.job) == nil
-		switch delete(s.constraints, q.job); {
-		case fitsNow:
-			say("%s: it would then fit now.", change.advice)
-		case fitsLater:
-			say("%s: it would then fit once GPUs are free.", change.advice)
-		default:
-			continue
-		}
-		if change.smaller {
-			break
-		}
-	}
-	if reason == ReasonNoMatchingNode && len(advice) == 0 {
-		say("Change the selector, affinity, volume or toleration that the message names.")
-	}
-	return advice
-}
-
-type alternative struct {
-	advice string
-	podSet PodSet
-	// smaller ones come last and largest first, since one of them is enough.
-	smaller bool
-}
-
-func alternativesTo(set PodSet) (all []alternative) {
-	add := func(advice string, change func(*PodSet)) {
-		changed := set
-		change(&changed)
-		all = append(all, alternative{advice, changed, changed.Workers*changed.GPUs < set.Workers*set.GPUs})
-	}
-	if len(set.Selector.Models) > 0 || set.Selector.MinMemory > 0 {
-		add("Accept other GPU models", func(p *PodSet) { p.Selector.Models, p.Selector.MinMemory = nil, 0 })
-	}
-	if set.Selector.NVLink {
-		add("Do without NVLink", func(p *PodSet) { p.Selector.NVLink = false })
-	}
-	if len(set.NodeSelector) > 0 || set.Affinity != nil {
-		add("Drop the nodeSelector and node affinity", func(p *PodSet) { p.NodeSelector, p.Affinity = nil, nil })
-	}
-	if set.Within != "" {
-		add("Drop topology.within", func(p *PodSet) { p.Within = "" })
-	}
-	if len(set.PodAffinity)+len(set.Pod.AntiAffinity)+len(set.Spread) > 0 {
-		add("Make the pod affinity, anti-affinity or topology spread a preference", func(p *PodSet) { p.PodAffinity, p.Pod.AntiAffinity, p.Spread = nil, nil, nil })
-	}
-	if len(set.OneNodeVolumes)+len(set.OnePodVolumes) > 0 {
-		add("Use ReadWriteMany volumes", func(p *PodSet) { p.OneNodeVolumes, p.OnePodVolumes = nil, nil })
-	}
-	if len(set.Requests) > 0 {
-		add("Lower the CPU, memory or other requests", func(p *PodSet) { p.Requests = nil })
-	}
-	if set.GPUs%2 == 0 {
-		add(fmt.Sprintf("Split it into %d workers of %s", 2*set.Workers, display.Count(set.GPUs/2, "GPU")), func(p *PodSet) { p.Workers, p.GPUs = 2*p.Workers, p.GPUs/2 })
-	}
-	for workers := set.Workers - 1; workers > 0; workers-- {
-		add("Ask for "+display.Count(workers, "worker"), func(p *PodSet) { p.Workers = workers })
-	}
-	for gpus := set.GPUs - 1; gpus > 0; gpus-- {
-		add("Ask for "+display.Count(gpus, "GPU")+" per worker", func(p *PodSet) { p.GPUs = gpus })
-	}
-	return all
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/gpujob/gpujob/internal/topology"
 )
 
 // fitError says why a job would not fit even the empty cluster. The brief cause
@@ -86,6 +88,9 @@ func (s *Scheduler) describePool(class *requestClass) string {
 		if class.isInADomain(n) {
 			return fmt.Sprintf("in one %s and %s", class.Within, model)
 		}
+	}
+	if _, named := topology.Named(class.Within); !named {
+		return fmt.Sprintf("on one node, since %q is not nvlink, leaf, spine, zone or a label of any node", class.Within)
 	}
 	return fmt.Sprintf("on one node, and no node has a label that gives its %s", class.Within)
 }

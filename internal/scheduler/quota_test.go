@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -89,4 +91,27 @@ func TestAVictimsEditDoesNotTakeBackTheQuotaThatItIsEvictedFor(t *testing.T) {
 	w.pass()
 	w.wantVictims("victim")
 	w.wantGrant("victim", NoGrant)
+}
+
+func TestADiagnosisNamesOnlyWhatHoldsTheQuota(t *testing.T) {
+	w := newWorld(t, boxes(3)...)
+	w.setQuota(w.spec("", 1).Namespace, cpuLimit(10))
+	w.run("no-cpu", 1, cpus(0))
+	w.run("holder", 1, cpus(6), limit(time.Hour))
+	w.submit("first", 1, cpus(8))
+	w.submit("second", 1, cpus(5))
+	w.submit("small", 1, cpus(3))
+	w.submit("too-large", 1, cpus(11))
+	w.wantStarted()
+	for id, want := range map[JobID]struct{ inTheWay, ahead, advice string }{
+		"first":     {"[holder]", "", "Stop jobs in the way that hold 4 of"},
+		"second":    {"[holder]", "first", "Wait for job first"},
+		"small":     {"[]", "first", "at most 60 minutes"},
+		"too-large": {"[]", "", "from 10 to 11 of"},
+	} {
+		d := w.Diagnose(id, w.now)
+		if fmt.Sprint(d.InTheWay) != want.inTheWay || string(d.ReservedFor) != want.ahead || !strings.Contains(fmt.Sprint(d.Advice), want.advice) {
+			t.Errorf("%s: %v are in the way, %q is ahead, and the advice is %q", id, d.InTheWay, d.ReservedFor, d.Advice)
+		}
+	}
 }

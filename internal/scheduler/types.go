@@ -214,9 +214,11 @@ type Diagnosis struct {
 	// Fits is whether the job could have room now.
 	Fits  bool
 	Nodes []NodeDiagnosis
-	// InTheWay are the jobs, of any namespace, in the room that will free soonest.
+	// InTheWay are the jobs, of any namespace, that have the room which will free soonest, or the quota, or pods that rule it out.
 	InTheWay []JobID
-	// ReservedFor is the job ahead that holds nodes which this one could use, if any.
+	// GivesWay are those that passed it on a limit which has since been raised.
+	GivesWay []JobID
+	// ReservedFor is the job ahead that holds nodes or quota which this one could use, if any.
 	ReservedFor JobID
 	// Advice is what would help, one imperative sentence each.
 	Advice []string

@@ -136,7 +136,7 @@ func (r *WhyReport) explainStart(pods []*corev1.Pod) {
 			continue
 		}
 		if len(r.Workers) == 0 {
-			r.Advice = append(r.Advice, "Read the kubelet's account with 'kubectl describe pod "+pod.Name+"'.")
+			r.Advice = append(r.Advice, "Read the pod's events with 'kubectl describe pod "+pod.Name+"'.")
 		}
 		r.Workers = append(r.Workers, WorkerProblem{Rank: PodRank(pod), Node: pod.Spec.NodeName, Problem: whyNotStarted(pod)})
 	}

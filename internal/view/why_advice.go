@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/lifecycle"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -35,7 +36,11 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 	case status.Reason == v1alpha1.ReasonTimeLimit:
 		say("Submit it again with a longer --time. A job that still runs gets more with 'kubectl gpujob resize NAME --time'.")
 	case (waitReason(job) == scheduler.ReasonReserved || waitReason(job) == scheduler.ReasonInQueue) && job.Spec.TimeLimitSeconds == nil:
-		say("With a time limit it could also use any GPUs that are held for a larger job: 'kubectl gpujob resize %s --time 4h'.", job.Name)
+		say("With a short enough time limit it could use what is held for a larger job: 'kubectl gpujob resize %s --time LIMIT'.", job.Name)
+	}
+	gates := podset.ForeignGates(&corev1.Pod{Spec: job.Spec.Template.Spec})
+	if len(gates) > 0 && lacksRoom(job) {
+		say("It evicts nobody while its template has the scheduling gate %s.", strings.Join(gates, ", "))
 	}
 
 	last := AttemptRecord(job, status.Attempt)
@@ -48,6 +53,9 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 	case v1alpha1.ReasonStorageLimit:
 		say("Write to a --volume, or raise the limit on ephemeral-storage.")
 	case v1alpha1.ReasonStartTimeout:
+		if len(gates) > 0 {
+			say("Check that something lifts the scheduling gate %s from the pods in time.", strings.Join(gates, ", "))
+		}
 		say("Check the image, Secrets and volumes; for a very large image, raise spec.startTimeoutSeconds.")
 	case v1alpha1.ReasonWorkerFailed:
 		if strings.Contains(last.Output, "CUDA out of memory") {

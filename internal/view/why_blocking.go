@@ -53,7 +53,8 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 
 	for _, other := range c.jobs() {
 		id, status := cluster.IDOf(other), &other.Status
-		sharesQuota := overQuota(job) && other.Namespace == job.Namespace && status.GPUs > 0
+		// What the user may not read can hide the shortage from the diagnosis.
+		sharesQuota := overQuota(job) && d.Wait.Reason != scheduler.ReasonQuotaExceeded && other.Namespace == job.Namespace && status.GPUs > 0
 		if other.UID == job.UID || (!ids.Has(id) && id != d.ReservedFor && !sharesQuota) {
 			continue
 		}
@@ -62,7 +63,10 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 		b := BlockingJob{Name: c.nameOf(other), State: State(other), GPUs: gpus, Nodes: status.Nodes, Priority: new(status.Priority)}
 		if id == d.ReservedFor {
 			b.State, b.GPUs, b.Nodes = "Ahead, with room reserved", int(wantedGPUs(other)), ""
-		} else if status.AttemptStartTime != nil && other.Spec.TimeLimitSeconds != nil {
+		} else if slices.Contains(d.GivesWay, id) {
+			b.State += ", gives way when needed"
+		}
+		if id != d.ReservedFor && status.AttemptStartTime != nil && other.Spec.TimeLimitSeconds != nil {
 			b.EndsBy = &metav1.Time{Time: podset.Deadline(other, status.AttemptStartTime.Time)}
 		}
 		all = append(all, b)

@@ -35,7 +35,7 @@ func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time)
 			s.Restore(c.waitingJob(other), lifecycle.GrantOf(promised))
 		}
 	}
-	if c.AllJobs && waitReason(job) == scheduler.ReasonReserved {
+	if c.AllJobs && (waitReason(job) == scheduler.ReasonReserved || overQuota(job)) {
 		// Only a pass makes the reservation that is in the way.
 		for _, other := range jobs {
 			if other.UID != job.UID && (lacksRoom(other) || overQuota(other)) && !podset.Deleting(other) {
