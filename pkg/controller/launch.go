@@ -102,6 +102,7 @@ func (s *jobSync) rollBack(ctx context.Context) error {
 		return err
 	}
 	s.state.launch = nil
+	s.scheduler.rolledBack(s.id)
 	return nil
 }
 

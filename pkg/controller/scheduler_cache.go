@@ -127,6 +127,8 @@ func (sc *schedulerCache) restore(o *lifecycle.Observation, r lifecycle.Request)
 	}
 	if r.Promised != nil {
 		sc.scheduler.Restore(*r.Entry, *r.Promised)
+		// The pods of a half-made start are now known to be the job's, and no longer use its quota a second time.
+		sc.translator.SyncChildren(sc.cache.ChildrenOf(r.Entry.ID))
 	} else if r.Entry != nil {
 		sc.scheduler.Enqueue(*r.Entry)
 	}
@@ -197,6 +199,13 @@ func (sc *schedulerCache) removeJob(id scheduler.JobID, job *v1alpha1.GPUJob, no
 	sc.dequeue(id)
 	sc.scheduler.EndRun(id, now, false)
 	sc.scheduler.SetTerminating(id, !orphaned)
+}
+
+// rolledBack says that whatever is still cached of a job's start has been deleted. Were that
+// taken to stay, no time limit would give a reserved job its start, and an estimate could let others pass it.
+func (sc *schedulerCache) rolledBack(id scheduler.JobID) {
+	defer sc.lock()()
+	sc.scheduler.SetTerminating(id, true)
 }
 
 // pin makes a job's GPUs count as staying, and keeps it from being a victim, until its next reportRun.
