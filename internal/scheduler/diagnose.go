@@ -42,9 +42,10 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 	if ahead != nil {
 		d.ReservedFor = ahead.job.key.id
 	}
-	if state == eligible {
+	switch state {
+	case eligible:
 		d.InTheWay = s.inTheWay(j, d.Wait.Reason)
-	} else if state == waitsForQuota {
+	case waitsForQuota:
 		d.InTheWay = s.quotaHolders(j)
 	}
 	for _, v := range s.limitRaised {

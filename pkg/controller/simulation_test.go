@@ -123,6 +123,21 @@ func TestSimulatedBackfillNeverDelaysALargeJob(t *testing.T) {
 	simWantSeen(t, simulateMany(t, simBackfill, *simRuns*3/100), "backfill", "waits: "+scheduler.ReasonReserved)
 }
 
+func TestSimulatedRareRacesKeepTheRules(t *testing.T) {
+	for name, tc := range map[string]struct {
+		scenario func(*simulation)
+		seed     uint64
+	}{
+		"a victim's claim is seen to be free before its pod ends": {simPodRules, 445},
+		"a half-made start counts under a quota of pods":          {simPodRules, 3199},
+		"a rolled-back claim is on a reserved node":               {simBackfill, 220},
+	} {
+		if f := simulate(tc.seed, tc.scenario, nil, false).failure; f != nil {
+			t.Errorf("%s: %s: %s", name, f.rule, f.detail)
+		}
+	}
+}
+
 func TestSimulatedJobsWithRulesEvictOnlyToStart(t *testing.T) {
 	simWantSeen(t, simulateMany(t, simPodRules, *simRuns*15/100),
 		"start after an eviction", "waits: "+scheduler.ReasonPodConflict, "waits: "+scheduler.ReasonQuotaExceeded, "held at the barrier")

@@ -79,7 +79,9 @@ func TestARaisedPriorityProtectsARunningJobAtOnce(t *testing.T) {
 	w.node("a", "dgx-h100:1")
 	precious := w.run("precious", 1)
 	precious.edit(func(s *spec) { s.PriorityClassName = "hihg" })
-	precious.await("warns of the typo", func(s status) bool { return strings.Contains(strings.Join(s.Warnings, ""), `no PriorityClass named "hihg"`) })
+	precious.await("warns of the typo", func(s status) bool {
+		return strings.Contains(strings.Join(s.Warnings, ""), `no PriorityClass named "hihg"`)
+	})
 	precious.edit(w.priority(1000, corev1.PreemptLowerPriority))
 	precious.await("has the new priority", func(s status) bool { return s.Priority == 1000 })
 	w.submit("middling", 1, w.priority(100, corev1.PreemptLowerPriority)).staysQueued()
