@@ -144,6 +144,9 @@ func (n *node) roomWithNoPods() room { return room{n.usable, slices.Clone(n.allo
 
 // roomFor returns what a job could have if the holds of some were gone. The grants of others stay.
 func (n *node) roomFor(j *job, gone func(*job) bool) room {
+	if !slices.ContainsFunc(n.jobs, func(on *jobOnNode) bool { return on.job == j || gone(on.job) }) {
+		return n.free
+	}
 	r := n.roomWithNoPods()
 	for _, on := range n.jobs {
 		switch own, leaves := on.job == j, gone(on.job); {

@@ -6,7 +6,10 @@ import (
 	"time"
 )
 
-const anyLimit = time.Duration(math.MaxInt64)
+const (
+	anyLimit         = time.Duration(math.MaxInt64)
+	releasesPerPause = 1000
+)
 
 // Pass gives room to every job that can have it, in queue order, and decides
 // reservations and evictions.
@@ -138,6 +141,9 @@ func (s *Scheduler) schedule(j *job) *job {
 		s.grantRoom(j, j.class.pickGPUs(offers))
 		s.evict(j, victims)
 		return behind
+	}
+	if !s.reviewSomeReleases(releasesPerPause) {
+		return j // Its forecast would have to review thousands of new grants without a pause.
 	}
 	if s.repellersOf(j) != q.key.repellers {
 		// A job ahead has just set this one apart from those behind it.

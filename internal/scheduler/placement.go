@@ -208,6 +208,9 @@ func (s *Scheduler) chooseOffers(class *requestClass, rules *ruleState, offers [
 
 // groupOffers keeps the order of the offers, and puts the groups in the order of their first.
 func groupOffers[K comparable](offers []offer, keyOf func(offer) K) (groups [][]offer) {
+	if len(offers) > 0 && !slices.ContainsFunc(offers, func(o offer) bool { return keyOf(o) != keyOf(offers[0]) }) {
+		return [][]offer{offers}
+	}
 	index := map[K]int{}
 	for _, o := range offers {
 		key := keyOf(o)

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"math"
 	"math/bits"
 	"slices"
 	"time"
@@ -86,9 +87,14 @@ func (t *releaseTimes) invalidate(j *job) {
 }
 
 // reviewReleases runs only before a forecast, so it costs nothing while no job is blocked.
-func (s *Scheduler) reviewReleases() {
+func (s *Scheduler) reviewReleases() { s.reviewSomeReleases(math.MaxInt) }
+
+func (s *Scheduler) reviewSomeReleases(most int) (done bool) {
 	t := &s.releases
 	for j, ok := t.byReview.Min(); ok && j.release.reviewAt <= s.now; j, ok = t.byReview.Min() {
+		if most--; most < 0 {
+			return false
+		}
 		t.remove(j)
 		j.release = s.releaseOf(j)
 		t.byReview.ReplaceOrInsert(j)
@@ -97,6 +103,7 @@ func (s *Scheduler) reviewReleases() {
 			t.soonest[limitsOnly].ReplaceOrInsert(j)
 		}
 	}
+	return true
 }
 
 func (s *Scheduler) releaseOf(j *job) release {

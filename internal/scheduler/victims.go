@@ -104,7 +104,10 @@ func (vs *victimSearch) findRoomWithout(victims []*job, candidates []*candidate)
 	q := vs.search
 	q.extra = slices.Clone(q.extra)
 	for _, c := range candidates {
-		q.extra = append(q.extra, c.node)
+		// Elsewhere only what is free now would be, and the search finds that by itself.
+		if slices.ContainsFunc(c.node.jobs, func(on *jobOnNode) bool { return q.gone(on.job) }) {
+			q.extra = append(q.extra, c.node)
+		}
 	}
 	return vs.s.findRoom(q)
 }
@@ -113,7 +116,7 @@ func (vs *victimSearch) findRoomWithout(victims []*job, candidates []*candidate)
 func (vs *victimSearch) candidates() (pools [][]*candidate) {
 	q, class := vs.search, vs.search.job.class
 	q.gone = func(v *job) bool { return vs.search.gone(v) || vs.mayEvict(v) }
-	var offers []offer
+	offers := make([]offer, 0, vs.s.byName.Len())
 	for n := range vs.s.byName.Ascend {
 		offers = vs.s.appendOffers(offers, q, n)
 	}
