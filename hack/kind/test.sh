@@ -18,4 +18,10 @@ cluster_is_up || trap '"$HERE/down.sh"' EXIT
 "$HERE/cluster.sh"
 "$HERE/install.sh"
 cd "$ROOT/test/e2e"
-inside "$CACHE/$1.test" -test.v -test.timeout=28m -test.parallel=4 -test.run="$pattern" "${@:2}"
+log=$CACHE/$1.log
+inside "$CACHE/$1.test" -test.v -test.timeout=28m -test.parallel=4 -test.run="$pattern" "${@:2}" 2>&1 | tee "$log" && exit
+
+# A failed test prints the cluster's state after its own message, which would be lost in the end of a long log.
+echo "=== what failed (all of it is in $log)"
+grep -E '^ *(--- FAIL|[a-z_]+_test\.go:[0-9]+: )' "$log" | grep -vF ': ["kubectl"' | cut -c1-600
+exit 1

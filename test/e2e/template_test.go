@@ -103,7 +103,13 @@ func TestNoContainerStartsUntilEveryWorkerHasANode(t *testing.T) {
 	eventually(t, "the kubelet holds rank 0 back", func() error {
 		return contains(u.kubectl("events", "--for", "pod/"+workers[0].Pod), "FailedMount")
 	})
-	must(t, contains(u.kubectl("get", "pod", workers[0].Pod, "-o", "jsonpath={.status.initContainerStatuses[0].state}"), "waiting"))
+	// The kubelet sends events and statuses apart, so the status may come later.
+	var state string
+	eventually(t, "the kubelet to report on rank 0", func() error {
+		state = u.kubectl("get", "pod", workers[0].Pod, "-o", "jsonpath={.status.initContainerStatuses[*].state}")
+		return contains(state, "{")
+	})
+	must(t, contains(state, "waiting"))
 	liftGate(workers[1].Pod)
 	u.checkGPUs(u.awaitRunning("gang"))
 }
