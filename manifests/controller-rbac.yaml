@@ -23,7 +23,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
-  # To mark the pods of a lost node.
+  # To mark the pods of a lost node, and the autoscaler's placeholders.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -37,9 +37,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch, create, patch]
+  # The admission policy gpujob-controller-nodes confines the patch to the taint of a reservation.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, get]
+    verbs: [list, watch, get, patch]
   - apiGroups: [""]
     resources: [namespaces, resourcequotas, persistentvolumes, persistentvolumeclaims]
     verbs: [list, watch]

@@ -4223,6 +4223,10 @@ spec:
                   attempt, if that differs.
                 format: int32
                 type: integer
+              nodeKind:
+                description: 'The kind of those workers'' nodes, if they are shared:
+                  Counted, SharedAgent or SharedNVIDIA.'
+                type: string
               nodes:
                 description: The workers' nodes, shortened for display. Until the
                   job has finished, workers that have ended are left out.
@@ -4265,13 +4269,15 @@ spec:
                       description: WorkerStatus is one pod of an attempt.
                       properties:
                         devices:
-                          description: The GPUs that it was given.
+                          description: The GPUs that it was given. On a counted node
+                            they are not known.
                           items:
                             description: Device names one GPU of a node.
                             properties:
                               index:
-                                description: NVML's index on the node. Inside the
-                                  container GPUs count from 0.
+                                description: NVML's index on the node, or with NVIDIA's
+                                  DRA driver the number in the device's name. Inside
+                                  the container GPUs count from 0.
                                 format: int32
                                 type: integer
                               uuid:
@@ -4292,6 +4298,11 @@ spec:
                         node:
                           description: The node that it was given.
                           type: string
+                        nodeGPUs:
+                          description: How many GPUs its counted node offered at the
+                            start. A fall is the node's fault.
+                          format: int32
+                          type: integer
                         phase:
                           description: |-
                             Pending, Running, Succeeded or Failed. A worker that was stopped is Failed
@@ -4406,13 +4417,15 @@ spec:
                   description: WorkerStatus is one pod of an attempt.
                   properties:
                     devices:
-                      description: The GPUs that it was given.
+                      description: The GPUs that it was given. On a counted node they
+                        are not known.
                       items:
                         description: Device names one GPU of a node.
                         properties:
                           index:
-                            description: NVML's index on the node. Inside the container
-                              GPUs count from 0.
+                            description: NVML's index on the node, or with NVIDIA's
+                              DRA driver the number in the device's name. Inside the
+                              container GPUs count from 0.
                             format: int32
                             type: integer
                           uuid:
@@ -4432,6 +4445,11 @@ spec:
                     node:
                       description: The node that it was given.
                       type: string
+                    nodeGPUs:
+                      description: How many GPUs its counted node offered at the start.
+                        A fall is the node's fault.
+                      format: int32
+                      type: integer
                     phase:
                       description: |-
                         Pending, Running, Succeeded or Failed. A worker that was stopped is Failed

@@ -4,9 +4,11 @@ resources:
   - namespace.yaml
   - crd.yaml
   - controller-rbac.yaml
+  - controller-policy.yaml
   - controller.yaml
   - worker-policy.yaml
   - agent-rbac.yaml
   - agent-policy.yaml
   - agent.yaml
+  - device-class.yaml
   - user-roles.yaml

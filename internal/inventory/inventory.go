@@ -1,5 +1,5 @@
-// Package inventory is the format of gpujob's ResourceSlices: the agent encodes
-// with it, and everything else decodes with it. Only uuid and index are required.
+// Package inventory is how nodes offer GPUs: the kinds of node, what NVIDIA's plugins publish, and the format of
+// gpujob's ResourceSlices. The agent encodes with it, and everything else decodes with it. Only uuid and index are required.
 package inventory
 
 import (
@@ -15,15 +15,11 @@ import (
 )
 
 const (
-	// Driver names gpujob in slices and claims. It is also the device class that
-	// claims ask for, though no such DeviceClass is installed.
+	// Driver names gpujob in slices and claims. It is also the DeviceClass, which selects only shared devices.
 	Driver = "gpu.gpujob.dev"
-	// QuotaKey limits a namespace's GPUs in a ResourceQuota.
-	QuotaKey = Driver + ".deviceclass.resource.k8s.io/devices"
-
-	// NVIDIADriver and NVIDIAResource are how NVIDIA's own plugins offer GPUs.
-	NVIDIADriver   = "gpu.nvidia.com"
-	NVIDIAResource = "nvidia.com/gpu"
+	// QuotaKey limits a namespace's GPUs on the agent's nodes, in a ResourceQuota.
+	QuotaKey               = Driver + deviceClassQuotaSuffix
+	deviceClassQuotaSuffix = ".deviceclass.resource.k8s.io/devices"
 
 	// FaultCordoned and FaultDrained begin the fault of a card that an admin
 	// took out of service, as opposed to one that broke.
@@ -80,10 +76,13 @@ func text(s string) resourcev1.DeviceAttribute {
 // that node. It reads the highest generation of the node's own pool, and
 // returns nothing while that generation is incomplete.
 func Decode(node string, all []*resourcev1.ResourceSlice) []gpu.Device {
-	var newest []*resourcev1.ResourceSlice
+	return decodePool(currentPool(Driver, node, all), decodeDevice)
+}
+
+func currentPool(driver, node string, all []*resourcev1.ResourceSlice) (newest []*resourcev1.ResourceSlice) {
 	for _, slice := range all {
 		switch pool := slice.Spec.Pool; {
-		case slice.Spec.Driver != Driver || pool.Name != node || ptr.Deref(slice.Spec.NodeName, "") != node:
+		case slice.Spec.Driver != driver || pool.Name != node || ptr.Deref(slice.Spec.NodeName, "") != node:
 		case len(newest) == 0 || pool.Generation > newest[0].Spec.Pool.Generation:
 			newest = []*resourcev1.ResourceSlice{slice}
 		case pool.Generation == newest[0].Spec.Pool.Generation:
@@ -93,12 +92,14 @@ func Decode(node string, all []*resourcev1.ResourceSlice) []gpu.Device {
 	if len(newest) == 0 || int64(len(newest)) < newest[0].Spec.Pool.ResourceSliceCount {
 		return nil
 	}
+	return newest
+}
 
-	var devices []gpu.Device
+func decodePool(pool []*resourcev1.ResourceSlice, decode func(*resourcev1.Device) (gpu.Device, bool)) (devices []gpu.Device) {
 	seen := map[string]bool{}
-	for _, slice := range newest {
+	for _, slice := range pool {
 		for i := range slice.Spec.Devices {
-			if d, ok := decodeDevice(&slice.Spec.Devices[i]); ok && !seen[slice.Spec.Devices[i].Name] {
+			if d, ok := decode(&slice.Spec.Devices[i]); ok && !seen[slice.Spec.Devices[i].Name] {
 				seen[slice.Spec.Devices[i].Name] = true
 				devices = append(devices, d)
 			}
@@ -132,15 +133,30 @@ func decodeDevice(in *resourcev1.Device) (gpu.Device, bool) {
 	return d, true
 }
 
-// Claimed returns the node and the device names that a claim holds of gpujob's.
+// Claimed returns the node and the device names of the GPUs that a claim holds, of gpujob's driver or of NVIDIA's.
 func Claimed(claim *resourcev1.ResourceClaim) (node string, devices []string) {
 	if claim.Status.Allocation == nil {
 		return "", nil
 	}
 	for _, result := range claim.Status.Allocation.Devices.Results {
-		if result.Driver == Driver && (node == "" || node == result.Pool) {
+		if holdsGPU(result) && (node == "" || node == result.Pool) {
 			node, devices = result.Pool, append(devices, result.Device)
 		}
 	}
 	return node, devices
+}
+
+// ClaimedFrom returns the driver of a claim's GPUs, or "" if it holds none.
+func ClaimedFrom(claim *resourcev1.ResourceClaim) string {
+	if allocation := claim.Status.Allocation; allocation != nil {
+		if i := slices.IndexFunc(allocation.Devices.Results, holdsGPU); i >= 0 {
+			return allocation.Devices.Results[i].Driver
+		}
+	}
+	return ""
+}
+
+// holdsGPU leaves out admin access, with which a monitor sees a device and keeps it from nobody.
+func holdsGPU(result resourcev1.DeviceRequestAllocationResult) bool {
+	return (result.Driver == Driver || result.Driver == NVIDIADriver) && !ptr.Deref(result.AdminAccess, false)
 }

@@ -2,11 +2,25 @@ package inventory
 
 // The controller keeps a ConfigMap that says which GPUs are taken and not by
 // whom, for users who may not read other namespaces' claims. Each key is a
-// node, and its value the taken indices, split by commas.
+// node, and its value the taken indices, split by commas. On a counted node only their number means anything.
 const (
 	OccupancyNamespace = "gpujob-system"
 	OccupancyName      = "gpujob-occupancy"
 )
 
-// AnnotationTopologyLabels, on that ConfigMap, has the controller's --topology-labels, so that the commands read nodes as it does.
-const AnnotationTopologyLabels = "gpujob.dev/topology-labels"
+// The annotations of that ConfigMap.
+const (
+	// AnnotationTopologyLabels has the controller's --topology-labels, so that the commands read nodes as it does.
+	AnnotationTopologyLabels = "gpujob.dev/topology-labels"
+	// AnnotationEmptied lists, split by commas, each Mode.Change whose node is empty.
+	AnnotationEmptied = "gpujob.dev/emptied"
+	// AnnotationOtherPods is a JSON object with an OtherPods for each node that has any.
+	AnnotationOtherPods = "gpujob.dev/other-pods"
+)
+
+// OtherPods counts a node's GPUs that pods which are not GPUJobs hold.
+type OtherPods struct {
+	Held int `json:"held"`
+	// Staying are those of Held whose pods always restart.
+	Staying int `json:"staying,omitempty"`
+}

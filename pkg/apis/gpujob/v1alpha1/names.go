@@ -19,6 +19,8 @@ const AnnotationGPUContainer = "gpujob.dev/gpu-container"
 const (
 	// LabelEnabled, set to "true", runs the agent on the node.
 	LabelEnabled = "gpujob.dev/enabled"
+	// LabelShared, set to "true", lets workers use the node's GPUs beside other pods, with kube-scheduler allocating.
+	LabelShared = "gpujob.dev/shared"
 	// AnnotationCordonGPUs takes the listed GPUs (UUIDs, split by commas) out of
 	// service, and moves their jobs.
 	AnnotationCordonGPUs = "gpujob.dev/cordon-gpus"
@@ -29,6 +31,10 @@ const (
 	// forgets that GPU's faults from before that RFC 3339 time.
 	AnnotationClearFaults = "gpujob.dev/clear-faults"
 )
+
+// TaintReserved is the key of the NoSchedule taint that the controller puts on a shared node while it is
+// reserved for a job. cluster-autoscaler leaves taints with this prefix out of its templates.
+const TaintReserved = "status-taint.cluster-autoscaler.kubernetes.io/gpujob-reserved"
 
 // Why an attempt ends. The first four are the job's own failures and count
 // against backoffLimit.
@@ -54,4 +60,5 @@ const (
 	ReasonPodEvicted    = "PodEvicted"
 	ReasonPodRejected   = "PodRejected"
 	ReasonUnschedulable = "Unschedulable"
+	ReasonGPUsTaken     = "GPUsTaken"
 )

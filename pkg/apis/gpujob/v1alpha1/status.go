@@ -23,6 +23,21 @@ const (
 // Finished reports whether the job will never run again.
 func (p Phase) Finished() bool { return p == PhaseSucceeded || p == PhaseFailed }
 
+// NodeKind says where a node's GPUs come from, and who allocates them.
+type NodeKind string
+
+// The kinds of node. On all but NodeExclusive, kube-scheduler allocates and other pods may have GPUs too.
+const (
+	// NodeExclusive runs gpujob's agent, and gpujob allocates.
+	NodeExclusive NodeKind = "Exclusive"
+	// NodeCounted runs NVIDIA's device plugin.
+	NodeCounted NodeKind = "Counted"
+	// NodeSharedAgent runs gpujob's agent.
+	NodeSharedAgent NodeKind = "SharedAgent"
+	// NodeSharedNVIDIA runs NVIDIA's DRA driver.
+	NodeSharedNVIDIA NodeKind = "SharedNVIDIA"
+)
+
 // The types of a job's conditions.
 const (
 	// ConditionAdmitted is true while the job holds GPUs.
@@ -112,6 +127,10 @@ type GPUJobStatus struct {
 	// +listType=atomic
 	Workers []WorkerStatus `json:"workers,omitempty"`
 
+	// The kind of those workers' nodes, if they are shared: Counted, SharedAgent or SharedNVIDIA.
+	// +optional
+	NodeKind NodeKind `json:"nodeKind,omitempty"`
+
 	// Why the latest attempt is being stopped, until its last pod has ended.
 	// +optional
 	Stopping *AttemptRecord `json:"stopping,omitempty"`
@@ -191,10 +210,14 @@ type WorkerStatus struct {
 	// +optional
 	Phase corev1.PodPhase `json:"phase,omitempty"`
 
-	// The GPUs that it was given.
+	// The GPUs that it was given. On a counted node they are not known.
 	// +optional
 	// +listType=atomic
 	Devices []Device `json:"devices,omitempty"`
+
+	// How many GPUs its counted node offered at the start. A fall is the node's fault.
+	// +optional
+	NodeGPUs int32 `json:"nodeGPUs,omitempty"`
 
 	// When its pod ended, and so stopped holding those GPUs.
 	// +optional
@@ -203,7 +226,7 @@ type WorkerStatus struct {
 
 // Device names one GPU of a node.
 type Device struct {
-	// NVML's index on the node. Inside the container GPUs count from 0.
+	// NVML's index on the node, or with NVIDIA's DRA driver the number in the device's name. Inside the container GPUs count from 0.
 	Index int32 `json:"index"`
 
 	// The GPU's UUID, as nvidia-smi prints it.

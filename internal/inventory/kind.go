@@ -1,0 +1,80 @@
+package inventory
+
+import (
+	"iter"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// Kind says where a node's GPUs come from, and who allocates them. Each node has exactly one allocator.
+type Kind uint8
+
+const (
+	// Exclusive nodes run the agent, and gpujob allocates. On all others kube-scheduler does.
+	Exclusive Kind = iota
+	// Counted nodes run NVIDIA's device plugin, whose GPUs have no identity.
+	Counted
+	// SharedAgent nodes run the agent, and SharedNVIDIA nodes NVIDIA's DRA driver.
+	SharedAgent
+	SharedNVIDIA
+	// Kinds is how many there are.
+	Kinds
+)
+
+var kindNames = [Kinds]v1alpha1.NodeKind{v1alpha1.NodeExclusive, v1alpha1.NodeCounted, v1alpha1.NodeSharedAgent, v1alpha1.NodeSharedNVIDIA}
+
+func (k Kind) Name() v1alpha1.NodeKind { return kindNames[k] }
+
+// KindNamed reverses Name. The first release stored no name, and had only exclusive nodes.
+func KindNamed(name v1alpha1.NodeKind) Kind { return Kind(max(slices.Index(kindNames[:], name), 0)) }
+
+// String is the kind in a sentence, before "node".
+func (k Kind) String() string {
+	return [Kinds]string{"exclusive", "counted", "shared DRA", "NVIDIA DRA"}[k]
+}
+
+// Shared reports whether kube-scheduler allocates, and other pods may have GPUs too.
+func (k Kind) Shared() bool { return k != Exclusive }
+
+// Driver is the DRA driver, and also the DeviceClass, of such nodes' GPUs. It is empty for Counted.
+func (k Kind) Driver() string { return [Kinds]string{Driver, "", Driver, NVIDIADriver}[k] }
+
+// QuotaKey is the key of a ResourceQuota under which Kubernetes counts the GPUs of such nodes.
+func (k Kind) QuotaKey() corev1.ResourceName {
+	return [Kinds]corev1.ResourceName{QuotaKey, CountedQuotaKey, QuotaKey, NVIDIAQuotaKey}[k]
+}
+
+// IsGPUQuotaKey reports whether the key is that of any kind.
+func IsGPUQuotaKey(key corev1.ResourceName) bool {
+	return key == QuotaKey || key == CountedQuotaKey || key == NVIDIAQuotaKey
+}
+
+type KindSet uint8
+
+const AllKinds KindSet = 1<<Kinds - 1
+
+func (k Kind) Set() KindSet { return 1 << k }
+
+func (s KindSet) Has(k Kind) bool { return s&k.Set() != 0 }
+
+func (s KindSet) All() iter.Seq[Kind] {
+	return func(yield func(Kind) bool) {
+		for k := range Kinds {
+			if s.Has(k) && !yield(k) {
+				return
+			}
+		}
+	}
+}
+
+// Enabled and LabelledShared read what the admin has asked for.
+func Enabled(node *corev1.Node) bool        { return node.Labels[v1alpha1.LabelEnabled] == "true" }
+func LabelledShared(node *corev1.Node) bool { return node.Labels[v1alpha1.LabelShared] == "true" }
+
+// ReservedTaint keeps other pods off a shared node while it is reserved for a job.
+var ReservedTaint = corev1.Taint{Key: v1alpha1.TaintReserved, Effect: corev1.TaintEffectNoSchedule}
+
+func IsReservedTaint(t corev1.Taint) bool { return ReservedTaint.MatchTaint(&t) }

@@ -1,0 +1,43 @@
+# RBAC lets the controller patch nodes, and cannot say which fields. It needs just one taint.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpujob-controller-nodes
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes]
+  matchConditions:
+    - name: is-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:gpujob-system:gpujob-controller"
+  variables:
+    - name: key
+      expression: '"status-taint.cluster-autoscaler.kubernetes.io/gpujob-reserved"'
+    - name: ours
+      expression: '[oldObject, object].map(o, o.spec.?taints.orValue([]).filter(t, t.key == variables.key && t.effect == "NoSchedule"))'
+    - name: others
+      expression: '[oldObject, object].map(o, o.spec.?taints.orValue([]).filter(t, t.key != variables.key || t.effect != "NoSchedule"))'
+    - name: rest
+      expression: >-
+        [oldObject, object].map(o, [
+          dyn(o.metadata.?labels), dyn(o.metadata.?annotations), dyn(o.metadata.?finalizers), dyn(o.metadata.?ownerReferences),
+          dyn(o.spec.?unschedulable), dyn(o.spec.?podCIDR), dyn(o.spec.?podCIDRs), dyn(o.spec.?providerID), dyn(o.spec.?configSource)])
+  validations:
+    - expression: variables.others[0] == variables.others[1] && variables.rest[0] == variables.rest[1]
+      messageExpression: '"of a node, the controller may change only the NoSchedule taint " + variables.key'
+      reason: Forbidden
+    - expression: size(variables.ours[1]) <= size(variables.ours[0]) || object.metadata.?labels[?"gpujob.dev/shared"].orValue("") == "true"
+      message: the controller may taint only nodes with the label gpujob.dev/shared=true
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpujob-controller-nodes
+spec:
+  policyName: gpujob-controller-nodes
+  validationActions: [Deny]
