@@ -75,6 +75,9 @@ func (b Behaviour) Annotations() map[string]string {
 func behaviourOf(pod *corev1.Pod) Behaviour {
 	text, found := pod.Annotations[AnnotationBehaviour]
 	if !found {
+		if pod.Spec.RestartPolicy == corev1.RestartPolicyAlways {
+			return Behaviour{} // its command would be run again and again
+		}
 		main := pod.Spec.Containers[mainContainer(pod)]
 		return guess(strings.Join(slices.Concat(main.Command, main.Args), " "))
 	}

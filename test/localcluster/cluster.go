@@ -17,6 +17,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -39,13 +40,14 @@ type Options struct {
 	NoWatchCache bool
 	// Audit records every write; see Cluster.Writes.
 	Audit bool
-	// RunWorkloads lets Deployments and DaemonSets have pods. It is off because gpujob's
-	// own would only pretend to run, and would take room on the simulated nodes.
+	// RunWorkloads lets Deployments and DaemonSets have pods, except for gpujob's own.
 	RunWorkloads bool
 	// NodeGracePeriod is how long kube-controller-manager waits for a silent node. Nodes renew
 	// their leases four times as often. The default of an hour makes many nodes cost nothing.
 	NodeGracePeriod time.Duration
 
+	// FeatureGates, such as DRAExtendedResource=true, go to each Kubernetes program.
+	FeatureGates string
 	// Flags for each program; they come last, so they win.
 	APIServerFlags, ControllerManagerFlags, SchedulerFlags []string
 	// SchedulerConfig is YAML added to the KubeSchedulerConfiguration, such as its profiles.
@@ -183,6 +185,11 @@ func (c *Cluster) Install(ctx context.Context) error {
 	if _, err := c.Kubectl(ctx, "", "apply", "-k", filepath.Join(c.Root, "manifests")); err != nil {
 		return err
 	}
+	if c.options.RunWorkloads {
+		if err := c.pauseOwnWorkloads(ctx); err != nil {
+			return err
+		}
+	}
 	return c.APIServer.await(ctx, func(ctx context.Context) error {
 		if _, err := c.Kube.Discovery().ServerResourcesForGroupVersion("gpujob.dev/v1alpha1"); err != nil {
 			return err
@@ -190,6 +197,17 @@ func (c *Cluster) Install(ctx context.Context) error {
 		_, err := c.Jobs.GPUJobV1alpha1().GPUJobs("").List(ctx, metav1.ListOptions{Limit: 1})
 		return err
 	})
+}
+
+// pauseOwnWorkloads keeps gpujob's Deployment and DaemonSet from having pods, which would only
+// pretend to run, and would take room. Both changes outlast a later kubectl apply.
+func (c *Cluster) pauseOwnWorkloads(ctx context.Context) error {
+	apps := c.Kube.AppsV1()
+	_, deploymentErr := apps.Deployments(SystemNamespace).Patch(ctx, "gpujob-controller", types.MergePatchType,
+		[]byte(`{"spec":{"paused":true}}`), metav1.PatchOptions{})
+	_, daemonSetErr := apps.DaemonSets(SystemNamespace).Patch(ctx, "gpujob-agent", types.MergePatchType,
+		[]byte(`{"spec":{"template":{"spec":{"nodeSelector":{"simulated.gpujob.dev/real-node":"true"}}}}}`), metav1.PatchOptions{})
+	return errors.Join(deploymentErr, daemonSetErr)
 }
 
 // Kubectl runs kubectl as the admin, unless the arguments hold a --kubeconfig, and

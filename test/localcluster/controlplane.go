@@ -46,6 +46,9 @@ func (c *Cluster) prepareCredentials(context.Context) (err error) {
 
 // run starts one of the control plane's programs. Its data is not worth a clean shutdown.
 func (c *Cluster) run(program string, args ...string) (*Process, error) {
+	if c.options.FeatureGates != "" && program != "etcd" {
+		args = append(args, "--feature-gates="+c.options.FeatureGates)
+	}
 	p, err := startProcess(filepath.Join(c.BinDir, program), c.path(program+".log"), nil, args...)
 	if err == nil {
 		c.onStop(func() error { p.Kill(); return nil })

@@ -31,7 +31,7 @@ const (
 	byNode         = "node"
 )
 
-// Kubelet simulates the kubelets of all nodes with two watches. It runs no
+// Kubelet simulates the kubelets of all nodes with a few watches. It runs no
 // program: a pod does what its Behaviour says. Like a real kubelet it starts a
 // pod only once its claims are reserved for it, rejects one that does not fit,
 // and reports a terminal phase before it removes a deleted pod.
@@ -41,7 +41,8 @@ type Kubelet struct {
 	port         int32
 	mux          *http.ServeMux
 	pods, claims cache.Indexer
-	queue        workqueue.TypedRateLimitingInterface[string]
+	// queue holds the keys of pods, and agents the names of nodes.
+	queue, agents workqueue.TypedRateLimitingInterface[string]
 
 	mu       sync.Mutex
 	nodes    map[string]*Node
@@ -59,7 +60,7 @@ func (c *Cluster) startKubelet(startCtx context.Context) error {
 	config.UserAgent = KubeletUser
 	k := &Kubelet{
 		version: c.Version, nodes: map[string]*Node{}, runs: map[types.UID]*run{}, steering: map[string]func(*corev1.Pod, *Behaviour){},
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, 2*time.Second)),
+		queue: newQueue(), agents: newQueue(),
 	}
 	if k.client, err = protobufClient(config); err != nil {
 		return err
@@ -78,16 +79,21 @@ func (c *Cluster) startKubelet(startCtx context.Context) error {
 	if err != nil {
 		return err
 	}
+	forAgents, err := k.agentInformers()
+	if err != nil {
+		return err
+	}
 
 	ctx, cancel := context.WithCancel(context.WithoutCancel(startCtx))
 	var running sync.WaitGroup
 	c.onStop(func() error {
 		cancel()
 		k.queue.ShutDown()
+		k.agents.ShutDown()
 		running.Wait()
 		return nil
 	})
-	for _, informer := range []cache.SharedIndexInformer{pods, claims} {
+	for _, informer := range append(forAgents, pods, claims) {
 		// A server without the DRA API, or one that restarts, is a test's doing and no news.
 		quiet := func(context.Context, *cache.Reflector, error) {}
 		if err := errors.Join(informer.SetTransform(dropManagedFields), informer.SetWatchErrorHandlerWithContext(quiet)); err != nil {
@@ -96,10 +102,15 @@ func (c *Cluster) startKubelet(startCtx context.Context) error {
 		go informer.RunWithContext(ctx)
 	}
 	for range kubeletWorkers {
-		running.Go(func() { k.work(ctx) })
+		running.Go(func() { work(ctx, k.queue, k.sync) })
 	}
+	running.Go(func() { work(ctx, k.agents, k.syncMode) })
 	running.Go(func() { wait.UntilWithContext(ctx, k.renewLeases, c.options.NodeGracePeriod/4) })
 	return nil
+}
+
+func newQueue() workqueue.TypedRateLimitingInterface[string] {
+	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, 2*time.Second))
 }
 
 func dropManagedFields(object any) (any, error) {
@@ -199,18 +210,18 @@ func (k *Kubelet) podGone(object any) {
 	}
 }
 
-func (k *Kubelet) work(ctx context.Context) {
+func work(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], handle func(context.Context, string) error) {
 	for {
-		key, done := k.queue.Get()
+		key, done := queue.Get()
 		if done {
 			return
 		}
-		if err := k.sync(ctx, key); ignoreNotFound(err) != nil {
-			k.queue.AddRateLimited(key)
+		if err := handle(ctx, key); ignoreNotFound(err) != nil {
+			queue.AddRateLimited(key)
 		} else {
-			k.queue.Forget(key)
+			queue.Forget(key)
 		}
-		k.queue.Done(key)
+		queue.Done(key)
 	}
 }
 

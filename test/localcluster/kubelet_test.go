@@ -19,8 +19,13 @@ import (
 // place makes a namespace and a node of one name.
 func place(t *testing.T, name string) *Node {
 	t.Helper()
+	return placeKind(t, name, inventory.Exclusive)
+}
+
+func placeKind(t *testing.T, name string, kind inventory.Kind) *Node {
+	t.Helper()
 	t.Parallel()
-	node, err := shared.Kubelet.AddNode(t.Context(), NodeSpec{Name: name, Machine: "dgx-h100:2"})
+	node, err := shared.Kubelet.AddNode(t.Context(), NodeSpec{Name: name, Machine: "dgx-h100:2", Kind: kind})
 	must(t, err, shared.CreateNamespace(t.Context(), name, nil))
 	return node
 }

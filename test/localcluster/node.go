@@ -31,9 +31,11 @@ type NodeSpec struct {
 	Name string
 	// Machine names its GPUs, as internal/machine does: dgx-h100, or dgx-a100:4. Empty means none.
 	Machine string
-	// Driver publishes the GPUs under another DRA driver than gpujob's.
+	// Kind decides how the node offers its GPUs, and which of gpujob's labels it has.
+	Kind inventory.Kind
+	// Driver publishes the GPUs under a DRA driver that gpujob does not know.
 	Driver string
-	// DevicePlugin offers the GPUs as a count of nvidia.com/gpu, and not in a slice.
+	// DevicePlugin offers the GPUs as a counted node does, but adds none of gpujob's labels.
 	DevicePlugin bool
 	// Resources adds to or replaces the default 128 CPUs, 1Ti of memory, 1Ti of disk and 110 pods.
 	Resources corev1.ResourceList
@@ -41,21 +43,23 @@ type NodeSpec struct {
 	Taints    []corev1.Taint
 }
 
-// Node is a simulated node with its agent. It does not follow the admin's node annotations.
+// Node is a simulated node with its agent, or with one of NVIDIA's plugins. The agent follows
+// the label gpujob.dev/shared, and not the admin's node annotations.
 type Node struct {
 	Name string
 
-	kubelet     *Kubelet
-	spec        NodeSpec
-	owner       []metav1.OwnerReference
-	allocatable corev1.ResourceList
+	kubelet *Kubelet
+	spec    NodeSpec
+	owner   []metav1.OwnerReference
 
 	// Guarded by the kubelet's mutex.
-	silent bool
-	runs   map[types.UID]*run // the pods that hold room here
+	silent      bool
+	allocatable corev1.ResourceList
+	runs        map[types.UID]*run // the pods that hold room here
 
 	sliceMu    sync.Mutex
 	devices    []gpu.Device
+	mode       inventory.Mode
 	generation int64
 }
 
@@ -73,10 +77,10 @@ func (k *Kubelet) AddNodes(ctx context.Context, specs ...NodeSpec) ([]*Node, err
 	return nodes, group.Wait()
 }
 
-// AddNode creates a ready Node, its Lease and its ResourceSlice, and runs the pods bound to it.
-func (k *Kubelet) AddNode(ctx context.Context, spec NodeSpec) (_ *Node, err error) {
-	spec.Driver = cmp.Or(spec.Driver, inventory.Driver)
+func (k *Kubelet) newNode(spec NodeSpec) (_ *Node, err error) {
+	spec.Driver = cmp.Or(spec.Driver, spec.Kind.Driver())
 	n := &Node{Name: spec.Name, kubelet: k, spec: spec, runs: map[types.UID]*run{}}
+	n.mode.Shared = spec.Kind == inventory.SharedAgent
 	if spec.Machine != "" {
 		if n.devices, err = machine.Describe(spec.Machine, spec.Name); err != nil {
 			return nil, err
@@ -86,11 +90,31 @@ func (k *Kubelet) AddNode(ctx context.Context, spec NodeSpec) (_ *Node, err erro
 		corev1.ResourceCPU: resource.MustParse("128"), corev1.ResourceMemory: resource.MustParse("1Ti"),
 		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"), corev1.ResourcePods: resource.MustParse("110"),
 	}
-	if spec.DevicePlugin {
-		n.allocatable[inventory.NVIDIAResource] = *resource.NewQuantity(int64(len(n.devices)), resource.DecimalSI)
+	if n.hasDevicePlugin() {
+		n.allocatable[nvidiaResource] = *resource.NewQuantity(int64(len(n.devices)), resource.DecimalSI)
 	}
 	maps.Copy(n.allocatable, spec.Resources)
+	return n, nil
+}
 
+func (n *Node) hasDevicePlugin() bool { return n.spec.DevicePlugin || n.spec.Kind == inventory.Counted }
+
+func (n *Node) hasAgent() bool {
+	return n.spec.Machine != "" && n.spec.Driver == inventory.Driver && !n.hasDevicePlugin()
+}
+
+// AddNode creates a ready Node, its Lease and its ResourceSlice, and runs the pods bound to it.
+// The first node with NVIDIA's DRA driver also brings that driver's DeviceClasses.
+func (k *Kubelet) AddNode(ctx context.Context, spec NodeSpec) (*Node, error) {
+	n, err := k.newNode(spec)
+	if err != nil {
+		return nil, err
+	}
+	if spec.Kind == inventory.SharedNVIDIA {
+		if err := k.installNVIDIAClasses(ctx); err != nil {
+			return nil, err
+		}
+	}
 	created, err := k.client.CoreV1().Nodes().Create(ctx, n.object(), metav1.CreateOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("adding node %s: %w", n.Name, err)
@@ -112,8 +136,14 @@ func (n *Node) object() *corev1.Node {
 		// Without the old spellings, kube-controller-manager patches every node to add them.
 		"beta.kubernetes.io/os": "linux", "beta.kubernetes.io/arch": "amd64",
 	}
-	if len(n.devices) > 0 && n.spec.Driver == inventory.Driver && !n.spec.DevicePlugin {
+	if n.hasAgent() {
 		labels[v1alpha1.LabelEnabled] = "true"
+	}
+	if n.spec.Kind.Shared() {
+		labels[v1alpha1.LabelShared] = "true"
+	}
+	if n.hasDevicePlugin() {
+		maps.Copy(labels, devicePluginLabels(n.devices))
 	}
 	maps.Copy(labels, n.spec.Labels)
 	now := metav1.Now()
@@ -157,7 +187,16 @@ func (n *Node) Devices() []gpu.Device {
 	return slices.Clone(n.devices)
 }
 
-// SetFault marks a GPU as bad in the slice, or as good again if the fault is empty. Pods that use it run on.
+// DeviceName is what slices and claims call one of the node's GPUs.
+func (n *Node) DeviceName(index int) string {
+	if n.spec.Kind == inventory.SharedNVIDIA {
+		return nvidiaDeviceName(index)
+	}
+	return inventory.DeviceName(n.Devices()[index].UUID)
+}
+
+// SetFault marks a GPU as bad, or as good again if the fault is empty. Pods that use it run on.
+// The agent says so in the slice, NVIDIA's DRA driver leaves the GPU out, and the device plugin offers one less.
 func (n *Node) SetFault(ctx context.Context, index int, fault string) error {
 	if index < 0 || index >= len(n.Devices()) {
 		return fmt.Errorf("node %s has no GPU %d", n.Name, index)
@@ -165,6 +204,9 @@ func (n *Node) SetFault(ctx context.Context, index int, fault string) error {
 	n.sliceMu.Lock()
 	n.devices[index].Fault = fault
 	n.sliceMu.Unlock()
+	if n.hasDevicePlugin() {
+		return n.publishCount(ctx)
+	}
 	return n.PublishSlice(ctx)
 }
 
@@ -174,7 +216,7 @@ func (n *Node) sliceName() string { return n.Name + "-" + n.spec.Driver }
 func (n *Node) PublishSlice(ctx context.Context) error {
 	n.sliceMu.Lock()
 	defer n.sliceMu.Unlock()
-	if len(n.devices) == 0 || n.spec.DevicePlugin {
+	if len(n.devices) == 0 || n.hasDevicePlugin() {
 		return nil
 	}
 	n.generation++
@@ -185,8 +227,12 @@ func (n *Node) PublishSlice(ctx context.Context) error {
 			Pool: resourcev1.ResourcePool{Name: n.Name, Generation: n.generation, ResourceSliceCount: 1},
 		},
 	}
-	for _, device := range n.devices {
-		slice.Spec.Devices = append(slice.Spec.Devices, inventory.Encode(device))
+	if n.spec.Kind == inventory.SharedNVIDIA {
+		slice.Spec.Devices = nvidiaDevices(n.devices)
+	} else {
+		for _, device := range n.devices {
+			slice.Spec.Devices = append(slice.Spec.Devices, n.mode.Mark(inventory.Encode(device)))
+		}
 	}
 	client := n.kubelet.client.ResourceV1().ResourceSlices()
 	_, err := client.Create(ctx, slice, metav1.CreateOptions{})
@@ -232,6 +278,7 @@ func (n *Node) Reconnect(ctx context.Context) error {
 	n.silent = false
 	n.kubelet.mu.Unlock()
 	n.kubelet.syncNode(n.Name)
+	n.kubelet.agents.Add(n.Name)
 	return errors.Join(n.renewLease(ctx), n.setReady(ctx, corev1.ConditionTrue, "KubeletReady", "the kubelet is simulated"))
 }
 

@@ -86,17 +86,24 @@ func (k *Kubelet) prepare(ctx context.Context, pod *corev1.Pod, r *run) error {
 	return err
 }
 
-// mountConfigMaps fails while one that a container mounts is missing. The pod is then tried again, ever less often.
-func (k *Kubelet) mountConfigMaps(ctx context.Context, pod *corev1.Pod) error {
+// mountedConfigMaps returns those without which no container of the pod can start.
+func mountedConfigMaps(pod *corev1.Pod) (names []string) {
 	for _, v := range pod.Spec.Volumes {
 		mounts := func(c corev1.Container) bool {
 			return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name })
 		}
-		if v.ConfigMap == nil || ptr.Deref(v.ConfigMap.Optional, false) || !slices.ContainsFunc(pod.Spec.Containers, mounts) {
-			continue
+		if v.ConfigMap != nil && !ptr.Deref(v.ConfigMap.Optional, false) && slices.ContainsFunc(pod.Spec.Containers, mounts) {
+			names = append(names, v.ConfigMap.Name)
 		}
-		if _, err := k.client.CoreV1().ConfigMaps(pod.Namespace).Get(ctx, v.ConfigMap.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-			return fmt.Errorf("the ConfigMap %s does not exist", v.ConfigMap.Name)
+	}
+	return names
+}
+
+// mountConfigMaps fails while one is missing. The pod is then tried again, ever less often.
+func (k *Kubelet) mountConfigMaps(ctx context.Context, pod *corev1.Pod) error {
+	for _, name := range mountedConfigMaps(pod) {
+		if _, err := k.client.CoreV1().ConfigMaps(pod.Namespace).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return fmt.Errorf("the ConfigMap %s does not exist", name)
 		} else if err != nil {
 			return err
 		}
@@ -131,23 +138,29 @@ func (k *Kubelet) allocated(ctx context.Context, pod *corev1.Pod) (results []res
 		return claim != nil && claim.Status.Allocation != nil &&
 			slices.ContainsFunc(claim.Status.ReservedFor, func(c resourcev1.ResourceClaimConsumerReference) bool { return c.UID == pod.UID })
 	}
+	var names []string
+	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
+		names = append(names, extended.ResourceClaimName)
+	}
 	for i := range pod.Spec.ResourceClaims {
 		name, _, err := resourceclaim.Name(pod, &pod.Spec.ResourceClaims[i])
 		if err != nil {
 			return nil, err.Error(), nil
 		}
-		if name == nil {
-			continue
+		if name != nil {
+			names = append(names, *name)
 		}
-		cached, _, _ := k.claims.GetByKey(pod.Namespace + "/" + *name)
+	}
+	for _, name := range names {
+		cached, _, _ := k.claims.GetByKey(pod.Namespace + "/" + name)
 		claim, _ := cached.(*resourcev1.ResourceClaim)
 		if !usable(claim) { // a real kubelet always asks the server
-			claim, err = k.client.ResourceV1().ResourceClaims(pod.Namespace).Get(ctx, *name, metav1.GetOptions{})
+			claim, err = k.client.ResourceV1().ResourceClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
 			if ignoreNotFound(err) != nil {
 				return nil, "", err
 			}
 			if err != nil || !usable(claim) {
-				return nil, fmt.Sprintf("pod %s (%s) is not allowed to use ResourceClaim %s", pod.Name, pod.UID, *name), nil
+				return nil, fmt.Sprintf("pod %s (%s) is not allowed to use ResourceClaim %s", pod.Name, pod.UID, name), nil
 			}
 		}
 		results = append(results, claim.Status.Allocation.Devices.Results...)

@@ -57,6 +57,12 @@ func newRun(pod *corev1.Pod, node *Node, behaviour Behaviour, serial uint32) *ru
 		sidecars: len(pod.Spec.Containers) > 1, mainIndex: mainContainer(pod),
 	}
 	r.requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
+	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
+		// kube-scheduler has turned these requests into a claim.
+		for _, mapping := range extended.RequestMappings {
+			delete(r.requests, corev1.ResourceName(mapping.ResourceName))
+		}
+	}
 	if r.Reject != "" {
 		r.reason, r.message = r.Reject, "Pod was rejected: simulated rejection"
 	} else {
@@ -67,7 +73,7 @@ func newRun(pod *corev1.Pod, node *Node, behaviour Behaviour, serial uint32) *ru
 		return r
 	}
 	node.runs[r.uid] = r
-	if len(pod.Spec.ResourceClaims) == 0 {
+	if len(pod.Spec.ResourceClaims) == 0 && pod.Status.ExtendedResourceClaimStatus == nil && len(mountedConfigMaps(pod)) == 0 {
 		r.preparedAt = r.admittedAt
 	}
 	return r
@@ -80,7 +86,12 @@ func (r *run) misfit() (reason, message string) {
 		for _, other := range r.node.runs {
 			used += amount(other.requests, name)
 		}
-		if wanted, capacity := amount(r.requests, name), amount(r.node.allocatable, name); wanted > 0 && used+wanted > capacity {
+		switch wanted, capacity := amount(r.requests, name), amount(r.node.allocatable, name); {
+		case wanted == 0 || used+wanted <= capacity:
+		case name == nvidiaResource && r.node.hasDevicePlugin():
+			return "UnexpectedAdmissionError", fmt.Sprintf("Pod was rejected: Allocate failed due to requested number of devices unavailable for %s. Requested: %d, Available: %d, which is unexpected",
+				name, wanted, max(capacity-used, 0))
+		default:
 			return "OutOf" + string(name), fmt.Sprintf("Pod was rejected: Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d", name, wanted, used, capacity)
 		}
 	}

@@ -9,44 +9,57 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/machine"
 	"github.com/gpujob/gpujob/test/localcluster"
 )
 
 func main() {
-	machines := flag.String("nodes", "dgx-h100,dgx-h100,dgx-a100:4",
-		"each node's machine, split by commas: "+strings.Join(machine.Names(), ", ")+", or NAME:N for its first N GPUs")
-	dir := flag.String("dir", "", "keep the logs in this `folder` (default: a temporary one, removed at the end)")
+	var s settings
+	flag.StringVar(&s.nodes, "nodes", "dgx-h100,dgx-h100,dgx-a100:4,dgx-h100@counted,dgx-a100@shared,pcie-8@nvidia-dra",
+		"the nodes, split by commas, each as MACHINE[:N][@KIND], with N for the machine's first N GPUs\n"+
+			"machines: "+strings.Join(machine.Names(), ", ")+"\nkinds: "+strings.Join(kindWords[:], ", ")+"; the first is the default\n")
+	flag.StringVar(&s.controllerFlags, "controller-flags", "", "flags for the controller, split by spaces; with --autoscale, a stand-in autoscaler runs too")
+	flag.StringVar(&s.autoscaled, "autoscaled", "dgx-h100", "the `machine` of the counted nodes that the stand-in autoscaler adds")
+	flag.StringVar(&s.featureGates, "feature-gates", "", "Kubernetes feature gates, such as DRAExtendedResource=true")
+	flag.StringVar(&s.dir, "dir", "", "keep the logs in this `folder` (default: a temporary one, removed at the end)")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	if err := run(ctx, strings.Split(*machines, ","), *dir); err != nil && ctx.Err() == nil {
+	if err := run(ctx, s); err != nil && ctx.Err() == nil {
 		fmt.Fprintln(os.Stderr, "sandbox:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, machines []string, dir string) (err error) {
+type settings struct{ nodes, controllerFlags, autoscaled, featureGates, dir string }
+
+// The limits of the stand-in autoscaler.
+const (
+	maxAutoscaled = 8
+	bootTime      = 10 * time.Second
+	idleTime      = time.Minute
+)
+
+func run(ctx context.Context, s settings) (err error) {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; see -help", flag.Arg(0))
 	}
-	var nodes []localcluster.NodeSpec
-	var listing strings.Builder
-	for n, name := range machines {
-		node := localcluster.NodeSpec{Name: fmt.Sprint("gpu-", n+1), Machine: name}
-		devices, err := machine.Describe(name, node.Name)
-		if err != nil {
-			return fmt.Errorf("-nodes: %w", err)
-		}
-		nodes = append(nodes, node)
-		fmt.Fprintf(&listing, "  %s  %d x %s\n", node.Name, len(devices), devices[0].Model)
+	nodes, listing, err := parseNodes(s.nodes)
+	if err != nil {
+		return fmt.Errorf("-nodes: %w", err)
+	}
+	if _, err := machine.Describe(s.autoscaled, ""); err != nil {
+		return fmt.Errorf("-autoscaled: %w", err)
 	}
 
-	cluster, err := localcluster.Start(ctx, localcluster.Options{Dir: dir})
+	cluster, err := localcluster.Start(ctx, localcluster.Options{Dir: s.dir, RunWorkloads: true, FeatureGates: s.featureGates})
 	if err != nil {
 		return err
 	}
@@ -54,11 +67,22 @@ func run(ctx context.Context, machines []string, dir string) (err error) {
 	if _, err := cluster.Kubelet.AddNodes(ctx, nodes...); err != nil {
 		return err
 	}
+	controllerFlags := strings.Fields(s.controllerFlags)
+	if autoscales(controllerFlags) {
+		if _, err := cluster.StartAutoscaler(ctx, localcluster.AutoscalerOptions{
+			Template: localcluster.NodeSpec{Name: "auto", Machine: s.autoscaled, Kind: inventory.Counted},
+			MaxNodes: maxAutoscaled, BootTime: bootTime, IdleTime: idleTime,
+		}); err != nil {
+			return err
+		}
+		listing += fmt.Sprintf("  auto-N  up to %d counted %s nodes, from a stand-in autoscaler: each takes %v to come, and goes after %v idle\n",
+			maxAutoscaled, s.autoscaled, bootTime, idleTime)
+	}
 	// The plugin lands in the cluster's folder, which goes on the PATH.
 	if _, err := cluster.Build(ctx, "kubectl-gpujob", false); err != nil {
 		return err
 	}
-	controller, err := cluster.StartController(ctx, localcluster.ControllerOptions{})
+	controller, err := cluster.StartController(ctx, localcluster.ControllerOptions{Flags: controllerFlags})
 	if err != nil {
 		return err
 	}
@@ -75,14 +99,15 @@ In another terminal:
   kubectl gpujob --help
 
 No container really runs. A pod lasts for the "sleep N" in its command and ends with
-its "exit N"; with neither, it runs until it is stopped. No agent runs either, and the
-controller is no pod, so "kubectl gpujob doctor" reports both as missing.
+its "exit N"; with neither, it runs until it is stopped. Deployments and DaemonSets get
+such pods too. No agent runs either, and the controller is no pod, so
+"kubectl gpujob doctor" reports both as missing.
 
 Controller log:     %s
 Controller metrics: http://%s/metrics
 
 Ctrl-C ends the cluster.
-`, listing.String(), quote(cluster.Kubeconfig), quote(cluster.Dir+":"+cluster.BinDir), controller.LogPath, controller.Address)
+`, listing, quote(cluster.Kubeconfig), quote(cluster.Dir+":"+cluster.BinDir), controller.LogPath, controller.Address)
 
 	select {
 	case <-ctx.Done():
@@ -90,6 +115,17 @@ Ctrl-C ends the cluster.
 	case <-controller.Done():
 		return fmt.Errorf("the controller exited with code %d:\n%s", controller.ExitCode(), controller.LogTail(20))
 	}
+}
+
+// autoscales reports whether the controller's flags turn --autoscale on.
+func autoscales(flags []string) (on bool) {
+	for _, arg := range flags {
+		if name, value, given := strings.Cut(strings.TrimLeft(arg, "-"), "="); name == "autoscale" {
+			on, _ = strconv.ParseBool(value) // the controller reports a bad value
+			on = on || !given
+		}
+	}
+	return on
 }
 
 // quote makes one shell word of a path.
