@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: gpujob-agent
 rules:
-  # Its own node's annotations.
+  # Its own node's labels, annotations and allocatable GPUs.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
@@ -55,6 +55,32 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: gpujob-agent-node-events
+subjects:
+  - kind: ServiceAccount
+    name: gpujob-agent
+    namespace: gpujob-system
+---
+# There the controller says when a node is empty, and may turn shared or exclusive.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpujob-agent-occupancy
+  namespace: gpujob-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpujob-occupancy]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpujob-agent-occupancy
+  namespace: gpujob-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpujob-agent-occupancy
 subjects:
   - kind: ServiceAccount
     name: gpujob-agent

@@ -1,7 +1,7 @@
 // Package agent runs on each GPU node. It publishes the node's GPUs and their
 // health as a ResourceSlice, and as a DRA kubelet plugin hands each claim's GPUs
 // to the container runtime through CDI. It is the last fence: it never prepares
-// a GPU that another claim still has.
+// a GPU that another claim still has, whoever allocated it.
 package agent
 
 import (
@@ -98,7 +98,8 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	slices := newPublisher(cfg)
-	gpus := newMonitor(cfg, node, books, slices)
+	mode := newSharing(cfg, node, books)
+	gpus := newMonitor(cfg, node, books, mode, slices)
 
 	// Nothing before this waits for the API server or NVML, because pods cannot end without Unprepare.
 	helper, err := kubeletplugin.Start(ctx, &plugin{cfg: cfg, books: books, gpus: gpus, stop: stop},
@@ -119,6 +120,7 @@ func Run(ctx context.Context, cfg Config) error {
 
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return node.run(groupCtx) })
+	group.Go(func() error { return mode.run(groupCtx) })
 	group.Go(func() error { return gpus.run(groupCtx) })
 	group.Go(func() error { return slices.run(groupCtx) })
 	if cfg.HTTP != nil {

@@ -23,6 +23,8 @@ type checkpoint struct {
 	Claims map[types.UID]claimRecord `json:"claims"`
 	// Cards is keyed by device name.
 	Cards map[string]cardRecord `json:"cards"`
+	// Shared is the node's mode. The first release had only exclusive nodes.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // claimRecord is a prepared claim.
@@ -39,6 +41,8 @@ type claimRecord struct {
 	PodUIDs []types.UID `json:"podUIDs,omitempty"`
 	// Ending marks a claim that the kubelet unprepared while its pod had processes.
 	Ending bool `json:"ending,omitempty"`
+	// Shared repeats the node's mode, for a checkpoint that has to be rebuilt.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // cardRecord lets a card be published while it, or NVML, does not answer.

@@ -31,7 +31,7 @@ type ledger struct {
 
 	mu    sync.Mutex
 	state checkpoint
-	// unsaved is set while the cards on disk are older than those in memory.
+	// unsaved is set while the cards or the mode on disk are older than those in memory.
 	unsaved bool
 	// released is closed and replaced whenever a claim leaves.
 	released chan struct{}
@@ -61,6 +61,8 @@ func openLedger(dir, cgroups string, specs *specDir, boot string, warn func(reas
 				record.Boot = boot
 			}
 			l.state.Claims[uid], l.unsaved = record, true
+			// The mode cannot have changed while the claim was prepared.
+			l.state.Shared = l.state.Shared || record.Shared && record.Boot == boot
 		}
 	}
 	return l, nil
@@ -74,6 +76,10 @@ func (c claimRecord) has(device string) bool {
 // a reboot is no obstacle: its processes are gone, and the kubelet prepares it
 // again before it starts any.
 func (l *ledger) inUse(uid types.UID, want claimRecord) error {
+	// A claim that outlives its pods can be allocated again, and its record is all that guards its old GPUs.
+	if old := l.state.Claims[uid]; old.Ending && old.Boot == l.boot && !slices.Equal(old.Devices, want.Devices) {
+		return errors.New("the claim's earlier pod still has processes on the GPUs that it had")
+	}
 	for otherUID, other := range l.state.Claims {
 		i := slices.IndexFunc(want.Devices, other.has)
 		if i < 0 || otherUID == uid || other.Boot != l.boot {
@@ -124,7 +130,10 @@ func (l *ledger) add(ctx context.Context, uid types.UID, record claimRecord, spe
 	if err := errors.Join(ctx.Err(), l.inUse(uid, record)); err != nil {
 		return err
 	}
-	record.Boot = l.boot
+	record.Boot, record.Shared = l.boot, l.state.Shared
+	if old := l.state.Claims[uid]; old.Ending && old.Boot == l.boot {
+		record.PodUIDs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.PodUIDs, record.PodUIDs))))
+	}
 	claims := maps.Clone(l.state.Claims)
 	for otherUID, other := range claims {
 		if otherUID != uid && slices.ContainsFunc(record.Devices, other.has) {
@@ -226,10 +235,35 @@ func (l *ledger) saveCards(cards map[string]cardRecord) error {
 	return l.saveClaims(l.state.Claims)
 }
 
+// setSharedIfEmpty saves a new mode, unless a claim of this boot is prepared or still has processes.
+func (l *ledger) setSharedIfEmpty(shared bool) (saved bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, record := range l.state.Claims {
+		if record.Boot == l.boot {
+			return false, nil
+		}
+	}
+	next := l.state
+	next.Shared = shared
+	if err := next.write(l.path); err != nil {
+		return false, err
+	}
+	l.state, l.unsaved = next, false
+	return true, nil
+}
+
+// restoreShared sets the mode that the node already has. The next saveCards writes it.
+func (l *ledger) restoreShared(shared bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.state.Shared, l.unsaved = shared, l.unsaved || l.state.Shared != shared
+}
+
 func (l *ledger) snapshot() checkpoint {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return checkpoint{Claims: maps.Clone(l.state.Claims), Cards: maps.Clone(l.state.Cards)}
+	return checkpoint{Claims: maps.Clone(l.state.Claims), Cards: maps.Clone(l.state.Cards), Shared: l.state.Shared}
 }
 
 // holders returns the claims prepared in this boot, by device name.

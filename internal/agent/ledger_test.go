@@ -87,6 +87,33 @@ func TestWhenTheCheckpointCannotBeWrittenNoClaimComesOrGoes(t *testing.T) {
 	}
 }
 
+func TestTheModeChangesOnlyOnceItIsOnDisk(t *testing.T) {
+	dir := t.TempDir()
+	l, obstacle := reopen(t, dir), filepath.Join(dir, checkpointFile+".tmp")
+	must(t, os.Mkdir(obstacle, 0o700))
+	if saved, err := l.setSharedIfEmpty(true); saved || err == nil || l.snapshot().Shared {
+		t.Error("a mode that is not on disk was accepted")
+	}
+	must(t, os.Remove(obstacle))
+	if saved, err := l.setSharedIfEmpty(true); !saved || !reopen(t, dir).snapshot().Shared {
+		t.Errorf("the mode was not kept: %v", err)
+	}
+}
+
+func TestAClaimThatIsUsedAgainGuardsItsGPUForItsEarlierPodToo(t *testing.T) {
+	l := reopen(t, t.TempDir())
+	file := filepath.Join(l.cgroups, "podfirst/pids.current")
+	must(t, os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, []byte("1\n"), 0o600))
+	use := func(pod types.UID, device string) error {
+		return l.add(t.Context(), "claim", claimRecord{Devices: []string{device}, PodUIDs: []types.UID{pod}}, &cdi.Spec{Kind: cdiKind})
+	}
+	must(t, use("first", "a"), l.remove("claim"), use("second", "a"), l.remove("claim"))
+	if use("third", "b") == nil || add(t.Context(), l, "other", "a") == nil {
+		t.Fatal("the GPU was let go under the first pod's process")
+	}
+	must(t, os.WriteFile(file, []byte("0\n"), 0o600), l.sweep(), use("third", "b"), add(t.Context(), l, "other", "a"))
+}
+
 func TestAPrepareThatTheKubeletGaveUpOnTakesNoGPU(t *testing.T) {
 	l := reopen(t, t.TempDir())
 	ctx, cancel := context.WithCancel(t.Context())

@@ -18,11 +18,12 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu/nvml"
 )
 
-// monitor is the one loop that turns polls, XIDs and the node's annotations into the slice.
+// monitor is the one loop that turns polls, XIDs, the node's annotations and its mode into the slice.
 type monitor struct {
 	cfg      Config
 	node     *nodeWatch
 	books    *ledger
+	sharing  *sharing
 	slices   *publisher
 	session  session
 	health   health
@@ -39,9 +40,9 @@ type monitor struct {
 	turned atomic.Pointer[time.Time]
 }
 
-func newMonitor(cfg Config, node *nodeWatch, books *ledger, slices *publisher) *monitor {
+func newMonitor(cfg Config, node *nodeWatch, books *ledger, sharing *sharing, slices *publisher) *monitor {
 	m := &monitor{
-		cfg: cfg, node: node, books: books, slices: slices,
+		cfg: cfg, node: node, books: books, sharing: sharing, slices: slices,
 		session:  session{cfg: cfg, changed: make(chan struct{}, 1)},
 		health:   health{boot: books.boot, recoveryDelay: cfg.RecoveryDelay, cards: books.snapshot().Cards, recent: map[string]faultRecord{}},
 		notices:  notices{node: node},
@@ -65,6 +66,7 @@ func (m *monitor) run(ctx context.Context) error {
 			return nil
 		case <-poll.C:
 		case <-m.node.changed:
+		case <-m.sharing.changed:
 		case <-m.session.changed:
 		case asker = <-m.probes:
 		case xid := <-m.session.xids():
@@ -98,11 +100,12 @@ func (m *monitor) sync(ctx context.Context) error {
 	if err := m.books.sweep(); err != nil {
 		klog.FromContext(ctx).Error(err, "Could not free the GPUs of a pod that has ended")
 	}
-	// Until the Node has been read, it may be drained.
-	node := m.node.latest.Load()
-	if node == nil {
+	// The mode is known only once the Node has been read, and until then that may be drained too.
+	mode := m.sharing.mode.Load()
+	if mode == nil {
 		return nil
 	}
+	node := m.node.latest.Load()
 	o := observation{holders: m.books.holders(), cordoned: inventory.Cordoned(node), drained: inventory.Drained(node)}
 	m.session.step(ctx, !o.drained)
 	if errors.Is(m.session.err, errDriverChanged) {
@@ -128,7 +131,7 @@ func (m *monitor) sync(ctx context.Context) error {
 	o.now = time.Now()
 	mistakes := m.health.clear(node.Annotations[v1alpha1.AnnotationClearFaults])
 	next.cards = m.health.judge(o)
-	m.slices.publish(node.UID, next.cards)
+	m.slices.publish(node.UID, *mode, next.cards)
 	saveErr := m.books.saveCards(m.health.cards)
 	if next.problem == "" && m.remadeFor != m.session.nvml {
 		m.remadeFor = m.session.nvml
@@ -239,8 +242,8 @@ func (m *monitor) current() *view {
 	if v := m.view.Load(); v != nil {
 		return v
 	}
-	if m.node.latest.Load() == nil {
-		return &view{problem: "the agent has not yet read its Node from the API server"}
+	if m.sharing.mode.Load() == nil {
+		return &view{problem: "the agent has not yet read its Node and slices from the API server"}
 	}
 	return &view{problem: "the agent is still opening NVML"}
 }

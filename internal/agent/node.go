@@ -30,6 +30,8 @@ type nodeWatch struct {
 	latest   atomic.Pointer[corev1.Node]
 	// changed is signalled when the Node first appears, and when its annotations change.
 	changed chan struct{}
+	// sharingChanged is signalled when it first appears, and when its labels or allocatable GPUs ask for another mode.
+	sharingChanged chan struct{}
 }
 
 func newNodeWatch(ctx context.Context, cfg Config) *nodeWatch {
@@ -42,6 +44,8 @@ func newNodeWatch(ctx context.Context, cfg Config) *nodeWatch {
 		log:      klog.FromContext(ctx),
 		recorder: events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "gpujob-agent", Host: cfg.Node}),
 		changed:  make(chan struct{}, 1),
+
+		sharingChanged: make(chan struct{}, 1),
 	}
 }
 
@@ -54,12 +58,16 @@ func (w *nodeWatch) run(ctx context.Context) error {
 			stop(errNodeReplaced)
 			return
 		}
-		if old == nil || !maps.Equal(old.Annotations, node.Annotations) {
-			if w.cfg.OnNode != nil {
-				w.cfg.OnNode(node)
-			}
-			w.latest.Store(node)
+		annotated := old == nil || !maps.Equal(old.Annotations, node.Annotations)
+		if annotated && w.cfg.OnNode != nil {
+			w.cfg.OnNode(node)
+		}
+		w.latest.Store(node)
+		if annotated {
 			wake(w.changed)
+		}
+		if old == nil || wantsShared(old) != wantsShared(node) {
+			wake(w.sharingChanged)
 		}
 	}
 	nodes, own := w.cfg.Client.CoreV1().Nodes(), fields.OneTermEqualSelector("metadata.name", w.cfg.Node).String()

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -104,6 +105,10 @@ func readClaim(claim *resourcev1.ResourceClaim, node string) (claimRecord, []kub
 		}
 		if result.Pool != node {
 			return claimRecord{}, nil, fmt.Errorf("%s was allocated on the node %s, and this is %s", result.Device, result.Pool, node)
+		}
+		// Neither allocator counts such a claim, so the fence would keep its GPU from the pod that they give it to.
+		if ptr.Deref(result.AdminAccess, false) {
+			return claimRecord{}, nil, fmt.Errorf("the request %s has adminAccess, which %s does not support", result.Request, inventory.Driver)
 		}
 		if !slices.Contains(record.Devices, result.Device) {
 			record.Devices = append(record.Devices, result.Device)

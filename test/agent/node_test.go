@@ -47,6 +47,8 @@ type node struct {
 	// writes counts the agent's requests other than GETs, and offline fails them all.
 	writes  atomic.Int64
 	offline atomic.Bool
+	// polls counts its reads of the controller's ConfigMap.
+	polls atomic.Int64
 }
 
 func newNode(t *testing.T, machineName string) *node {
@@ -87,6 +89,9 @@ func (t tap) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	if request.Method != http.MethodGet {
 		t.writes.Add(1)
+	}
+	if strings.HasSuffix(request.URL.Path, inventory.OccupancyName) {
+		t.polls.Add(1)
 	}
 	return t.next.RoundTrip(request)
 }

@@ -119,6 +119,9 @@ func TestAnAgentMayNotChangeClaimsNodesOrPodsOrReadSecrets(t *testing.T) {
 		{Verb: "patch", Resource: "nodes"},
 		{Verb: "get", Resource: "pods"},
 		{Verb: "get", Resource: "secrets", Namespace: localcluster.SystemNamespace},
+		{Verb: "get", Resource: "configmaps", Namespace: localcluster.SystemNamespace, Name: "another"},
+		{Verb: "list", Resource: "configmaps", Namespace: localcluster.SystemNamespace},
+		{Verb: "update", Resource: "configmaps", Namespace: localcluster.SystemNamespace, Name: inventory.OccupancyName},
 		{Verb: "get", Group: "gpujob.dev", Resource: "gpujobs"},
 		{Verb: "create", Resource: "events", Namespace: "kube-system"},
 	} {

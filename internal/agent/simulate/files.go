@@ -38,6 +38,11 @@ func (m *Machine) Install(root string) error {
 	return errors.Join(m.writeSMI(), os.WriteFile(filepath.Join(root, "usr/lib64/libnvidia-ml.so."+driverVersion), nil, 0o644))
 }
 
+// DeviceNode is the path, under the root of Install, of the device node of the card with this index.
+func (m *Machine) DeviceNode(index int) string {
+	return fmt.Sprint("/dev/nvidia", m.cards[index].minor)
+}
+
 // writeSMI writes in place, because containers have the file itself mounted.
 // Fixed widths keep the script whole for a shell that is reading it.
 func (m *Machine) writeSMI() error {

@@ -1,0 +1,145 @@
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/gpujob/gpujob/internal/inventory"
+)
+
+// sharingStepTimeout keeps a request that hangs from holding up a change for ever.
+const sharingStepTimeout = 30 * time.Second
+
+// sharing takes the node between exclusive and shared, by the steps of inventory.Mode.
+// It works apart from the monitor, which must not wait for the API server.
+type sharing struct {
+	cfg     Config
+	node    *nodeWatch
+	books   *ledger
+	notices notices
+	// mode is what to publish. It is nil until the mode that the node was left in is known.
+	mode    atomic.Pointer[inventory.Mode]
+	changed chan struct{}
+}
+
+func newSharing(cfg Config, node *nodeWatch, books *ledger) *sharing {
+	return &sharing{cfg: cfg, node: node, books: books, notices: notices{node: node}, changed: make(chan struct{}, 1)}
+}
+
+// wantsShared is false beside a device plugin, because kube-scheduler would give out each GPU under both names.
+func wantsShared(node *corev1.Node) bool {
+	return inventory.LabelledShared(node) && inventory.Offered(node) == 0
+}
+
+func modeName(shared bool) string {
+	if shared {
+		return "shared"
+	}
+	return "exclusive"
+}
+
+func (s *sharing) run(ctx context.Context) error {
+	var again <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-s.node.sharingChanged:
+		case <-again:
+		}
+		stepCtx, cancel := context.WithTimeout(ctx, sharingStepTimeout)
+		err := s.step(stepCtx, wantsShared(s.node.latest.Load()))
+		cancel()
+
+		var trouble []notice
+		if err != nil && ctx.Err() == nil {
+			trouble = append(trouble, notice{corev1.EventTypeWarning, "SharingBlocked", err.Error()})
+		}
+		s.notices.standing(trouble)
+		if again = nil; err != nil || s.mode.Load().Change != "" {
+			again = time.After(s.cfg.PollInterval)
+		}
+	}
+}
+
+func (s *sharing) step(ctx context.Context, wanted bool) error {
+	mode, err := s.current(ctx)
+	if err != nil {
+		return err
+	}
+	tell := func(reason, format string) {
+		s.node.tell(notice{corev1.EventTypeNormal, reason, fmt.Sprintf(format, modeName(wanted))})
+	}
+	switch {
+	case wanted == mode.Shared:
+		if mode.Change != "" {
+			tell("SharingChangeCancelled", "The node stays %s, and its GPUs are offered again.")
+		}
+		mode.Change = ""
+	case mode.Change == "":
+		mode.Change = rand.Text()
+		tell("SharingChangeWaiting", "The node turns %s once no pod has a GPU on it. Until then no new pod gets one.")
+	default:
+		if emptied, err := s.emptied(ctx, mode.Change); !emptied {
+			return err
+		}
+		if saved, err := s.books.setSharedIfEmpty(wanted); !saved {
+			return err
+		}
+		mode = inventory.Mode{Shared: wanted}
+		tell("SharingChanged", "The node is now %s.")
+	}
+	s.mode.Store(&mode)
+	wake(s.changed)
+	return nil
+}
+
+// current begins with the mode that the node was left in. The allocators go by the slice, so
+// that counts if it is still there: it outlasts a lost checkpoint, and an older agent that
+// ran meanwhile. A change that was under way begins again, with a new word.
+func (s *sharing) current(ctx context.Context) (inventory.Mode, error) {
+	if mode := s.mode.Load(); mode != nil {
+		return *mode, nil
+	}
+	list, err := s.cfg.Client.ResourceV1().ResourceSlices().List(ctx, metav1.ListOptions{FieldSelector: fields.Set{
+		resourcev1.ResourceSliceSelectorNodeName: s.cfg.Node, resourcev1.ResourceSliceSelectorDriver: inventory.Driver,
+	}.String()})
+	if err != nil {
+		return inventory.Mode{}, fmt.Errorf("reading the node's ResourceSlices: %w", err)
+	}
+	var all []*resourcev1.ResourceSlice
+	for i := range list.Items {
+		all = append(all, &list.Items[i])
+	}
+	if published, ok := inventory.ModeOf(s.cfg.Node, all); ok {
+		s.books.restoreShared(published.Shared)
+	} else if len(s.books.snapshot().Claims) == 0 {
+		// The agent may have been away while a device plugin gave the GPUs to pods that still run.
+		// Only the controller can tell, so sharing takes a change, as on a new node.
+		s.books.restoreShared(false)
+	}
+	return inventory.Mode{Shared: s.books.snapshot().Shared}, nil
+}
+
+// emptied reports whether the controller has seen this change, and no allocation on the node since.
+func (s *sharing) emptied(ctx context.Context, change string) (bool, error) {
+	occupancy, err := s.cfg.Client.CoreV1().ConfigMaps(inventory.OccupancyNamespace).Get(ctx, inventory.OccupancyName, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return false, fmt.Errorf("the controller has not yet written the ConfigMap %s/%s", inventory.OccupancyNamespace, inventory.OccupancyName)
+	case err != nil:
+		return false, fmt.Errorf("asking whether the node is empty: %w", err)
+	}
+	return slices.Contains(strings.Split(occupancy.Annotations[inventory.AnnotationEmptied], ","), change), nil
+}
