@@ -130,7 +130,7 @@ spec:
           !oldObject.metadata.?ownerReferences.orValue([]).exists(r, r.uid == c.uid && r.?controller.orValue(false)) &&
           !oldObject.?status.?reservedFor.orValue([]).exists(old, old.uid == c.uid))
   validations:
-    - expression: '!object.status.?allocation.?devices.?results.orValue([]).exists(r, r.driver == "gpu.gpujob.dev")'
+    - expression: '!object.status.?allocation.?devices.?results.orValue([]).exists(r, r.driver in ["gpu.gpujob.dev", "gpu.nvidia.com"])'
       message: a worker's claim is for that worker's pod alone; another pod needs a GPUJob of its own
       reason: Forbidden
 ---

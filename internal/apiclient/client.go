@@ -159,10 +159,13 @@ func (c client) GetNode(ctx context.Context, name string) (*corev1.Node, error) 
 	return call(ctx, c.kube.CoreV1().Nodes().Get, name, metav1.GetOptions{})
 }
 
-func (c client) PutOccupancy(ctx context.Context, data map[string]string, topologyLabels string) error {
+func (c client) SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error {
+	return patch(ctx, c.kube.CoreV1().Nodes().Patch, node, object{"resourceVersion": node.ResourceVersion}, object{"spec": object{"taints": taints}})
+}
+
+func (c client) PutOccupancy(ctx context.Context, data, annotations map[string]string) error {
 	configMaps := c.kube.CoreV1().ConfigMaps(inventory.OccupancyNamespace)
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventory.OccupancyName}, Data: data}
-	metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, inventory.AnnotationTopologyLabels, topologyLabels)
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventory.OccupancyName, Annotations: annotations}, Data: data}
 	_, err := call(ctx, configMaps.Update, configMap, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = call(ctx, configMaps.Create, configMap, metav1.CreateOptions{})

@@ -19,7 +19,7 @@ import (
 
 // Interface is every request that the controller makes, other than lists, watches and
 // events. Each write to an existing object is conditional on its UID. The two
-// status updates, DeleteJob and a delete with ifUnchanged are also conditional on its resourceVersion.
+// status updates, SetTaints, DeleteJob and a delete with ifUnchanged are also conditional on its resourceVersion.
 type Interface interface {
 	UpdateStatus(ctx context.Context, job *v1alpha1.GPUJob, status v1alpha1.GPUJobStatus) (*v1alpha1.GPUJob, error)
 	DeleteJob(ctx context.Context, job *v1alpha1.GPUJob) error
@@ -43,7 +43,8 @@ type Interface interface {
 	DeleteService(ctx context.Context, service *corev1.Service) error
 	CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error
 	GetNode(ctx context.Context, name string) (*corev1.Node, error)
-	PutOccupancy(ctx context.Context, data map[string]string, topologyLabels string) error
+	SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error
+	PutOccupancy(ctx context.Context, data, annotations map[string]string) error
 }
 
 // IsRefused reports whether the server turned a request down, so that it was not

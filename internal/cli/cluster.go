@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -52,14 +54,20 @@ func (s *session) readCluster(ctx context.Context) (*view.Cluster, error) {
 	}); err != nil {
 		return nil, err
 	}
-	if err := s.readAllocations(ctx, c); err != nil {
+	claims, err := s.kube.ResourceV1().ResourceClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if c.AllClaims = err == nil; c.AllClaims {
+		addAll(c.Cache, pointers(claims.Items))
+	} else if !apierrors.IsForbidden(err) {
 		return nil, err
 	}
 	// Pods come after claims, so that no claim's pod is too new to be listed.
 	if c.AllPods, err = s.readWidest(func(namespace string) error { return s.readPods(ctx, cache, namespace, "") }); err != nil {
 		return nil, err
 	}
-	return c, nil
+	if c.AllJobs && c.AllClaims && c.AllPods {
+		return c, nil
+	}
+	return c, s.readOccupancy(ctx, c)
 }
 
 // readWidest reads all namespaces, or else the user's own, or else nothing. It reports whether it read all.
@@ -73,22 +81,16 @@ func (s *session) readWidest(read func(namespace string) error) (all bool, err e
 	return false, nil
 }
 
-// readAllocations reads every claim, or else the controller's summary of them.
-func (s *session) readAllocations(ctx context.Context, c *view.Cluster) error {
-	claims, err := s.kube.ResourceV1().ResourceClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if c.AllClaims = err == nil; c.AllClaims {
-		addAll(c.Cache, pointers(claims.Items))
-	}
-	if !apierrors.IsForbidden(err) {
-		return err
-	}
+// readOccupancy reads the controller's summary of the claims and pods that the user may not list.
+func (s *session) readOccupancy(ctx context.Context, c *view.Cluster) error {
 	occupancy, err := s.kube.CoreV1().ConfigMaps(inventory.OccupancyNamespace).Get(ctx, inventory.OccupancyName, metav1.GetOptions{})
 	switch {
 	case err == nil:
 		c.Occupancy = occupancy.Data
+		return json.Unmarshal([]byte(cmp.Or(occupancy.Annotations[inventory.AnnotationOtherPods], "{}")), &c.OtherPods)
 	case !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err):
 		return err
-	case !c.AllJobs:
+	case !c.AllJobs && !c.AllClaims:
 		s.note("GPUs that other namespaces hold show as free, as the ConfigMap %s/%s cannot be read", inventory.OccupancyNamespace, inventory.OccupancyName)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -43,6 +44,8 @@ type finding struct {
 type doctor struct {
 	s        *session
 	findings []finding
+	// kinds are those of the nodes. It is empty if they could not be read.
+	kinds inventory.KindSet
 }
 
 func newDoctor(s *session) *cobra.Command {
@@ -50,9 +53,10 @@ func newDoctor(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the installation, and say how to fix it",
-		Long: `Check Kubernetes, the CRD, the admission policies, the controller, the agents, the
-GPUs, the network's topology, other GPU managers, quotas and your own rights. The exit
-status is 1 if there is a problem. What you may not read is reported as unknown.`,
+		Long: `Check Kubernetes, the CRD, the admission policies, the controller, the nodes and their
+agents and GPUs, the network's topology, other GPU managers, DeviceClasses, quotas and
+your own rights. The exit status is 1 if there is a problem. What you may not read
+is reported as unknown.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: s.connected(func(cmd *cobra.Command, _ []string) error {
@@ -77,6 +81,10 @@ status is 1 if there is a problem. What you may not read is reported as unknown.
 
 func (d *doctor) found(check, result, fix, format string, args ...any) {
 	d.findings = append(d.findings, finding{Check: check, Result: result, Detail: fmt.Sprintf(format, args...), Fix: fix})
+}
+
+func (d *doctor) hasProblem(check string) bool {
+	return slices.ContainsFunc(d.findings, func(f finding) bool { return f.Check == check && f.Result == resultProblem })
 }
 
 // unread records a failed read, and reports whether there was one.
@@ -217,19 +225,23 @@ func (d *doctor) checkQuotas(ctx context.Context) {
 	for _, quota := range pointers(quotas.Items) {
 		byNamespace[quota.Namespace] = append(byNamespace[quota.Namespace], quota)
 	}
-	var ineffective []string
-	limited := 0
+	unlimited, limited := map[inventory.Kind][]string{}, 0
 	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
-		if cluster.LimitsGPUs(byNamespace[namespace]) {
+		if cluster.LimitedKinds(byNamespace[namespace]) != 0 {
 			limited++
 		}
-		if quota := cluster.IneffectiveQuota(byNamespace[namespace]); quota != nil {
-			ineffective = append(ineffective, namespace+"/"+quota.Name)
+		for kind := range cmp.Or(d.kinds, inventory.Exclusive.Set()).All() {
+			if quota, _ := cluster.IneffectiveQuota(byNamespace[namespace], kind); quota != nil {
+				unlimited[kind] = append(unlimited[kind], namespace+"/"+quota.Name)
+			}
 		}
 	}
+	for _, kind := range slices.Sorted(maps.Keys(unlimited)) {
+		d.found(check, resultWarning, "add the key "+string(kind.QuotaKey()),
+			"the GPU quota does not count GPUJobs on %s nodes, which are unlimited, in %s", kind, display.Some(unlimited[kind], 5))
+	}
 	switch {
-	case len(ineffective) > 0:
-		d.found(check, resultWarning, "add the key "+inventory.QuotaKey, "requests.%s does not count GPUJobs, in %s", inventory.NVIDIAResource, display.Some(ineffective, 5))
+	case len(unlimited) > 0:
 	case limited == 0:
 		d.found(check, resultOK, "", "no GPU quota in %s", where)
 	default:

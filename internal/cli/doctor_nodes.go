@@ -31,13 +31,17 @@ func (d *doctor) checkNodes(ctx context.Context) {
 		if len(others) > 0 {
 			name, hint = others[0].Name, fmt.Sprintf(", though there are GPUs on %s", display.Count(len(others), "node"))
 		}
-		d.found("Nodes", resultProblem, "kubectl label node "+name+" "+v1alpha1.LabelEnabled+"=true", "no node is enabled for gpujob%s", hint)
+		d.found("Nodes", resultProblem, "kubectl label node "+name+" "+v1alpha1.LabelShared+"=true; or, to run the agent there, "+v1alpha1.LabelEnabled+"=true", "no node is enabled for gpujob%s", hint)
 		return
 	}
-	d.checkAgents(ctx, nodes)
+	d.checkKinds(nodes)
+	if withAgent := slices.DeleteFunc(slices.Clone(nodes), func(n view.Node) bool { return !runsAgent(n) }); len(withAgent) > 0 {
+		d.checkAgents(ctx, withAgent)
+	}
 	d.checkGPUs(nodes)
 	d.checkTopology(nodes, d.s.readTopologyLabels(ctx))
-	d.checkGPUManagers(ctx, cache, nodes, podsErr)
+	d.checkGPUManagers(cache, nodes, podsErr)
+	d.checkDeviceClasses(ctx, nodes)
 }
 
 // byCause gathers the nodes that have the same problem, so that a thousand make one finding.
@@ -106,12 +110,14 @@ func agentProblem(agent *corev1.Pod) string {
 
 func (d *doctor) checkGPUs(nodes []view.Node) {
 	const check = "GPUs"
-	var empty, broken []string
+	var empty, noPlugin, broken []string
 	var repair string
 	closed, usable, total := byCause{}, 0, 0
 	for _, n := range nodes {
 		if why := n.Closed; why != "" && why != n.OtherManager {
 			closed[why] = append(closed[why], n.Name)
+		} else if len(n.GPUs) == 0 && !runsAgent(n) {
+			noPlugin = append(noPlugin, n.Name)
 		} else if len(n.GPUs) == 0 {
 			empty = append(empty, n.Name)
 		}
@@ -119,6 +125,8 @@ func (d *doctor) checkGPUs(nodes []view.Node) {
 			switch total++; {
 			case card.Fault == "" && n.Closed == "":
 				usable++
+			case card.Fault != "" && n.Kind == inventory.Counted:
+				broken = append(broken, fmt.Sprintf("a GPU of %s (%s)", n.Name, card.Fault))
 			case card.Fault != "" && !strings.HasPrefix(card.Fault, inventory.FaultDrained):
 				broken = append(broken, fmt.Sprintf("%s GPU %d (%s)", n.Name, card.Index, card.Fault))
 				verb := "clear"
@@ -138,20 +146,27 @@ func (d *doctor) checkGPUs(nodes []view.Node) {
 		d.found(check, resultProblem, "check that nvidia-smi works there, and read the events: kubectl describe node "+empty[0],
 			"none are published on %s", display.Some(empty, 5))
 	}
+	if len(noPlugin) > 0 {
+		d.found(check, resultProblem, "check that NVIDIA's device plugin or DRA driver runs there: kubectl describe node "+noPlugin[0],
+			"no whole GPU is offered on %s", display.Some(noPlugin, 5))
+	}
 	if len(broken) > 0 {
 		d.found(check, resultWarning, repair, "out of service: %s", display.Some(broken, 5))
 	}
+	const moveJobs = "wait, or move its jobs off: kubectl annotate node "
 	closed.each(func(cause, first, all string) {
 		fix := map[string]string{
-			cluster.ClosedDrained:  "when the work there is done: kubectl annotate node " + first + " " + v1alpha1.AnnotationDrain + "-",
-			cluster.ClosedCordoned: "when the work there is done: kubectl uncordon " + first,
+			cluster.ClosedDrained:          "when the work there is done: kubectl annotate node " + first + " " + v1alpha1.AnnotationDrain + "-",
+			cluster.ClosedCordoned:         "when the work there is done: kubectl uncordon " + first,
+			cluster.ClosedTurningShared:    moveJobs + first + " " + v1alpha1.AnnotationDrain + "=true",
+			cluster.ClosedTurningExclusive: moveJobs + first + " " + v1alpha1.AnnotationDrain + "=true",
 		}[cause]
 		d.found(check, resultWarning, cmp.Or(fix, "kubectl describe node "+first), "no job goes to a node that %s: %s", cause, all)
 	})
 }
 
 // checkGPUManagers takes the error of reading the pods into the cache.
-func (d *doctor) checkGPUManagers(ctx context.Context, cache *cluster.Cache, nodes []view.Node, podsErr error) {
+func (d *doctor) checkGPUManagers(cache *cluster.Cache, nodes []view.Node, podsErr error) {
 	const check = "GPU managers"
 	before := len(d.findings)
 	managers := byCause{}
@@ -162,13 +177,17 @@ func (d *doctor) checkGPUManagers(ctx context.Context, cache *cluster.Cache, nod
 			managers[n.OtherManager] = append(managers[n.OtherManager], n.Name)
 		}
 		for _, pod := range cache.DevicePluginPodsOn(n.Node) {
-			users = append(users, fmt.Sprintf("%s/%s on %s", pod.Namespace, pod.Name, n.Name))
+			if n.Kind != inventory.Counted {
+				users = append(users, fmt.Sprintf("%s/%s on %s", pod.Namespace, pod.Name, n.Name))
+			}
 		}
 	}
 	managers.each(func(cause, first, all string) {
 		fix := "stop NVIDIA's device plugin there; under the GPU Operator: kubectl label node " + first + " nvidia.com/gpu.deploy.device-plugin=false --overwrite"
 		if strings.Contains(cause, inventory.NVIDIADriver) {
 			fix = "keep the kubelet plugin of NVIDIA's DRA driver off the node with a node affinity, and its slices go"
+		} else if strings.Contains(cause, inventory.Driver) {
+			fix = "wait for the agent's pods and slices to go; its pods can end only while the node has the label " + v1alpha1.LabelEnabled + "=true"
 		}
 		d.found(check, resultProblem, fix, "no job goes to a node that %s: %s", cause, all)
 	})
@@ -178,9 +197,6 @@ func (d *doctor) checkGPUManagers(ctx context.Context, cache *cluster.Cache, nod
 	}
 	if len(users) > 0 {
 		d.found(check, resultProblem, "let those pods end, or delete them", "no job goes to a node where a pod still holds %s: %s", inventory.NVIDIAResource, display.Some(users, 5))
-	}
-	if _, err := d.s.kube.ResourceV1().DeviceClasses().Get(ctx, inventory.Driver, metav1.GetOptions{}); err == nil {
-		d.found(check, resultProblem, "kubectl delete deviceclass "+inventory.Driver, "the DeviceClass %s lets kube-scheduler hand out gpujob's GPUs too", inventory.Driver)
 	}
 	if len(d.findings) == before {
 		d.found(check, resultOK, "", "no other offers the GPUs of gpujob's nodes")

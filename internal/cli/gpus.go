@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/view"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 var cardLooks = map[string]display.Cell{
@@ -25,7 +26,8 @@ func newGPUs(s *session) *cobra.Command {
 		Use:   "gpus [NODE...]",
 		Short: "Show the cluster's GPUs, their health and who holds them",
 		Long: `Show each node's cards and what is free of each model. In the picture, # is held,
-. is free, x is unhealthy and - is out of service. -o wide gives a row to a card.`,
+. is free, x is unhealthy and - is out of service. -o wide gives a row to a card.
+On a counted node only the numbers of cards are known, so the index is "any 3".`,
 		Args:              cobra.ArbitraryArgs,
 		ValidArgsFunction: completeNodes(s),
 		RunE:              s.connected(func(cmd *cobra.Command, args []string) error { return s.showGPUs(cmd.Context(), args, output) }),
@@ -124,7 +126,11 @@ func (s *session) printGPUs(report view.GPUsReport, wide, whole bool) {
 			if model == lastModel && !wide {
 				model = ""
 			}
-			add(name, picture, model, display.Gi(float64(g.MemoryBytes)), display.Ranges(g.indices), g.UUID,
+			indices := display.Ranges(g.indices)
+			if n.Kind == v1alpha1.NodeCounted {
+				indices = fmt.Sprintf("any %d", len(g.indices))
+			}
+			add(name, picture, model, display.Gi(float64(g.MemoryBytes)), indices, cmp.Or(g.UUID, "-"),
 				display.Cell{Text: g.State, Colour: cardLooks[g.State].Colour}, cardDetail(g.GPU, n.Closed))
 			if lastModel = g.Model; !wide {
 				name, picture = "", ""

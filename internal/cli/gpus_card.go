@@ -102,6 +102,9 @@ func (s *session) editCards(ctx context.Context, args []string, annotation strin
 	if err != nil {
 		return err
 	}
+	if annotation == v1alpha1.AnnotationClearFaults && cache.KindOf(n) == inventory.SharedNVIDIA {
+		return fmt.Errorf("%s has NVIDIA's DRA driver, and only gpujob's agent keeps faults to clear", n.Name)
+	}
 	var outcomes []string
 	patience := wait.Backoff{Steps: 30, Duration: 10 * time.Millisecond, Factor: 1.15, Jitter: 1}
 	err = retry.RetryOnConflict(patience, func() error {
@@ -146,7 +149,7 @@ func annotationEntries(n *corev1.Node, annotation string) []string {
 
 // findCard also finds a card that is cordoned and no longer published, as after its replacement.
 func findCard(n view.Node, uuid string) (gpu.Device, bool) {
-	if i := slices.IndexFunc(n.GPUs, func(d gpu.Device) bool { return strings.EqualFold(d.UUID, uuid) }); i >= 0 {
+	if i := slices.IndexFunc(n.GPUs, func(d gpu.Device) bool { return uuid != "" && strings.EqualFold(d.UUID, uuid) }); i >= 0 {
 		return n.GPUs[i], true
 	}
 	return gpu.Device{UUID: uuid, Index: -1}, slices.Contains(inventory.Cordoned(n.Node), inventory.DeviceName(uuid))
@@ -163,6 +166,9 @@ func findCards(nodes []view.Node, args []string) (*corev1.Node, []gpu.Device, er
 		return nil, nil, fmt.Errorf("%q is neither a node with gpujob's GPUs nor, on its own, a card's UUID; see 'kubectl gpujob gpus -o wide'", args[0])
 	}
 	n := nodes[i]
+	if n.Kind == inventory.Counted {
+		return nil, nil, fmt.Errorf("%s is a counted node, whose cards have no identity without gpujob's agent; to move all jobs off it: kubectl annotate node %[1]s %s=true", n.Name, v1alpha1.AnnotationDrain)
+	}
 	var present []int
 	for _, d := range n.GPUs {
 		present = append(present, d.Index)

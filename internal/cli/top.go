@@ -13,7 +13,6 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
-	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -58,7 +57,7 @@ func newTop(s *session) *cobra.Command {
 two readings a second or more apart.
 
 Readings come from gpujob's agents if you may reach them, and otherwise from
-nvidia-smi in the jobs' own containers.`,
+nvidia-smi in the jobs' own containers. On a counted node, GPU is the number in the container.`,
 		ValidArgsFunction: completeJobs(s, func(job *v1alpha1.GPUJob) bool { return job.Status.GPUs > 0 }),
 		RunE:              s.connected(func(cmd *cobra.Command, args []string) error { return o.run(cmd.Context(), s, args) }),
 	}
@@ -121,10 +120,11 @@ func (o *topOptions) rows(jobs []*v1alpha1.GPUJob, readings map[string]reading, 
 	rows, idleSince := []topRow{}, map[string]time.Time{}
 	for _, job := range jobs {
 		for _, w := range usage.ActiveWorkers(&job.Status) {
-			for _, d := range w.Devices {
-				row := topRow{Namespace: job.Namespace, Job: job.Name, Rank: w.Rank, Node: w.Node, Index: d.Index, UUID: d.UUID,
-					reading: readings[inventory.DeviceName(d.UUID)]}
-				if key := string(job.UID) + d.UUID; row.Use != nil && *row.Use < idleUse && view.Phase(job) == v1alpha1.PhaseRunning {
+			for _, d := range view.DevicesOf(job, w) {
+				row := topRow{Namespace: job.Namespace, Job: job.Name, Rank: w.Rank, Node: w.Node, Index: d.Index,
+					reading: readings[readingKey(job, w.Rank, d)]}
+				row.UUID = cmp.Or(d.UUID, row.ReportedUUID)
+				if key := string(job.UID) + row.UUID; row.Use != nil && *row.Use < idleUse && view.Phase(job) == v1alpha1.PhaseRunning {
 					if idleSince[key], row.Idle = o.idleSince[key]; !row.Idle {
 						idleSince[key] = now
 					}

@@ -44,6 +44,13 @@ type reading struct {
 	MemoryUsed  *float64 `json:"memoryUsedBytes,omitempty"`
 	MemoryTotal *float64 `json:"memoryTotalBytes,omitempty"`
 	Temperature *float64 `json:"temperatureCelsius,omitempty"`
+	// ReportedUUID is what the container says of a counted GPU.
+	ReportedUUID string `json:"-"`
+}
+
+// readingKey is a GPU's device name. A counted one has none, and goes by its place in its worker.
+func readingKey(job *v1alpha1.GPUJob, rank int32, d v1alpha1.Device) string {
+	return cmp.Or(inventory.DeviceName(d.UUID), fmt.Sprintf("%s/%d/%d", job.UID, rank, d.Index))
 }
 
 // sampler reads GPUs by the best way open to the user.
@@ -56,7 +63,7 @@ type sampler struct {
 	readings map[string]reading
 }
 
-// sample returns what it can read of the jobs' GPUs, by device name, and notes the rest.
+// sample returns what it can read of the jobs' GPUs, by readingKey, and notes the rest.
 func (m *sampler) sample(ctx context.Context, jobs []*v1alpha1.GPUJob) map[string]reading {
 	m.readings = map[string]reading{}
 	m.gather(ctx, m.agentReads(ctx, jobs))
@@ -132,8 +139,8 @@ func (m *sampler) podReads(ctx context.Context, jobs []*v1alpha1.GPUJob) (reads 
 	for _, job := range jobs {
 		unread := map[int32][]v1alpha1.Device{}
 		for _, w := range usage.ActiveWorkers(&job.Status) {
-			for _, d := range w.Devices {
-				if _, ok := m.readings[inventory.DeviceName(d.UUID)]; !ok {
+			for _, d := range view.DevicesOf(job, w) {
+				if _, ok := m.readings[readingKey(job, w.Rank, d)]; !ok {
 					unread[w.Rank] = append(unread[w.Rank], d)
 				}
 			}
@@ -159,7 +166,13 @@ func (m *sampler) podReads(ctx context.Context, jobs []*v1alpha1.GPUJob) (reads 
 				// A container answers for its own cards only, whatever it prints.
 				all, own := parseSMI(out.String()), map[string]reading{}
 				for _, d := range unread[view.PodRank(pod)] {
-					own[inventory.DeviceName(d.UUID)] = all[inventory.DeviceName(d.UUID)]
+					r := all[inventory.DeviceName(d.UUID)]
+					if lines := strings.Split(out.String(), "\n"); d.UUID == "" && int(d.Index) < len(lines) {
+						uuid, _, _ := strings.Cut(lines[d.Index], ",")
+						r = all[inventory.DeviceName(uuid)]
+						r.ReportedUUID = fmt.Sprintf("%.64s", uuid)
+					}
+					own[readingKey(job, view.PodRank(pod), d)] = r
 				}
 				return own
 			})

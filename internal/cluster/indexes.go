@@ -21,8 +21,10 @@ const (
 	byReference = "reference"
 	// byFreeClass has the free PersistentVolumes.
 	byFreeClass = "freeClass"
-	// byClosedNode has the pods that close their nodes.
-	byClosedNode = "closedNode"
+	// byClosedNode has the pods that close their nodes, unless those are counted.
+	byClosedNode   = "closedNode"
+	byChangingNode = "changingNode"
+	byTaintedNode  = "taintedNode"
 )
 
 var indexes = map[Resource]cache.Indexers{
@@ -46,7 +48,11 @@ var indexes = map[Resource]cache.Indexers{
 		}
 		return nil
 	})},
-	Slices: {byNode: indexOne(func(slice *resourcev1.ResourceSlice) string { return ptr.Deref(slice.Spec.NodeName, "") })},
+	Slices: {
+		byNode:         indexOne(func(slice *resourcev1.ResourceSlice) string { return ptr.Deref(slice.Spec.NodeName, "") }),
+		byChangingNode: indexOne(nodeChangedBy),
+	},
+	Nodes:  {byTaintedNode: indexOne(nameIfTainted)},
 	Events: {byPod: indexOne(func(event *corev1.Event) string { return event.Namespace + "/" + string(event.InvolvedObject.UID) })},
 }
 

@@ -17,11 +17,72 @@ const (
 	ClosedByDevicePluginPod = "runs a pod that requests " + inventory.NVIDIAResource
 	ClosedDrained           = "is drained"
 	ClosedCordoned          = "is cordoned"
+	ClosedTurningShared     = "turns from exclusive to shared once no pod has a GPU there"
+	ClosedTurningExclusive  = "turns from shared to exclusive once no pod has a GPU there"
 )
 
-// GPUs returns the GPUs that the agent publishes for a node, with an admin's cordons marked as faults.
+// KindOf goes by the labels, except that an agent's node is of the kind that the agent says.
+func (c *Cache) KindOf(node *corev1.Node) inventory.Kind {
+	published := c.slicesOn(node.Name)
+	if inventory.LabelledShared(node) && !inventory.Enabled(node) {
+		if hasDriver(published, inventory.NVIDIADriver) {
+			return inventory.SharedNVIDIA
+		}
+		return inventory.Counted
+	}
+	if mode, known := inventory.ModeOf(node.Name, published); mode.Shared || !known && inventory.LabelledShared(node) {
+		return inventory.SharedAgent
+	}
+	return inventory.Exclusive
+}
+
+func hasDriver(published []*resourcev1.ResourceSlice, driver string) bool {
+	return slices.ContainsFunc(published, func(s *resourcev1.ResourceSlice) bool { return s.Spec.Driver == driver })
+}
+
+// GPUs returns the GPUs that a node offers to gpujob, with an admin's cordons marked as faults.
 func (c *Cache) GPUs(node *corev1.Node) []gpu.Device {
-	return inventory.WithCordons(node, inventory.Decode(node.Name, c.slicesOn(node.Name)))
+	switch c.KindOf(node) {
+	case inventory.Counted:
+		return inventory.CountedGPUs(node)
+	case inventory.SharedNVIDIA:
+		return inventory.WithCordons(node, inventory.DecodeNVIDIA(node.Name, c.slicesOn(node.Name)))
+	default:
+		return inventory.WithCordons(node, inventory.Decode(node.Name, c.slicesOn(node.Name)))
+	}
+}
+
+// ModeOf is the zero value for a node with no agent.
+func (c *Cache) ModeOf(node string) inventory.Mode {
+	mode, _ := inventory.ModeOf(node, c.slicesOn(node))
+	return mode
+}
+
+// ChangingNodes lists the nodes whose agent waits for them to be empty.
+func (c *Cache) ChangingNodes() (nodes []*corev1.Node) {
+	for _, name := range slices.Sorted(slices.Values(c.indexers[Slices].ListIndexFuncValues(byChangingNode))) {
+		if node := c.Node(name); node != nil && c.ModeOf(name).Change != "" {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
+func nodeChangedBy(slice *resourcev1.ResourceSlice) string {
+	if inventory.AnnouncesChange(slice) {
+		return slice.Spec.Pool.Name
+	}
+	return ""
+}
+
+// TaintedNodes names the nodes that have the taint of a reservation.
+func (c *Cache) TaintedNodes() []string { return c.indexers[Nodes].ListIndexFuncValues(byTaintedNode) }
+
+func nameIfTainted(node *corev1.Node) string {
+	if slices.ContainsFunc(node.Spec.Taints, inventory.IsReservedTaint) {
+		return node.Name
+	}
+	return ""
 }
 
 func (c *Cache) slicesOn(node string) []*resourcev1.ResourceSlice {
@@ -30,9 +91,17 @@ func (c *Cache) slicesOn(node string) []*resourcev1.ResourceSlice {
 
 // ClosedReason says why no new job may go to a node, worded to follow its name. It is empty for an open node.
 func (c *Cache) ClosedReason(node *corev1.Node) string {
+	kind := c.KindOf(node)
+	changing := kind.Driver() == inventory.Driver && (kind.Shared() != inventory.LabelledShared(node) || c.ModeOf(node.Name).Change != "")
 	switch other := c.OtherGPUManager(node); {
 	case other != "":
 		return other
+	case changing && kind.Shared():
+		return ClosedTurningExclusive
+	case changing:
+		return ClosedTurningShared
+	case kind == inventory.Counted && inventory.Divided(node) != "":
+		return "has GPUs that are " + inventory.Divided(node) + ", and a worker needs whole ones"
 	case inventory.Drained(node):
 		return ClosedDrained
 	case slices.ContainsFunc(c.podsClosing(node), podset.Abandoned):
@@ -47,15 +116,23 @@ func (c *Cache) ClosedReason(node *corev1.Node) string {
 	return ""
 }
 
-// OtherGPUManager says how something other than gpujob hands out the node's GPUs,
-// worded to follow its name. It is empty if nothing does.
+// OtherGPUManager says how something other than the allocator of the node's kind hands
+// out its GPUs, or still has some. It is worded to follow the node's name, and is empty if nothing does.
 func (c *Cache) OtherGPUManager(node *corev1.Node) string {
-	switch offered := node.Status.Allocatable[inventory.NVIDIAResource]; {
-	case offered.Sign() > 0:
+	kind, published := c.KindOf(node), c.slicesOn(node.Name)
+	if kind != inventory.Counted && inventory.Offered(node) > 0 {
 		return "also offers " + inventory.NVIDIAResource
-	case slices.ContainsFunc(c.slicesOn(node.Name), func(s *resourcev1.ResourceSlice) bool { return s.Spec.Driver == inventory.NVIDIADriver }):
-		return "also offers GPUs through the DRA driver " + inventory.NVIDIADriver
-	case slices.ContainsFunc(c.podsClosing(node), requestsNVIDIAResource):
+	}
+	for _, driver := range []string{inventory.NVIDIADriver, inventory.Driver} {
+		switch {
+		case driver == kind.Driver():
+		case hasDriver(published, driver):
+			return "also offers GPUs through the DRA driver " + driver
+		case slices.ContainsFunc(c.ClaimsOn(node.Name), func(claim *resourcev1.ResourceClaim) bool { return inventory.ClaimedFrom(claim) == driver }):
+			return "still has claims on GPUs of the DRA driver " + driver
+		}
+	}
+	if kind != inventory.Counted && slices.ContainsFunc(c.podsClosing(node), requestsNVIDIAResource) {
 		return ClosedByDevicePluginPod
 	}
 	return ""
@@ -74,8 +151,7 @@ func nodeClosedBy(pod *corev1.Pod) string {
 }
 
 func requestsNVIDIAResource(pod *corev1.Pod) bool {
-	requested := requestsOf(pod)[inventory.NVIDIAResource]
-	return requested.Sign() > 0
+	return CountedGPUsOf(pod) > 0
 }
 
 // ReadinessChanged is since when the node has been ready, or not ready.

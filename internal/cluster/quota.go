@@ -26,7 +26,9 @@ func isPodKey(key corev1.ResourceName) bool {
 		key != corev1.ResourceRequestsStorage && (hasPrefix(corev1.DefaultResourceRequestsPrefix) || hasPrefix("limits."))
 }
 
-func isClaimKey(key corev1.ResourceName) bool { return key == inventory.QuotaKey || key == countClaims }
+func isClaimKey(key corev1.ResourceName) bool {
+	return key == inventory.QuotaKey || key == inventory.NVIDIAQuotaKey || key == countClaims
+}
 
 func isOtherObjectKey(key corev1.ResourceName) bool {
 	kind := corev1.ResourceName(strings.TrimPrefix(string(key), "count/"))
@@ -91,21 +93,27 @@ func QuotaOfClass(quotas []*corev1.ResourceQuota, pod *corev1.Pod, class string)
 	return ""
 }
 
-// LimitsGPUs reports whether any of these quotas counts GPUJobs' GPUs.
-func LimitsGPUs(quotas []*corev1.ResourceQuota) bool {
-	return slices.ContainsFunc(quotas, func(quota *corev1.ResourceQuota) bool {
-		_, limited := quota.Spec.Hard[inventory.QuotaKey]
-		return limited
-	})
-}
-
-// IneffectiveQuota returns a quota on NVIDIA's resource, which does not count
-// GPUJobs, in a namespace that has no GPU quota which does. Otherwise it returns nil.
-func IneffectiveQuota(quotas []*corev1.ResourceQuota) *corev1.ResourceQuota {
+// LimitedKinds returns the kinds of node whose GPUs any of these quotas counts.
+func LimitedKinds(quotas []*corev1.ResourceQuota) (kinds inventory.KindSet) {
 	for _, quota := range quotas {
-		if _, ok := quota.Spec.Hard[corev1.DefaultResourceRequestsPrefix+inventory.NVIDIAResource]; ok && !LimitsGPUs(quotas) {
-			return quota
+		for kind := range inventory.Kinds {
+			if _, limited := quota.Spec.Hard[kind.QuotaKey()]; limited {
+				kinds |= kind.Set()
+			}
 		}
 	}
-	return nil
+	return kinds
+}
+
+// IneffectiveQuota returns a quota that limits GPUs, and its key, if none counts those of this kind of node. Otherwise it returns nil.
+func IneffectiveQuota(quotas []*corev1.ResourceQuota, kind inventory.Kind) (*corev1.ResourceQuota, corev1.ResourceName) {
+	if LimitedKinds(quotas).Has(kind) {
+		return nil, ""
+	}
+	for i, quota := range quotas {
+		for limited := range LimitedKinds(quotas[i : i+1]).All() {
+			return quota, limited.QuotaKey()
+		}
+	}
+	return nil, ""
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/gpujob/gpujob/internal/scheduler"
 )
 
-func TestOnlyGPUJobsOwnKeyLimitsGPUs(t *testing.T) {
+func TestOnlyGPUJobsOwnKeyLimitsExclusiveNodes(t *testing.T) {
 	nvidia, cpu := newQuota("nvidia", "requests.nvidia.com/gpu", "4"), newQuota("cpu", "cpu", "4")
 	gpus := func(n string) *corev1.ResourceQuota { return newQuota("gpus-"+n, inventory.QuotaKey, n) }
 	for _, c := range []struct {
@@ -28,10 +28,10 @@ func TestOnlyGPUJobsOwnKeyLimitsGPUs(t *testing.T) {
 		{name: "NVIDIA's key alone", quotas: []*corev1.ResourceQuota{cpu, nvidia}, ineffective: nvidia},
 		{name: "both keys", quotas: []*corev1.ResourceQuota{nvidia, gpus("8")}, limited: true},
 	} {
-		if limited := LimitsGPUs(c.quotas); limited != c.limited {
-			t.Errorf("%s: LimitsGPUs is %v", c.name, limited)
+		if limited := LimitedKinds(c.quotas).Has(inventory.Exclusive); limited != c.limited {
+			t.Errorf("%s: limited is %v", c.name, limited)
 		}
-		if got := IneffectiveQuota(c.quotas); got != c.ineffective {
+		if got, _ := IneffectiveQuota(c.quotas, inventory.Exclusive); got != c.ineffective {
 			t.Errorf("%s: IneffectiveQuota is %v", c.name, got)
 		}
 	}
@@ -54,7 +54,7 @@ func TestAnAttemptIsChargedForAllThatItMakes(t *testing.T) {
 	spec := &job.Spec.Template.Spec
 	spec.Containers[0].Resources = corev1.ResourceRequirements{Requests: resources("cpu", "2"), Limits: resources("memory", "1Ki")}
 	spec.Volumes = []corev1.Volume{ephemeral("fast")}
-	got := NewSnapshot().UsageOfAttempt(job, UsageOfWorkers(job, podset.Draft(job)), "high", true)
+	got := NewSnapshot().UsageOfAttempt(job, UsageOfWorkers(job, podset.Draft(job)), "high", true).On(inventory.Exclusive)
 	want := scheduler.Usage{Scope: &scheduler.PodScope{PriorityClass: "high"}, Amounts: scheduler.Resources{
 		"pods": 3, "count/pods": 3, "cpu": 6000, "requests.cpu": 6000, "memory": 3072, "requests.memory": 3072, "limits.memory": 3072,
 		inventory.QuotaKey: 6, countClaims: 3, "services": 1, "count/services": 1, "configmaps": 1, "count/configmaps": 1,

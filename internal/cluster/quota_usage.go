@@ -68,31 +68,59 @@ func affinityTerms(a *corev1.Affinity) (terms []corev1.PodAffinityTerm) {
 // usageOfClaim gives a claim the scope of its pod. The API server applies no scoped quota to a claim, so gpujob does.
 func (c *Cache) usageOfClaim(claim *resourcev1.ResourceClaim) scheduler.Usage {
 	usage := scheduler.Usage{Amounts: scheduler.Resources{countClaims: 1}}
-	var asked int64
-	for _, request := range claim.Spec.Devices.Requests {
-		if r := request.Exactly; r != nil && r.DeviceClassName == inventory.Driver {
-			asked += r.Count
-		}
+	for _, kind := range []inventory.Kind{inventory.SharedAgent, inventory.SharedNVIDIA} {
+		usage.Amounts[kind.QuotaKey()] = devicesAsked(claim, kind.Driver())
 	}
-	_, allocated := inventory.Claimed(claim)
-	usage.Amounts[inventory.QuotaKey] = max(asked, int64(len(allocated)))
+	if _, allocated := inventory.Claimed(claim); podset.ForExclusiveNode(claim) {
+		usage.Amounts[inventory.QuotaKey] = max(usage.Amounts[inventory.QuotaKey], int64(len(allocated)))
+	}
 	if pods := c.PodsOf(claim); len(pods) > 0 && pods[0] != nil {
 		usage.Scope = scopeOf(pods[0])
 	}
 	return usage
 }
 
+// devicesAsked counts as the API server does: the worst case of each request.
+func devicesAsked(claim *resourcev1.ResourceClaim, class string) (sum int64) {
+	count := func(name string, mode resourcev1.DeviceAllocationMode, count int64) int64 {
+		switch {
+		case name != class:
+			return 0
+		case mode == resourcev1.DeviceAllocationModeAll:
+			return resourcev1.AllocationResultsMaxSize
+		}
+		return count
+	}
+	for _, request := range claim.Spec.Devices.Requests {
+		var most int64
+		if r := request.Exactly; r != nil {
+			most = count(r.DeviceClassName, r.AllocationMode, r.Count)
+		}
+		for _, r := range request.FirstAvailable {
+			most = max(most, count(r.DeviceClassName, r.AllocationMode, r.Count))
+		}
+		sum += most
+	}
+	return sum
+}
+
 // UsageOfWorkers is what quotas count of a job's pods and claims, if the pods are like this one.
 func UsageOfWorkers(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Usage {
 	usage := usageOfPod(TrimPod(pod))
-	usage.Amounts[countClaims], usage.Amounts[inventory.QuotaKey] = 1, int64(job.Spec.GPUs)
+	workers := int64(podset.Count(job))
+	delete(usage.Amounts, inventory.CountedQuotaKey)
 	for _, claim := range pod.Spec.ResourceClaims {
 		if claim.ResourceClaimTemplateName != nil {
 			usage.Amounts[countClaims]++
 		}
 	}
 	for key := range usage.Amounts {
-		usage.Amounts[key] *= int64(podset.Count(job))
+		usage.Amounts[key] *= workers
+	}
+	for kind := range inventory.Kinds {
+		if usage.ByKind[kind] = (scheduler.Resources{kind.QuotaKey(): workers * int64(job.Spec.GPUs)}); kind != inventory.Counted {
+			usage.ByKind[kind][countClaims] = workers
+		}
 	}
 	return usage
 }
@@ -100,7 +128,7 @@ func UsageOfWorkers(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Usage {
 // UsageOfAttempt adds the other objects that an attempt would make, and the class that admission will give its pods.
 func (c *Cache) UsageOfAttempt(job *v1alpha1.GPUJob, workers scheduler.Usage, class string, viaKubeScheduler bool) scheduler.Usage {
 	count := int64(podset.Count(job))
-	usage := scheduler.Usage{Scope: new(*workers.Scope), Amounts: maps.Clone(workers.Amounts)}
+	usage := scheduler.Usage{Scope: new(*workers.Scope), Amounts: maps.Clone(workers.Amounts), ByKind: workers.ByKind}
 	usage.Scope.PriorityClass = class
 	add := func(kind corev1.ResourceName, n int64) {
 		usage.Amounts[kind] += n
@@ -109,8 +137,11 @@ func (c *Cache) UsageOfAttempt(job *v1alpha1.GPUJob, workers scheduler.Usage, cl
 	if count > 1 && c.Service(job.Namespace, podset.ServiceName(job)) == nil {
 		add(corev1.ResourceServices, 1)
 	}
-	if count > 1 && viaKubeScheduler {
-		add(corev1.ResourceConfigMaps, 1)
+	for kind := range inventory.Kinds {
+		if count > 1 && (viaKubeScheduler || kind.Shared()) {
+			usage.ByKind[kind] = maps.Clone(usage.ByKind[kind])
+			usage.ByKind[kind][corev1.ResourceConfigMaps], usage.ByKind[kind]["count/"+corev1.ResourceConfigMaps] = 1, 1 // It is the barrier.
+		}
 	}
 	for _, v := range job.Spec.Template.Spec.Volumes {
 		if v.Ephemeral == nil || v.Ephemeral.VolumeClaimTemplate == nil {
@@ -138,11 +169,11 @@ func RaiseUsage(usage scheduler.Usage, workers int32, refusal error) (raised sch
 	requested := corev1.ResourceList{}
 	for pair := range strings.SplitSeq(found[1], ",") {
 		key, text, _ := strings.Cut(pair, "=")
-		if value, err := quantity.Parse(text); err == nil && isPodKey(corev1.ResourceName(key)) {
+		if value, err := quantity.Parse(text); err == nil && isPodKey(corev1.ResourceName(key)) && key != inventory.CountedQuotaKey {
 			requested[corev1.ResourceName(key)] = value
 		}
 	}
-	raised = scheduler.Usage{Scope: new(*usage.Scope), Amounts: maps.Clone(usage.Amounts)}
+	raised = scheduler.Usage{Scope: new(*usage.Scope), Amounts: maps.Clone(usage.Amounts), ByKind: usage.ByKind}
 	for key, value := range scheduler.AmountsOf(requested) {
 		if all := value * int64(workers); all > raised.Amounts[key] {
 			raised.Amounts[key], changed = all, true

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/usage"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // Translator keeps a scheduler's nodes, holds, volumes and quotas equal to a Cache. It is told
@@ -28,18 +31,25 @@ type Translator struct {
 	scheduler *scheduler.Scheduler
 	// claims are the allocated ones. One that is deleted while allocated stays until its pod ends.
 	claims map[types.NamespacedName]*trackedClaim
+	// workers are those on shared nodes, and kinds has the nodes that are not exclusive.
+	workers map[types.NamespacedName]sharedWorker
+	kinds   map[string]inventory.Kind
 	// limited are the namespaces whose usage is reported, because they have a quota.
 	limited sets.Set[string]
 }
 
 type trackedClaim struct {
 	claim *resourcev1.ResourceClaim
+	owner scheduler.JobID
 	// freed stays set, because a pod that ended may leave the cache long before its claim does.
 	freed bool
 }
 
 func NewTranslator(c *Cache, s *scheduler.Scheduler) *Translator {
-	return &Translator{cache: c, scheduler: s, claims: map[types.NamespacedName]*trackedClaim{}, limited: sets.New[string]()}
+	return &Translator{
+		cache: c, scheduler: s, claims: map[types.NamespacedName]*trackedClaim{}, limited: sets.New[string](),
+		workers: map[types.NamespacedName]sharedWorker{}, kinds: map[string]inventory.Kind{},
+	}
 }
 
 func (t *Translator) SyncAll() {
@@ -55,6 +65,9 @@ func (t *Translator) SyncAll() {
 	for _, quota := range list[*corev1.ResourceQuota](t.cache) {
 		t.SyncQuota(quota.Namespace)
 	}
+	for _, job := range list[*v1alpha1.GPUJob](t.cache) {
+		t.SetWorkers(IDOf(job), inventory.KindNamed(job.Status.NodeKind), usage.ActiveWorkers(&job.Status))
+	}
 	t.SyncChildren(Children{Pods: list[*corev1.Pod](t.cache), Claims: t.cache.AllClaims()})
 }
 
@@ -62,7 +75,17 @@ func (t *Translator) SyncNode(name string) {
 	in := scheduler.Node{Object: t.cache.Node(name)}
 	if in.Object == nil {
 		t.scheduler.RemoveNode(name)
+		if len(t.cache.ClaimsOn(name)) == 0 {
+			delete(t.kinds, name)
+		}
 		return
+	}
+	if in.Kind = t.cache.KindOf(in.Object); in.Kind != t.kinds[name] {
+		// Whose a claim is depends on the kind, and the claim's watch may have been ahead.
+		t.kinds[name] = in.Kind
+		for _, claim := range t.cache.ClaimsOn(name) {
+			t.SyncClaim(claim)
+		}
 	}
 	if in.GPUs = t.cache.GPUs(in.Object); len(in.GPUs) > 0 {
 		in.Closed = t.cache.ClosedReason(in.Object)
@@ -129,7 +152,8 @@ func (t *Translator) SyncPod(seen *corev1.Pod) {
 
 // AffectsScheduling reports whether SyncPod is needed for an update. Most updates change only a pod's status.
 func AffectsScheduling(before, after *corev1.Pod) bool {
-	return before.Spec.NodeName != after.Spec.NodeName || podset.Terminal(before) != podset.Terminal(after) ||
+	return before.Spec.NodeName != after.Spec.NodeName || before.Status.NominatedNodeName != after.Status.NominatedNodeName ||
+		podset.Terminal(before) != podset.Terminal(after) ||
 		podset.Abandoned(before) != podset.Abandoned(after) || OwnerOf(before) != OwnerOf(after) ||
 		podset.Deleting(before) != podset.Deleting(after) || !maps.Equal(before.Labels, after.Labels) ||
 		!ptr.Equal(before.Spec.ActiveDeadlineSeconds, after.Spec.ActiveDeadlineSeconds) ||
@@ -142,18 +166,49 @@ func (t *Translator) SyncClaim(seen *resourcev1.ResourceClaim) {
 	cached, tracked := t.cache.Claim(key.Namespace, key.Name), t.claims[key]
 	if podset.NodeOf(seen) != "" && (cached == nil || cached.UID != seen.UID) && (tracked == nil || tracked.claim.UID == seen.UID) {
 		t.claims[key] = &trackedClaim{claim: seen}
+		if tracked != nil {
+			t.claims[key].owner = tracked.owner
+		}
 	}
 	t.syncClaim(key)
 	t.syncPod(key)
+	versions := []*resourcev1.ResourceClaim{seen}
+	if tracked != nil {
+		versions = append(versions, tracked.claim)
+	}
+	for _, claim := range versions {
+		t.syncAroundClaim(claim)
+	}
 }
 
-// HoldsGPUsFor reports whether a claim holds GPUs for the pod, if only a deleted one.
+// syncAroundClaim is for a claim that is no worker's. It may have several pods, or close its node.
+func (t *Translator) syncAroundClaim(claim *resourcev1.ResourceClaim) {
+	node := podset.NodeOf(claim)
+	if node == "" {
+		return
+	}
+	for _, ref := range podRefs(claim) {
+		if ref.name != claim.Name {
+			t.syncPod(types.NamespacedName{Namespace: claim.Namespace, Name: ref.name})
+		}
+	}
+	if inventory.ClaimedFrom(claim) != t.kinds[node].Driver() {
+		t.SyncNode(node)
+	}
+}
+
+// HoldsGPUsFor reports whether a job holds GPUs for the pod, if only by a claim that was deleted.
 func (t *Translator) HoldsGPUsFor(pod *corev1.Pod) bool {
-	tracked := t.claims[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}]
-	return tracked != nil && podset.Serves(tracked.claim, pod)
+	key := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+	if w := t.workerAt(key); w.job != "" {
+		return w.job == OwnerOf(pod)
+	}
+	tracked := t.claims[key]
+	return tracked != nil && tracked.owner != "" && podset.Serves(tracked.claim, pod)
 }
 
-func (t *Translator) TrackedClaims() int { return len(t.claims) }
+// Tracked counts the claims and workers that are remembered.
+func (t *Translator) Tracked() int { return len(t.claims) + len(t.workers) }
 
 func (t *Translator) syncClaim(key types.NamespacedName) {
 	holdKey := "claim/" + key.String()
@@ -173,37 +228,38 @@ func (t *Translator) syncClaim(key types.NamespacedName) {
 	if claim == nil || podset.NodeOf(claim) == "" {
 		delete(t.claims, key)
 		t.scheduler.RemoveHold(holdKey)
-		t.syncClaimUsage(holdKey, claim)
+		t.syncClaimUsage(holdKey, claim, "")
 		return
 	}
-	stillFreed := tracked != nil && tracked.freed && !slices.ContainsFunc(t.cache.PodsOf(claim), podset.Live)
-	tracked = &trackedClaim{claim: claim, freed: stillFreed || !t.cache.HoldsGPUs(claim)}
+	former, pods := ptr.Deref(tracked, trackedClaim{}), t.cache.PodsOf(claim)
+	stillFreed := former.freed && !slices.ContainsFunc(pods, podset.Live)
+	tracked = &trackedClaim{claim: claim, owner: t.ownerOfClaim(claim, former.owner), freed: stillFreed || !t.cache.HoldsGPUs(claim)}
 	if t.claims[key] = tracked; tracked.freed {
 		// Kubernetes counts it a little longer, and the next launch waits for that.
 		t.scheduler.RemoveHold(holdKey)
 		t.scheduler.RemoveUsage(holdKey)
 		return
 	}
-	t.syncClaimUsage(holdKey, claim)
+	t.syncClaimUsage(holdKey, claim, tracked.owner)
 	node, devices := inventory.Claimed(claim)
-	t.scheduler.SetHold(holdKey, scheduler.Hold{Job: LabelledJob(claim), Namespace: key.Namespace, Node: node, GPUs: devices})
+	t.scheduler.SetHold(holdKey, scheduler.Hold{Job: tracked.owner, Namespace: key.Namespace, Node: node, GPUs: devices, Stays: slices.ContainsFunc(pods, Stays)})
 }
 
 func isActiveAndBound(pod *corev1.Pod) bool { return podset.Active(pod) && pod.Spec.NodeName != "" }
 
-func (t *Translator) syncClaimUsage(key string, claim *resourcev1.ResourceClaim) {
+// syncClaimUsage takes the owner of a claim that is allocated.
+func (t *Translator) syncClaimUsage(key string, claim *resourcev1.ResourceClaim, owner scheduler.JobID) {
 	if claim == nil || !t.limited.Has(claim.Namespace) || podset.NodeOf(claim) == "" && podset.Deleting(claim) {
 		t.scheduler.RemoveUsage(key)
 		return
 	}
-	owner := LabelledJob(claim)
-	switch {
-	case podset.NodeOf(claim) != "" || t.scheduler.HasGrant(owner):
-	case owner != "" && !slices.ContainsFunc(t.cache.PodsOf(claim), podset.Live):
+	switch labelled := LabelledJob(claim); {
+	case podset.NodeOf(claim) != "":
+	case t.scheduler.HasGrant(labelled) || t.isWorkersClaim(claim):
+		owner = labelled
+	case labelled != "" && !slices.ContainsFunc(t.cache.PodsOf(claim), podset.Live):
 		t.scheduler.RemoveUsage(key) // It has been deallocated, and is about to be deleted.
 		return
-	default:
-		owner = ""
 	}
 	t.scheduler.SetUsage(key, claim.Namespace, owner, t.cache.usageOfClaim(claim))
 }
@@ -218,12 +274,13 @@ func (c *Cache) HoldsGPUs(claim *resourcev1.ResourceClaim) bool {
 
 func (t *Translator) syncPod(key types.NamespacedName) {
 	pod := t.cache.Pod(key.Namespace, key.Name)
+	worker := t.workerAt(key)
 	var owner scheduler.JobID
 	// Any user can name a job as a pod's owner. So the pod must have GPUs, or its job a grant, since the claim may be cached late.
 	if podset.Active(pod) && (t.HoldsGPUsFor(pod) || t.scheduler.HasGrant(OwnerOf(pod))) {
 		owner = OwnerOf(pod)
 	}
-	t.syncPodHold(key, pod, owner)
+	t.syncPodHold(key, pod, owner, worker)
 	if pod == nil || !t.limited.Has(key.Namespace) || owner == "" && freesQuotaSoon(pod) {
 		t.scheduler.RemoveUsage(key.String())
 	} else {
@@ -237,26 +294,42 @@ func freesQuotaSoon(pod *corev1.Pod) bool {
 	return podset.Deleting(pod) && (ptr.Deref(pod.DeletionGracePeriodSeconds, 0) <= corev1.DefaultTerminationGracePeriodSeconds || !podset.Active(pod))
 }
 
-func (t *Translator) syncPodHold(key types.NamespacedName, pod *corev1.Pod, owner scheduler.JobID) {
-	var node string
-	if podset.Live(pod) {
-		node = pod.Spec.NodeName
-		// A worker needs its CPU and memory from when it has its GPUs, however long binding takes.
-		if claim := t.cache.Claim(key.Namespace, key.Name); node == "" && podset.Serves(claim, pod) {
-			node = podset.NodeOf(claim)
-		}
-	}
+func (t *Translator) syncPodHold(key types.NamespacedName, pod *corev1.Pod, owner scheduler.JobID, worker sharedWorker) {
+	node := t.nodeOfPod(pod, worker)
 	if node == "" {
 		t.scheduler.RemoveHold(key.String())
 		return
 	}
 	rules := podset.RulesOf(pod)
+	hold := scheduler.Hold{Job: owner, Namespace: key.Namespace, Node: node, Requests: scheduler.RequestsOf(requestsOf(pod)), Pod: &rules, Stays: Stays(pod)}
 	if pod.Spec.NodeName == "" {
 		volumes, _ := t.cache.VolumeNeedsOf(pod.Namespace, &pod.Spec) // A claim that is missing takes no volume.
-		rules.UnboundVolumes = volumes.Unbound
+		rules.UnboundVolumes, hold.Unbound = volumes.Unbound, worker.job != ""
 	}
-	t.scheduler.SetHold(key.String(), scheduler.Hold{Job: owner, Namespace: key.Namespace, Node: node, Requests: scheduler.RequestsOf(requestsOf(pod)), Pod: &rules})
-	if nodeClosedBy(pod) != "" {
+	if node == worker.node {
+		hold.GPUs = worker.devices
+	} else if owner == "" && t.kinds[node].Shared() {
+		hold.GPUs = t.devicesOfOtherPod(key, node)
+	}
+	t.scheduler.SetHold(key.String(), hold)
+	if nodeClosedBy(pod) != "" && (t.kinds[node] != inventory.Counted || podset.Abandoned(pod)) {
 		t.SyncNode(node)
 	}
+}
+
+// nodeOfPod is where a pod takes room, or "". A worker does from when it has its GPUs, however long binding takes.
+func (t *Translator) nodeOfPod(pod *corev1.Pod, worker sharedWorker) string {
+	if !podset.Live(pod) {
+		return ""
+	}
+	if node := cmp.Or(pod.Spec.NodeName, worker.node); node != "" {
+		return node
+	}
+	if claim := t.cache.Claim(pod.Namespace, pod.Name); podset.Serves(claim, pod) {
+		return podset.NodeOf(claim)
+	}
+	if requestsNVIDIAResource(pod) {
+		return pod.Status.NominatedNodeName // kube-scheduler is making room for it, and would refuse ours there.
+	}
+	return ""
 }

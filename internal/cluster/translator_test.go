@@ -24,7 +24,7 @@ func TestAClaimHoldsGPUsUntilAllOfItsPodsHaveEnded(t *testing.T) {
 	shared.Status.ReservedFor = []resourcev1.ResourceClaimConsumerReference{{Resource: "pods", Name: plain.Name, UID: plain.UID}}
 	unowned.OwnerReferences, unowned.Status.ReservedFor = nil, nil
 	for i := range foreign.Status.Allocation.Devices.Results {
-		foreign.Status.Allocation.Devices.Results[i].Driver = inventory.NVIDIADriver
+		foreign.Status.Allocation.Devices.Results[i].Driver = "nic.example.com"
 	}
 	for _, c := range []struct {
 		name  string
@@ -41,7 +41,7 @@ func TestAClaimHoldsGPUsUntilAllOfItsPodsHaveEnded(t *testing.T) {
 		{"the plain pod has ended too", shared, []runtime.Object{ended(worker), ended(plain)}, false},
 		{"it names no pod", unowned, nil, true},
 		{"it is not allocated", unallocated, []runtime.Object{worker}, false},
-		{"its GPUs are another driver's", foreign, []runtime.Object{worker}, false},
+		{"its devices are no GPUs", foreign, []runtime.Object{worker}, false},
 	} {
 		if got := NewSnapshot(c.pods...).HoldsGPUs(c.claim); got != c.want {
 			t.Errorf("%s: HoldsGPUs is %v", c.name, got)
@@ -167,8 +167,8 @@ func TestTheTranslatorFollowsPodsClaimsNodesAndQuotas(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			tr := newTranslation(t)
 			c.change(tr)
-			if free, held, _ := tr.scheduler.Counts(); held != c.held || free != c.free || tr.TrackedClaims() != c.tracked {
-				t.Errorf("%d held, %d free and %d claims tracked; want %d, %d and %d", held, free, tr.TrackedClaims(), c.held, c.free, c.tracked)
+			if free, held, _ := tr.scheduler.Counts(); held != c.held || free != c.free || tr.Tracked() != c.tracked {
+				t.Errorf("%d held, %d free and %d claims tracked; want %d, %d and %d", held, free, tr.Tracked(), c.held, c.free, c.tracked)
 			}
 			if d := tr.diagnose(); d.Wait.Reason != c.reason || d.Fits != (c.reason == "") {
 				t.Errorf("the probe gets %+v, want the reason %q", d, c.reason)

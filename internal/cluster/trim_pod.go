@@ -25,9 +25,12 @@ func TrimPod(pod *corev1.Pod) *corev1.Pod {
 		},
 		Spec: corev1.PodSpec{
 			NodeName: pod.Spec.NodeName, PriorityClassName: pod.Spec.PriorityClassName, ActiveDeadlineSeconds: pod.Spec.ActiveDeadlineSeconds,
-			Resources: &corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, options), Limits: resourcehelper.PodLimits(pod, options)},
+			RestartPolicy: pod.Spec.RestartPolicy,
+			Resources:     &corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, options), Limits: resourcehelper.PodLimits(pod, options)},
 		},
-		Status: corev1.PodStatus{Phase: pod.Status.Phase},
+		Status: corev1.PodStatus{
+			Phase: pod.Status.Phase, NominatedNodeName: pod.Status.NominatedNodeName, ExtendedResourceClaimStatus: pod.Status.ExtendedResourceClaimStatus,
+		},
 	}
 	copyRules(&out.Spec, &pod.Spec)
 	for _, kind := range []corev1.PodConditionType{podset.ConditionAbandoned, corev1.DisruptionTarget} {
@@ -37,8 +40,18 @@ func TrimPod(pod *corev1.Pod) *corev1.Pod {
 	}
 	if OwnerOf(pod) != "" {
 		copyWorkerFields(out, pod)
+	} else if IsDaemonPod(pod) {
+		out.OwnerReferences = ownedByADaemonSet
 	}
 	return out
+}
+
+// ownedByADaemonSet is shared by all such pods, since only the kind is read.
+var ownedByADaemonSet = []metav1.OwnerReference{{Kind: "DaemonSet", Controller: new(true)}}
+
+func IsDaemonPod(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == "DaemonSet"
 }
 
 // copyRules keeps what bears on other pods, or on a quota's scope.
@@ -71,7 +84,6 @@ func copyWorkerFields(out, pod *corev1.Pod) {
 	}
 
 	out.Status.Reason, out.Status.Message = pod.Status.Reason, pod.Status.Message
-	out.Status.NominatedNodeName = pod.Status.NominatedNodeName
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse || c.Type == corev1.PodReadyToStartContainers {
 			out.Status.Conditions = append(out.Status.Conditions, c)

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"iter"
+	"math/bits"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,6 +60,11 @@ const AllKinds KindSet = 1<<Kinds - 1
 func (k Kind) Set() KindSet { return 1 << k }
 
 func (s KindSet) Has(k Kind) bool { return s&k.Set() != 0 }
+
+func (s KindSet) Len() int { return bits.OnesCount8(uint8(s)) }
+
+// First returns the set of the first kind alone, if there is any.
+func (s KindSet) First() KindSet { return s & -s }
 
 func (s KindSet) All() iter.Seq[Kind] {
 	return func(yield func(Kind) bool) {

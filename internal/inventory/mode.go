@@ -28,6 +28,11 @@ func (m Mode) Mark(d resourcev1.Device) resourcev1.Device {
 	return d
 }
 
+// AnnouncesChange reports whether the slice is an agent's whose Mode has a Change.
+func AnnouncesChange(slice *resourcev1.ResourceSlice) bool {
+	return slice.Spec.Driver == Driver && len(slice.Spec.Devices) > 0 && slice.Spec.Devices[0].Attributes["change"].StringValue != nil
+}
+
 // ModeOf takes slices as Decode does. It reports false if the agent publishes no device.
 func ModeOf(node string, all []*resourcev1.ResourceSlice) (Mode, bool) {
 	for _, slice := range currentPool(Driver, node, all) {

@@ -23,8 +23,8 @@ const (
 	CountedQuotaKey = corev1.DefaultResourceRequestsPrefix + NVIDIAResource
 	NVIDIAQuotaKey  = NVIDIADriver + deviceClassQuotaSuffix
 
-	// maxCounted is as many GPUs as a gpu.Set can name.
-	maxCounted = 64
+	// MaxCounted is as many GPUs as a gpu.Set can name.
+	MaxCounted = 64
 )
 
 // modelLabels and memoryLabels are NVIDIA's, and then those of clouds that lack them. Memory is in MiB.
@@ -50,7 +50,7 @@ func Offered(node *corev1.Node) int { return countOf(node.Status.Allocatable) }
 
 func countOf(list corev1.ResourceList) int {
 	amount := list[NVIDIAResource]
-	return int(min(max(amount.Value(), 0), maxCounted))
+	return int(min(max(amount.Value(), 0), MaxCounted))
 }
 
 // CountedGPUs returns a device with no UUID for each GPU of the device plugin's. The unhealthy ones come last.

@@ -15,21 +15,25 @@ import (
 	"github.com/gpujob/gpujob/internal/podset"
 )
 
-// Commit ends a launch that Allocate has completed, and returns its pods to Bind.
-// From here on the attempt counts. It can be stopped, but not rolled back.
-func (e Exclusive) Commit(l *Launch) []lifecycle.Binding {
-	bindings := make([]lifecycle.Binding, len(l.Workers))
+// Commit ends a launch that Allocate has completed. From here on the attempt counts: it can be stopped,
+// but not rolled back. It returns the pods to Bind now. On shared nodes that waits for the job's status,
+// which is all that records their room until kube-scheduler has bound them.
+func (e Launcher) Commit(l *Launch) (bindings []lifecycle.Binding) {
 	for rank, w := range l.Workers {
 		e.Expect(l.Pods[rank], Created)
-		e.Expect(l.Claims[rank], Activated)
-		bindings[rank] = lifecycle.Binding{Pod: l.Pods[rank], Node: w.Node}
+		if claim := l.Claims[rank]; !l.Kind.Shared() {
+			e.Expect(claim, Activated)
+			bindings = append(bindings, lifecycle.Binding{Pod: l.Pods[rank], Node: w.Node})
+		} else if claim != nil {
+			e.Expect(claim, Created)
+		}
 	}
 	return bindings
 }
 
 // Bind sends pods to their nodes, or lifts their gate so that kube-scheduler does.
 // It also returns the server's reason for each pod that it refused.
-func (e Exclusive) Bind(ctx context.Context, bindings []lifecycle.Binding) (refused map[types.UID]string, err error) {
+func (e Launcher) Bind(ctx context.Context, bindings []lifecycle.Binding) (refused map[types.UID]string, err error) {
 	errs := make([]error, len(bindings))
 	err = e.slowStart(len(bindings), func(i int) error {
 		pod := bindings[i].Pod
@@ -53,7 +57,7 @@ func (e Exclusive) Bind(ctx context.Context, bindings []lifecycle.Binding) (refu
 }
 
 // LiftBarrier lets the containers of a gang start.
-func (e Exclusive) LiftBarrier(ctx context.Context, barrier *corev1.ConfigMap) error {
+func (e Launcher) LiftBarrier(ctx context.Context, barrier *corev1.ConfigMap) error {
 	if err := e.Client.CreateConfigMap(ctx, barrier); err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("creating the ConfigMap %s: %w", barrier.Name, err)
 	}
@@ -71,7 +75,7 @@ type prepareRetry struct {
 	next  time.Time
 }
 
-func (e Exclusive) RetryPrepare(ctx context.Context, pods []*corev1.Pod, earlier PrepareRetries, timer *lifecycle.Timer) (PrepareRetries, error) {
+func (e Launcher) RetryPrepare(ctx context.Context, pods []*corev1.Pod, earlier PrepareRetries, timer *lifecycle.Timer) (PrepareRetries, error) {
 	retries := PrepareRetries{}
 	var due []*corev1.Pod
 	for _, pod := range pods {

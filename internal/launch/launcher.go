@@ -2,7 +2,8 @@
 //
 // Its rule is the order of writes. No claim is allocated until every pod exists, no pod is
 // bound until every claim is allocated, and a pod is deleted before its claim. Where kube-scheduler
-// binds, no container starts until every pod has a node. Every step can be repeated, so the controller may die at any of them.
+// binds, no container starts until every pod has a node. On shared nodes it
+// allocates too, and gpujob never does. Every step can be repeated, so the controller may die at any of them.
 package launch
 
 import (
@@ -15,8 +16,8 @@ import (
 	"github.com/gpujob/gpujob/internal/cluster"
 )
 
-// Exclusive launches on exclusive nodes, where gpujob allocates the claims itself.
-type Exclusive struct {
+// Launcher serves every kind of node. Only the steps of Allocate differ between them.
+type Launcher struct {
 	Client apiclient.Interface
 	Cache  *cluster.Cache
 	// Parallelism bounds the requests in flight.
@@ -39,7 +40,7 @@ const (
 
 // slowStart calls f for 0 to n-1 in batches that double, and stops after a batch
 // with an error. So a request that is doomed fails once, not 512 times.
-func (e Exclusive) slowStart(n int, f func(i int) error) error {
+func (e Launcher) slowStart(n int, f func(i int) error) error {
 	for done, size := 0, 1; done < n; done, size = done+size, min(size*2, e.Parallelism) {
 		errs := make([]error, min(size, n-done))
 		inParallel(len(errs), func(i int) { errs[i] = f(done + i) })

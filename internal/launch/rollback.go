@@ -17,7 +17,7 @@ import (
 // RollBack deletes what a launch has made. After an error it goes on from where it
 // was, or a large job would never get to the end. The job must keep its grant until the
 // cache shows the deletions, since a write with no reply may have allocated the GPUs.
-func (e Exclusive) RollBack(ctx context.Context, l *Launch) error {
+func (e Launcher) RollBack(ctx context.Context, l *Launch) error {
 	l.RollingBack = true
 	for _, step := range []func(context.Context, *Launch, int) error{e.findUnanswered, e.rollBackPod, e.rollBackClaim} {
 		if err := e.slowStart(len(l.Workers), func(rank int) error { return step(ctx, l, rank) }); err != nil {
@@ -29,7 +29,7 @@ func (e Exclusive) RollBack(ctx context.Context, l *Launch) error {
 
 // findUnanswered looks for a child whose creation got no reply. One that lands
 // later still is a leftover for a later sync, and nothing will allocate or bind it.
-func (e Exclusive) findUnanswered(ctx context.Context, l *Launch, rank int) error {
+func (e Launcher) findUnanswered(ctx context.Context, l *Launch, rank int) error {
 	namespace, name := l.Job.Namespace, podset.Name(l.Job, l.Number, int32(rank))
 	var err error
 	switch {
@@ -50,7 +50,7 @@ func (e Exclusive) findUnanswered(ctx context.Context, l *Launch, rank int) erro
 	return err
 }
 
-func (e Exclusive) rollBackPod(ctx context.Context, l *Launch, rank int) error {
+func (e Launcher) rollBackPod(ctx context.Context, l *Launch, rank int) error {
 	pod := l.Pods[rank]
 	if pod == nil {
 		return nil
@@ -63,7 +63,7 @@ func (e Exclusive) rollBackPod(ctx context.Context, l *Launch, rank int) error {
 	return nil
 }
 
-func (e Exclusive) rollBackClaim(ctx context.Context, l *Launch, rank int) error {
+func (e Launcher) rollBackClaim(ctx context.Context, l *Launch, rank int) error {
 	if claim := l.Claims[rank]; claim != nil {
 		if err := e.deleteUnlessInUse(ctx, claim, CreatedAndDeleted); err != nil {
 			return err
@@ -75,7 +75,7 @@ func (e Exclusive) rollBackClaim(ctx context.Context, l *Launch, rank int) error
 
 // DeleteLeftovers deletes the cached children of an attempt that was never launched.
 // It returns a conflict if the cache was behind; the change will queue the job.
-func (e Exclusive) DeleteLeftovers(ctx context.Context, leftovers cluster.Children) error {
+func (e Launcher) DeleteLeftovers(ctx context.Context, leftovers cluster.Children) error {
 	err := e.slowStart(len(leftovers.Pods), func(i int) error {
 		pod := leftovers.Pods[i]
 		if podset.Deleting(pod) {

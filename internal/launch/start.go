@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -26,11 +27,12 @@ var (
 	errNameTaken = errors.New("its name is taken")
 )
 
-// Launch is an attempt on its way through the first three writes of each worker:
-// the pod, the claim and the allocation. Until it is bound it can be rolled back.
+// Launch is an attempt on its way through the first writes of each worker: the pod, and
+// where its kind of node has them, the claim and the allocation. Until it is bound it can be rolled back.
 type Launch struct {
 	Job    *v1alpha1.GPUJob
 	Number int32
+	Kind   inventory.Kind
 	// Promise has the node and GPUs of each rank.
 	v1alpha1.Promise
 	// Pods and Claims are the server's replies by rank, or nil.
@@ -53,36 +55,39 @@ type Grant interface {
 }
 
 // NewLaunch makes no request. viaKubeScheduler is for a job that has met ErrNeedsKubeScheduler before.
-func (e Exclusive) NewLaunch(job *v1alpha1.GPUJob, number int32, room *v1alpha1.Promise, viaKubeScheduler bool) *Launch {
+func (e Launcher) NewLaunch(job *v1alpha1.GPUJob, number int32, kind inventory.Kind, room *v1alpha1.Promise, viaKubeScheduler bool) *Launch {
 	n := len(room.Workers)
 	return &Launch{
-		Job: job, Number: number, Promise: *room,
+		Job: job, Number: number, Kind: kind, Promise: *room,
 		Pods: make([]*corev1.Pod, n), Claims: make([]*resourcev1.ResourceClaim, n), unanswered: make([]bool, n),
-		viaKubeScheduler: viaKubeScheduler || e.needsKubeScheduler(podset.Pod(job, number, 0)),
+		viaKubeScheduler: viaKubeScheduler || kind.Shared() || e.needsKubeScheduler(podset.Pod(job, number, 0)),
 	}
 }
 
-func (e Exclusive) needsKubeScheduler(pod *corev1.Pod) bool {
+func (e Launcher) needsKubeScheduler(pod *corev1.Pod) bool {
 	volumes, err := e.Cache.VolumeNeedsOf(pod.Namespace, &pod.Spec)
 	return podset.NeedsScheduler(pod) || volumes.KubeScheduler || err != nil
 }
 
 // Allocate takes all workers through each step before any takes the next. After an error it can be called again.
-func (e Exclusive) Allocate(ctx context.Context, l *Launch, grant Grant) error {
+func (e Launcher) Allocate(ctx context.Context, l *Launch, grant Grant) error {
 	everyRank := func(write func(context.Context, *Launch, int) error) func() error {
 		return func() error { return e.slowStart(len(l.Workers), func(rank int) error { return write(ctx, l, rank) }) }
 	}
-	for _, step := range []func() error{
+	steps := []func() error{
 		grant.Check,
 		// The Service comes first, because a failed lookup of rank 0 is cached.
 		func() error { return e.createServiceIfNeeded(ctx, l) },
 		everyRank(e.createPod),
 		func() error { return e.checkAdmitted(l, grant) },
-		everyRank(e.createClaim),
-		grant.Check,
-		everyRank(e.allocateClaim),
-		grant.Check,
-	} {
+	}
+	if l.Kind != inventory.Counted {
+		steps = append(steps, everyRank(e.createClaim), grant.Check)
+	}
+	if l.Kind == inventory.Exclusive {
+		steps = append(steps, everyRank(e.allocateClaim), grant.Check)
+	}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
 		}
@@ -90,11 +95,11 @@ func (e Exclusive) Allocate(ctx context.Context, l *Launch, grant Grant) error {
 	return nil
 }
 
-func (e Exclusive) createPod(ctx context.Context, l *Launch, rank int) error {
+func (e Launcher) createPod(ctx context.Context, l *Launch, rank int) error {
 	if l.Pods[rank] != nil {
 		return nil
 	}
-	want, w := podset.Pod(l.Job, l.Number, int32(rank)), l.Workers[rank]
+	want, w := podset.PodOn(l.Kind, l.Job, l.Number, int32(rank)), l.Workers[rank]
 	placement := podset.Placement{Revision: l.Revision, Workers: int32(len(l.Workers)), Node: w.Node, Devices: w.Devices, BackfillSeconds: l.BackfillSeconds}
 	if podset.Place(want, placement, l.viaKubeScheduler); l.viaKubeScheduler && len(l.Workers) > 1 {
 		podset.AddBarrier(want, l.Job, l.Number)
@@ -111,7 +116,8 @@ func (e Exclusive) createPod(ctx context.Context, l *Launch, rank int) error {
 			err = errNameTaken
 		case cluster.LabelledJob(pod) != cluster.IDOf(l.Job):
 			err = ErrStartOver // A user made it, and the admission policy would not protect it.
-		case podset.Deleting(pod) || podset.Launched(pod) || pod.Annotations[podset.AnnotationPlacement] != want.Annotations[podset.AnnotationPlacement]:
+		case l.Kind.Shared() && !podset.Gated(pod) || podset.Deleting(pod) || podset.Launched(pod) ||
+			pod.Annotations[podset.AnnotationPlacement] != want.Annotations[podset.AnnotationPlacement]:
 			err = ErrStartOver // An earlier try left it.
 		}
 	}
@@ -123,7 +129,7 @@ func (e Exclusive) createPod(ctx context.Context, l *Launch, rank int) error {
 }
 
 // checkAdmitted judges the fit, and the way of binding, by what admission made of the pods.
-func (e Exclusive) checkAdmitted(l *Launch, grant Grant) error {
+func (e Launcher) checkAdmitted(l *Launch, grant Grant) error {
 	err := grant.Refit(l.Pods[0])
 	if !l.viaKubeScheduler && slices.ContainsFunc(l.Pods, e.needsKubeScheduler) {
 		return ErrNeedsKubeScheduler
@@ -131,11 +137,14 @@ func (e Exclusive) checkAdmitted(l *Launch, grant Grant) error {
 	return err
 }
 
-func (e Exclusive) createClaim(ctx context.Context, l *Launch, rank int) error {
+func (e Launcher) createClaim(ctx context.Context, l *Launch, rank int) error {
 	if l.Claims[rank] != nil {
 		return nil
 	}
 	want := podset.Claim(l.Job, l.Pods[rank], l.Number, int32(rank))
+	if l.Kind.Shared() {
+		want = podset.SelectingClaim(l.Kind, l.Job, l.Pods[rank], l.Number, int32(rank), l.Workers[rank].Devices)
+	}
 	claim, err := e.Client.CreateClaim(ctx, want)
 	l.unanswered[rank] = l.unanswered[rank] || err != nil && !apiclient.IsRefused(err)
 	if apierrors.IsAlreadyExists(err) {
@@ -160,11 +169,11 @@ func (e Exclusive) createClaim(ctx context.Context, l *Launch, rank int) error {
 // sameClaim keeps a claim that a user made in our name, say for fewer GPUs than
 // the quota should count, from being allocated.
 func sameClaim(claim, want *resourcev1.ResourceClaim) bool {
-	return !podset.Deleting(claim) && slices.Contains(claim.Finalizers, resourcev1.Finalizer) &&
+	return !podset.Deleting(claim) && slices.Contains(claim.Finalizers, resourcev1.Finalizer) == (want.Finalizers != nil) &&
 		equality.Semantic.DeepEqual(claim.Spec, want.Spec) && equality.Semantic.DeepEqual(claim.OwnerReferences, want.OwnerReferences)
 }
 
-func (e Exclusive) allocateClaim(ctx context.Context, l *Launch, rank int) error {
+func (e Launcher) allocateClaim(ctx context.Context, l *Launch, rank int) error {
 	pod, claim := l.Pods[rank], l.Claims[rank]
 	if podset.Serves(claim, pod) {
 		return nil
@@ -186,14 +195,14 @@ func (e Exclusive) allocateClaim(ctx context.Context, l *Launch, rank int) error
 	return fmt.Errorf("allocating claim %s: %w", claim.Name, err)
 }
 
-func (e Exclusive) createServiceIfNeeded(ctx context.Context, l *Launch) error {
+func (e Launcher) createServiceIfNeeded(ctx context.Context, l *Launch) error {
 	if len(l.Workers) < 2 || e.Cache.Service(l.Job.Namespace, podset.ServiceName(l.Job)) != nil {
 		return nil
 	}
 	return e.CreateService(ctx, l.Job)
 }
 
-func (e Exclusive) CreateService(ctx context.Context, job *v1alpha1.GPUJob) error {
+func (e Launcher) CreateService(ctx context.Context, job *v1alpha1.GPUJob) error {
 	service := podset.Service(job)
 	if err := e.Client.CreateService(ctx, service); err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("creating service %s: %w", service.Name, err)

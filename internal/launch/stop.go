@@ -19,7 +19,7 @@ import (
 )
 
 // DeletePods deletes pods with their full grace period. One that cannot be deleted does not keep the others running.
-func (e Exclusive) DeletePods(ctx context.Context, pods []*corev1.Pod) error {
+func (e Launcher) DeletePods(ctx context.Context, pods []*corev1.Pod) error {
 	errs := make([]error, len(pods))
 	_ = e.slowStart(len(pods), func(i int) error {
 		if errs[i] = apiclient.UnlessGone(e.Client.DeletePod(ctx, pods[i], false), "deleting pod", pods[i].Name); errs[i] == nil {
@@ -32,7 +32,7 @@ func (e Exclusive) DeletePods(ctx context.Context, pods []*corev1.Pod) error {
 
 // DeletePodsOfDeletedJob does what the garbage collector would, but sooner, since GPUs
 // wait. A pod that was orphaned meanwhile has changed, and is spared.
-func (e Exclusive) DeletePodsOfDeletedJob(ctx context.Context, pods []*corev1.Pod) error {
+func (e Launcher) DeletePodsOfDeletedJob(ctx context.Context, pods []*corev1.Pod) error {
 	return e.slowStart(len(pods), func(i int) error {
 		if !podset.Live(pods[i]) || podset.Deleting(pods[i]) {
 			return nil
@@ -44,7 +44,7 @@ func (e Exclusive) DeletePodsOfDeletedJob(ctx context.Context, pods []*corev1.Po
 // DeleteUnallocatedClaims is for a deleted job, whose orphans nobody rolls back. A dead
 // leader's late write could still allocate such a claim, with GPUs that have gone to
 // another job. It returns a conflict if one has changed, since that may have happened.
-func (e Exclusive) DeleteUnallocatedClaims(ctx context.Context, claims []*resourcev1.ResourceClaim) error {
+func (e Launcher) DeleteUnallocatedClaims(ctx context.Context, claims []*resourcev1.ResourceClaim) error {
 	return e.slowStart(len(claims), func(i int) (err error) {
 		claim := claims[i]
 		if pod := e.Cache.Pod(claim.Namespace, claim.Name); claim.Status.Allocation != nil || !podset.Live(pod) || pod.Spec.NodeName != "" {
@@ -61,7 +61,7 @@ func (e Exclusive) DeleteUnallocatedClaims(ctx context.Context, claims []*resour
 }
 
 // deleteUnlessInUse spares the claim of an orphan that runs on.
-func (e Exclusive) deleteUnlessInUse(ctx context.Context, claim *resourcev1.ResourceClaim, change Change) error {
+func (e Launcher) deleteUnlessInUse(ctx context.Context, claim *resourcev1.ResourceClaim, change Change) error {
 	if pod := e.Cache.Pod(claim.Namespace, claim.Name); podset.Live(pod) && podset.Launched(pod) && podset.Serves(claim, pod) {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (e Exclusive) deleteUnlessInUse(ctx context.Context, claim *resourcev1.Reso
 }
 
 // deleteClaim frees a claim's GPUs and quota without waiting for kube-controller-manager.
-func (e Exclusive) deleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim) error {
+func (e Launcher) deleteClaim(ctx context.Context, claim *resourcev1.ResourceClaim) error {
 	if !podset.Deleting(claim) {
 		if err := apiclient.UnlessGone(e.Client.DeleteClaim(ctx, claim, false), "deleting claim", claim.Name); err != nil {
 			return err
@@ -82,7 +82,7 @@ func (e Exclusive) deleteClaim(ctx context.Context, claim *resourcev1.ResourceCl
 	return e.dropFinalizer(ctx, claim)
 }
 
-func (e Exclusive) dropFinalizer(ctx context.Context, claim *resourcev1.ResourceClaim) error {
+func (e Launcher) dropFinalizer(ctx context.Context, claim *resourcev1.ResourceClaim) error {
 	if !slices.Contains(claim.Finalizers, resourcev1.Finalizer) {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (e Exclusive) dropFinalizer(ctx context.Context, claim *resourcev1.Resource
 
 // AbandonClaim gives up a claim on a lost node. It marks the claim's pods first. The mark
 // makes their job restart, and keeps the node closed for as long as they may still be running.
-func (e Exclusive) AbandonClaim(ctx context.Context, claim *resourcev1.ResourceClaim, now time.Time) error {
+func (e Launcher) AbandonClaim(ctx context.Context, claim *resourcev1.ResourceClaim, now time.Time) error {
 	inUse := false
 	for _, pod := range e.Cache.PodsOf(claim) {
 		if !podset.Live(pod) || pod.Spec.NodeName != podset.NodeOf(claim) {
@@ -108,7 +108,7 @@ func (e Exclusive) AbandonClaim(ctx context.Context, claim *resourcev1.ResourceC
 	return e.deleteClaim(ctx, claim)
 }
 
-func (e Exclusive) AbandonPod(ctx context.Context, pod *corev1.Pod, now time.Time) error {
+func (e Launcher) AbandonPod(ctx context.Context, pod *corev1.Pod, now time.Time) error {
 	if podset.Abandoned(pod) {
 		return nil
 	}

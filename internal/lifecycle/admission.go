@@ -10,6 +10,7 @@ import (
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/backoff"
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -36,6 +37,8 @@ type Admission struct {
 	Demand scheduler.Demand
 	// NeedsKubeScheduler is set if admission turned the pod into one that gpujob cannot bind itself.
 	NeedsKubeScheduler bool
+	// Kind is that of the nodes of the last launch.
+	Kind inventory.Kind
 	// usage is what quotas count of such pods. gated is set if they have scheduling gates that are not gpujob's.
 	usage           scheduler.Usage
 	gated, admitted bool
@@ -104,7 +107,7 @@ func (a *Admission) DryRunDue(o *Observation, timer *Timer) bool {
 		return false
 	}
 	// A launch was given up, so the server counts something that the scheduler takes to be going.
-	if a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil && cluster.FullByServersCount(o.quotas, a.Usage(o)) {
+	if a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil && cluster.FullByServersCount(o.quotas, a.Usage(o).On(a.Kind)) {
 		a.backOff(o.Now)
 		a.namespaceVersion = o.NamespaceVersion
 		timer.WaitsFor(a.retryAt)

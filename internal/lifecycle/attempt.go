@@ -21,7 +21,10 @@ type Attempt struct {
 	Number   int32
 	Revision string
 	Priority int32
-	Started  time.Time
+	Kind     inventory.Kind
+	// GPUs is per worker. It may be 0 where their devices tell.
+	GPUs    int32
+	Started time.Time
 	// BackfillEnd is as in the status, or zero.
 	BackfillEnd time.Time
 	// Workers are by rank. workers adds what was observed of each.
@@ -46,12 +49,14 @@ type PodHistory struct {
 type worker struct {
 	v1alpha1.WorkerStatus
 	PodHistory
-	// pod is nil if it is gone. claim is nil unless it serves a pod that is live and not being deleted.
+	// pod is nil if it is gone. claim is nil unless it serves a pod that is live and not being deleted,
+	// or on a shared node waits to.
 	pod   *corev1.Pod
 	claim *resourcev1.ResourceClaim
 	// node is nil if it is gone, and gpus if its slice is.
 	node *corev1.Node
 	gpus []gpu.Device
+	kind inventory.Kind
 
 	bindError    string
 	prepareError string
@@ -60,7 +65,7 @@ type worker struct {
 func (a Attempt) withWorkers() *Attempt {
 	a.workers = make([]*worker, len(a.Workers))
 	for i, w := range a.Workers {
-		a.workers[i] = &worker{WorkerStatus: w}
+		a.workers[i] = &worker{WorkerStatus: w, kind: a.Kind}
 	}
 	return &a
 }
@@ -79,6 +84,7 @@ func (o *Observation) findAttempt(cache *cluster.Cache, launched *Attempt, curre
 	case status.AttemptStartTime != nil:
 		return Attempt{
 			Number: o.Number, Revision: status.Revision, Priority: status.Priority, Workers: status.Workers,
+			Kind: inventory.KindNamed(status.NodeKind), GPUs: status.GPUs,
 			Started: status.AttemptStartTime.Time, BackfillEnd: cluster.BackfillEndOf(status),
 		}.withWorkers()
 	case launched != nil && launched.Number == o.Number:
@@ -90,7 +96,8 @@ func (o *Observation) findAttempt(cache *cluster.Cache, launched *Attempt, curre
 }
 
 // recoverAttempt describes an attempt that a dead leader launched and did not record.
-// It believes a pod's annotation only where there is no claim to go by.
+// It believes a pod's annotation only where there is no claim to go by. On shared
+// nodes the record comes first, so pods that ask kube-scheduler for GPUs are a user's here, and get stopped.
 func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Children) *Attempt {
 	first, pods, claims := current.Pods[0], byName(current.Pods), byName(current.Claims)
 	placement := podset.PlacementOf(first)
@@ -104,7 +111,7 @@ func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Child
 		w := v1alpha1.WorkerStatus{Rank: rank, Pod: podset.Name(o.Job, o.Number, rank), Phase: corev1.PodPending}
 		if pod := pods[w.Pod]; pod != nil {
 			placement := podset.PlacementOf(pod)
-			if w.Node, w.Devices = placement.Node, placement.Devices; podset.Serves(claims[w.Pod], pod) {
+			if w.Node, w.Devices = placement.Node, placement.Devices; isExclusiveClaimOf(claims[w.Pod], pod, cache) {
 				w.Node, w.Devices = devicesOf(claims[w.Pod], cache, placement.Devices)
 			}
 		}
@@ -153,12 +160,20 @@ func (a *Attempt) observeWorkers(cache *cluster.Cache, r Remembered, current clu
 			continue
 		}
 		w.bindError, w.prepareError = r.BindErrors[w.pod.UID], prepareError(w.pod, cache)
-		if podset.Serves(claims[w.Pod], w.pod) {
-			w.claim = claims[w.Pod]
+		claim := claims[w.Pod]
+		if !a.Kind.Shared() && isExclusiveClaimOf(claim, w.pod, cache) || a.Kind.Shared() && claim != nil && metav1.IsControlledBy(claim, w.pod) {
+			w.claim = claim
 		}
 	}
 	return upToDate
 }
+
+func isExclusiveClaimOf(claim *resourcev1.ResourceClaim, pod *corev1.Pod, cache *cluster.Cache) bool {
+	return podset.Serves(claim, pod) && podset.ForExclusiveNode(claim) && !cache.ModeOf(podset.NodeOf(claim)).Shared
+}
+
+// lacksClaim is for a pod that is live and not being deleted.
+func (w *worker) lacksClaim() bool { return w.claim == nil && w.kind != inventory.Counted }
 
 // PodsWithoutClaims lists the pods that would stop the attempt because their claim is gone. Mostly
 // such a pod has just ended, and the watch of claims is ahead of that of pods. So the caller must read them again.
@@ -167,7 +182,7 @@ func (o *Observation) PodsWithoutClaims() (pods []*corev1.Pod) {
 		return nil
 	}
 	for _, w := range o.Attempt.workers {
-		if podset.Active(w.pod) && !podset.Deleting(w.pod) && w.claim == nil {
+		if podset.Active(w.pod) && !podset.Deleting(w.pod) && w.lacksClaim() {
 			pods = append(pods, w.pod)
 		}
 	}

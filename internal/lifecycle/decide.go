@@ -53,9 +53,10 @@ type decision struct {
 
 // Decide returns the next step for a job.
 //
-// Two orderings keep a crash harmless. Pods are deleted only once the stored status has
-// the cause, so their exit codes are never taken for an outcome. And the pods of a
-// later attempt are made only once the stored status has its number.
+// Three orderings keep a crash harmless. Pods are deleted only once the stored status has
+// the cause, so their exit codes are never taken for an outcome. The pods of a
+// later attempt are made only once the stored status has its number. And pods for
+// shared nodes go to kube-scheduler only once it has their places.
 func Decide(o *Observation, queue QueueState, timer *Timer) *Plan {
 	d := &decision{Observation: o, queue: queue, timer: timer, Plan: Plan{Status: *o.Job.Status.DeepCopy(), RollBack: o.leftovers}}
 	d.Status.ObservedGeneration = o.Job.Generation
@@ -133,7 +134,7 @@ func (d *decision) decideAttempt() {
 		d.Status.Promised = nil
 	}
 
-	if a.all((*worker).ended) && (cause.Reason != v1alpha1.ReasonWorkerFailed || !d.timer.WaitsFor(cause.StopTime.Add(faultReportDelay))) {
+	if a.all((*worker).ended) && (cause.Reason != v1alpha1.ReasonWorkerFailed || !d.timer.WaitsFor(cause.StopTime.Add(a.faultReportDelay()))) {
 		d.closeAttempt(cause)
 		d.decideAfterAttempt(cause)
 		return
@@ -157,8 +158,8 @@ func (d *decision) decideRunning() {
 	var problem *Reason
 	notStarted := 0
 	for _, w := range a.workers {
-		if w.claim != nil && !podset.Launched(w.pod) {
-			d.Bind = append(d.Bind, Binding{w.pod, podset.NodeOf(w.claim)})
+		if node := d.nodeToBind(w); node != "" {
+			d.Bind = append(d.Bind, Binding{w.pod, node})
 		}
 		if w.prepareError != "" {
 			d.RetryPrepare = append(d.RetryPrepare, w.pod)
@@ -189,6 +190,19 @@ func (d *decision) decideRunning() {
 	d.Undecided = d.edited() && d.whyEditWaits() == nil
 	// Right after a launch, the Service that it made may not be cached yet.
 	d.CreateService = len(a.workers) > 1 && d.Service == nil && phase == d.Job.Status.Phase
+}
+
+// nodeToBind is empty unless the worker's pod is to be launched now.
+func (d *decision) nodeToBind(w *worker) string {
+	switch {
+	case !podset.Live(w.pod) || podset.Deleting(w.pod) || podset.Launched(w.pod) || w.lacksClaim():
+		return ""
+	case !d.Attempt.Kind.Shared():
+		return podset.NodeOf(w.claim)
+	case d.Job.Status.AttemptStartTime == nil:
+		return ""
+	}
+	return w.Node
 }
 
 // decideBarrier lets the containers start once every pod has a node. It says why they cannot, if that has failed.
@@ -258,7 +272,7 @@ func (d *decision) finishOrSuspend() bool {
 
 func (d *decision) setStarting(number int32) {
 	if number > 1 {
-		d.Status.Attempt, d.Status.Workers = number, nil
+		d.Status.Attempt, d.Status.Workers, d.Status.NodeKind = number, nil, ""
 	}
 	d.Status.RetryTime = nil
 	d.setPhase(v1alpha1.PhaseStarting, Reason{ReasonCreatingPods, fmt.Sprintf("the pods of attempt %d are being created", number)})

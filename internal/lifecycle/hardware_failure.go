@@ -29,6 +29,31 @@ func (w *worker) hardwareFailure() *v1alpha1.AttemptRecord {
 	return nil
 }
 
+// countFell returns a record if the worker's counted node offers fewer GPUs than at the start. Nothing tells whose is missing.
+func (w *worker) countFell() *v1alpha1.AttemptRecord {
+	if w.node == nil || inventory.Offered(w.node) >= int(w.NodeGPUs) {
+		return nil
+	}
+	return w.cause(v1alpha1.ReasonGPUFailed, "may have lost a GPU: the node's count fell from %d to %d", w.NodeGPUs, inventory.Offered(w.node))
+}
+
+// countTooLow is countFell if one of this attempt's GPUs must be among the missing. A device plugin's restart gives a count of 0.
+func (a *Attempt) countTooLow(w *worker) *v1alpha1.AttemptRecord {
+	if fell := w.countFell(); fell != nil && inventory.Offered(w.node) > 0 && inventory.Offered(w.node) < a.gpusOn(w.Node) {
+		return fell
+	}
+	return nil
+}
+
+func (a *Attempt) gpusOn(node string) (gpus int) {
+	for _, w := range a.workers {
+		if w.Node == node && !w.ended() {
+			gpus += int(a.GPUs)
+		}
+	}
+	return gpus
+}
+
 func setByAdmin(fault string) bool {
 	return strings.HasPrefix(fault, inventory.FaultCordoned) || strings.HasPrefix(fault, inventory.FaultDrained)
 }

@@ -39,7 +39,10 @@ func (d *decision) recordAttempt() {
 		s.BackfillEndTime = timestamp(a.BackfillEnd)
 	}
 	s.StartTime = cmp.Or(s.StartTime, s.AttemptStartTime)
-	s.Workers, s.GPUs = make([]v1alpha1.WorkerStatus, len(a.workers)), 0
+	s.Workers, s.GPUs, s.NodeKind = make([]v1alpha1.WorkerStatus, len(a.workers)), a.GPUs, ""
+	if a.Kind.Shared() {
+		s.NodeKind = a.Kind.Name()
+	}
 	for i, w := range a.workers {
 		s.Workers[i] = w.WorkerStatus
 		switch {
@@ -99,9 +102,15 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 	}
 	cause.EndTime = timestamp(end)
 	held := end.Sub(d.Attempt.Started)
-	s.HeldSeconds, s.GPUSeconds = int64(usage.HeldTime(s, end).Seconds()), int64(usage.GPUSeconds(s, end))
+	lostRace := cause.Reason == v1alpha1.ReasonGPUsTaken
+	if !lostRace {
+		s.HeldSeconds, s.GPUSeconds = int64(usage.HeldTime(s, end).Seconds()), int64(usage.GPUSeconds(s, end))
+	}
 	s.History = append(s.History[max(len(s.History)-historyLength+1, 0):], *cause)
 	s.Stopping, s.AttemptStartTime, s.BackfillEndTime, s.GPUs, s.Nodes, s.Devices = nil, nil, nil, 0, "", ""
+	if lostRace {
+		return // Nothing ran, so it costs no time and no backoff.
+	}
 
 	if held >= shortAttempt || !Unplanned(cause.Reason) {
 		s.ShortAttempts = 0

@@ -80,7 +80,7 @@ func columns(workers []v1alpha1.WorkerStatus) (nodes, devices string) {
 		if !slices.Contains(names, w.Node) {
 			names = append(names, w.Node)
 		}
-		if len(indices) < shown {
+		if len(indices) < shown && len(w.Devices) > 0 {
 			numbers := make([]string, len(w.Devices))
 			for i, d := range w.Devices {
 				numbers[i] = strconv.Itoa(int(d.Index))
@@ -92,7 +92,7 @@ func columns(workers []v1alpha1.WorkerStatus) (nodes, devices string) {
 	if len(names) > shown {
 		nodes += fmt.Sprintf(",+%d", len(names)-shown)
 	}
-	if len(workers) > shown {
+	if len(workers) > shown && devices != "" {
 		devices += ";..."
 	}
 	return nodes, devices

@@ -19,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpujob/gpujob/internal/cluster"
-	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -176,9 +175,10 @@ func (o *Observation) promise() *v1alpha1.Promise {
 
 func (o *Observation) warnings() []string {
 	warnings := slices.Clip(o.Spec.warnings)
-	if quota := cluster.IneffectiveQuota(o.quotas); quota != nil {
-		warnings = append(warnings, fmt.Sprintf("quota %s limits requests.%s, which does not count GPUJobs: use the key %s",
-			quota.Name, inventory.NVIDIAResource, inventory.QuotaKey))
+	if a := o.Attempt; a != nil {
+		if quota, key := cluster.IneffectiveQuota(o.quotas, a.Kind); quota != nil {
+			warnings = append(warnings, fmt.Sprintf("quota %s limits %s, which does not count GPUJobs on %s nodes: use the key %s", quota.Name, key, a.Kind, a.Kind.QuotaKey()))
+		}
 	}
 	if o.Attempt != nil && o.missing != nil && o.missing.Name == ReasonPriorityClassMissing {
 		warnings = append(warnings, o.missing.Message+", so no further attempt can start")

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -25,7 +26,16 @@ const (
 	// faultReportDelay gives the agent time to report a dead GPU before a crash spends a retry.
 	// It counts from a time that the status rounds down, so only 6 s are certain.
 	faultReportDelay = 7 * time.Second
+	// countReportDelay is the same for a counted node, whose kubelet reports every 10 s.
+	countReportDelay = 12 * time.Second
 )
+
+func (a *Attempt) faultReportDelay() time.Duration {
+	if a.Kind == inventory.Counted {
+		return countReportDelay
+	}
+	return faultReportDelay
+}
 
 // stopReason says why a running attempt must stop, or is nil. Where there are
 // several causes, those that spend no retry come before the job's own failure.
@@ -43,7 +53,9 @@ func (d *decision) stopReason() *v1alpha1.AttemptRecord {
 	if deadline := podset.Deadline(d.Job, a.Started); !deadline.IsZero() && !d.timer.WaitsFor(deadline) {
 		return outOfTime(d.Job)
 	}
-	if cause := cmp.Or(a.firstCause((*worker).hardwareFailure), a.firstCause((*worker).interruption), a.firstCause((*worker).drainedByAdmin)); cause != nil {
+	if cause := cmp.Or(
+		a.firstCause((*worker).hardwareFailure), a.firstCause(a.countTooLow), a.firstCause((*worker).interruption), a.firstCause((*worker).drainedByAdmin),
+	); cause != nil {
 		return cause
 	}
 	if failure, failedAt := firstFailure(a); failure != nil {
@@ -121,6 +133,10 @@ func (d *decision) failureToStart(w *worker) *v1alpha1.AttemptRecord {
 	if w.started() {
 		return nil
 	}
+	// A pod that kube-scheduler has yet to answer for may be bound by now.
+	if slices.Contains(d.queue.LostNodes, w.Node) && (w.unschedulable() != nil || podset.Live(w.pod) && podset.Gated(w.pod)) {
+		return w.cause(v1alpha1.ReasonGPUsTaken, "lost its room to a pod that kube-scheduler placed first")
+	}
 	if c := w.unschedulable(); c != nil && !d.timer.WaitsFor(c.LastTransitionTime.Add(unschedulableGrace)) {
 		return w.cause(v1alpha1.ReasonUnschedulable, "was refused by kube-scheduler: %s", c.Message)
 	}
@@ -151,7 +167,7 @@ func rootCause(a *Attempt, cause *v1alpha1.AttemptRecord) *v1alpha1.AttemptRecor
 		if w.neverConfirmed() || w.Last == nil && w.Pod == cause.Pod && cause.ExitCode != nil && w.Phase != corev1.PodFailed {
 			lost = w.cause(v1alpha1.ReasonPodLost, "lost its pod %s before the kubelet said why it ended", w.Pod)
 		}
-		return cmp.Or(w.hardwareFailure(), w.nodeOutage(a.Started), byKubelet, lost)
+		return cmp.Or(w.hardwareFailure(), w.countFell(), w.nodeOutage(a.Started), byKubelet, lost)
 	})
 	if root == nil {
 		return cause

@@ -45,7 +45,7 @@ func Serves(claim *resourcev1.ResourceClaim, pod *corev1.Pod) bool {
 		slices.ContainsFunc(claim.Status.ReservedFor, func(r resourcev1.ResourceClaimConsumerReference) bool { return r.UID == pod.UID })
 }
 
-// NodeOf returns the node of a claim's GPUs, or "" if it has none of gpujob's.
+// NodeOf returns the node of a claim's GPUs, or "" if it has none.
 func NodeOf(claim *resourcev1.ResourceClaim) string {
 	node, _ := inventory.Claimed(claim)
 	return node

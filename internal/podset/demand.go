@@ -3,7 +3,9 @@ package podset
 import (
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
+	"slices"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
@@ -29,7 +31,7 @@ func Draft(job *v1alpha1.GPUJob) *corev1.Pod {
 	return pod
 }
 
-// DemandOf is the room that the job needs if its workers are like this pod.
+// DemandOf is the room that the job needs if its workers are like this pod, on any kind of node.
 func DemandOf(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Demand {
 	d := scheduler.PodSet{
 		Workers:      int(Count(job)),
@@ -37,11 +39,12 @@ func DemandOf(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Demand {
 		Requests:     scheduler.RequestsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
 		NodeSelector: pod.Spec.NodeSelector,
 		Affinity:     withoutPin(pod),
-		Tolerations:  pod.Spec.Tolerations,
+		Tolerations:  slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), func(t corev1.Toleration) bool { return t == reservedToleration }),
 		Pod:          RulesOf(pod),
 		PodAffinity:  requiredAffinity(pod),
 		Spread:       requiredSpread(job, pod),
 	}
+	delete(d.Requests, inventory.NVIDIAResource)
 	if t := job.Spec.Topology; t != nil {
 		d.Within = t.Within
 	}

@@ -22,7 +22,7 @@ const (
 	shmPath    = "/dev/shm"
 )
 
-// Pod returns a worker's pod before it has a place; see Place.
+// Pod returns a worker's pod for an exclusive node, before it has a place; see PodOn and Place.
 func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 	template := job.Spec.Template.DeepCopy()
 	pod := &corev1.Pod{
@@ -91,8 +91,8 @@ func namesSystemClass(job *v1alpha1.GPUJob) bool {
 	return strings.HasPrefix(namedClass(job), "system-")
 }
 
-func merged(base, over map[string]string) map[string]string {
-	out := make(map[string]string, len(base)+len(over))
+func merged[M ~map[K]V, K comparable, V any](base, over M) M {
+	out := make(M, len(base)+len(over))
 	maps.Copy(out, base)
 	maps.Copy(out, over)
 	return out
@@ -121,12 +121,16 @@ func gpuContainer(spec *corev1.PodSpec) int {
 // GPUContainerOf names the container of a worker's pod whose exit decides. It reads
 // the spec, because that cannot be edited and the annotation can.
 func GPUContainerOf(pod *corev1.Pod) string {
-	for _, c := range pod.Spec.Containers {
-		if slices.ContainsFunc(c.Resources.Claims, func(claim corev1.ResourceClaim) bool { return claim.Name == claimInPod }) {
+	for i := range pod.Spec.Containers {
+		if c := &pod.Spec.Containers[i]; usesWorkersClaim(c) || askedGPUs(c) > 0 {
 			return c.Name
 		}
 	}
 	return ""
+}
+
+func usesWorkersClaim(c *corev1.Container) bool {
+	return slices.ContainsFunc(c.Resources.Claims, func(claim corev1.ResourceClaim) bool { return claim.Name == claimInPod })
 }
 
 // giveGPUs swaps every request for nvidia.com/gpu for the worker's claim.

@@ -26,6 +26,8 @@ func (s *Scheduler) advise(j *job, reason string, ahead *reserver) (advice []str
 		return advice
 	case ReasonNodesUnavailable:
 		say("Ask an admin to bring the nodes or GPUs into service.")
+	case ReasonHeldByOtherPods:
+		say("Ask the owners of the pods that always restart to scale them down, or to pack them on fewer nodes.")
 	case ReasonReserved:
 		if ahead != nil && ahead.window.length >= time.Minute {
 			say("Set a time limit of at most %s, so that it ends before what is reserved is needed.", display.Count(int(ahead.window.length.Minutes()), "minute"))
@@ -36,7 +38,7 @@ func (s *Scheduler) advise(j *job, reason string, ahead *reserver) (advice []str
 		q := searchFor(j, honourReservations)
 		spec := j.spec
 		spec.Demand = Demand{change.podSet}
-		q.job = &job{queued: &queued{spec: spec, class: newRequestClass(spec.Namespace, spec.Demand)}}
+		q.job = &job{queued: &queued{spec: spec, class: newRequestClass(spec.Namespace, spec.Demand).only(j.class.kinds)}}
 		fitsNow := s.findRoom(q) != nil
 		fitsLater := !fitsNow && j.subQueue.fitError != nil && s.checkFit(q.job) == nil
 		switch delete(s.constraints, q.job); {

@@ -16,6 +16,10 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 		return Diagnosis{}
 	}
 	s.now = instantOf(now)
+	if !j.granted() {
+		s.refreshFit(j.subQueue)
+		s.selectKinds(j)
+	}
 	d := Diagnosis{Nodes: s.diagnoseNodes(j)}
 	if j.granted() {
 		d.Fits = j.grantStatus().State != Broken
@@ -26,7 +30,6 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 	if r != nil && (!r.job.waiting() || compareInQueue(r.job, j) > 0) {
 		r = nil
 	}
-	s.refreshFit(j.subQueue)
 	state := s.stateOf(j.subQueue)
 	if d.Fits = state == eligible && s.findRoom(searchFor(j, r != nil)) != nil && s.hasQuota(j); d.Fits {
 		return d
@@ -110,6 +113,9 @@ func (s *Scheduler) diagnoseNodes(j *job) (nodes []NodeDiagnosis) {
 	for n := range s.byName.Ascend {
 		d := NodeDiagnosis{Name: n.name, Free: n.free.gpus.Len(), Total: n.all.Len()}
 		d.Jobs = sortedSet(otherJobsOn(n, j, func(*job) bool { return true }))
+		if j.class.mayUse(n) {
+			d.OtherPods = n.otherPods()
+		}
 		r := s.roomOn(q, n)
 		if on := j.on(n); on != nil && on.hasGrant() {
 			d.Workers = len(on.ranks)
@@ -133,16 +139,20 @@ func (c *requestClass) describeLack(n *node, r room) string {
 	for _, gpus := range c.models(n) {
 		free, all = max(free, (gpus&r.gpus).Len()), max(all, gpus.Len())
 	}
+	others := ""
+	if held := n.otherPods().Held; held > 0 {
+		others = ", and " + describeOtherPods(held)
+	}
 	switch bad := (n.all &^ n.usable).Len(); {
 	case all < c.GPUs:
 		return fmt.Sprintf("has only %s of a model that suits", display.Count(all, "GPU"))
 	case free < c.GPUs && bad > 0:
-		return fmt.Sprintf("has %d of the %s free, and %d out of service", free, display.Count(c.GPUs, "GPU"), bad)
+		return fmt.Sprintf("has %d of the %s free, and %d out of service%s", free, display.Count(c.GPUs, "GPU"), bad, others)
 	case free < c.GPUs:
-		return fmt.Sprintf("has %d of the %s free", free, display.Count(c.GPUs, "GPU"))
+		return fmt.Sprintf("has %d of the %s free%s", free, display.Count(c.GPUs, "GPU"), others)
 	case r.resources.fits(c.requests) == 0:
 		wanted, has := r.resources.firstShortfall(c.requests)
 		return fmt.Sprintf("has %s of the %s free", has.quantity(), wanted)
 	}
-	return fmt.Sprintf("has no %d free GPUs that NVLink joins pair by pair", c.GPUs)
+	return fmt.Sprintf("has no %d free GPUs that NVLink joins pair by pair%s", c.GPUs, n.whyNoNVLink())
 }

@@ -17,6 +17,7 @@ func (p *pass) estimateStarts(jobs []*job) map[*job]instant {
 		if p.pause(); j.untried() {
 			continue
 		}
+		p.selectKinds(j)
 		f.job = j
 		ns := j.subQueue.ns
 		start, known := p.earliestStart(f)

@@ -20,9 +20,13 @@ type fitError struct {
 // checkFit returns nil if the job fits the cluster with no GPUJob on it.
 func (s *Scheduler) checkFit(j *job) *fitError {
 	class := j.class
-	capacity := s.capacity(class, class.mayUse)
+	capacity := s.capacity(class, class.mayUse, (*node).roomWhenEmpty)
 	if capacity >= class.Workers {
 		return s.checkRules(j)
+	}
+	if staying := s.otherPodsOn(class).Staying; staying > 0 && s.capacity(class, class.mayUse, (*node).roomWithoutGPUPods) >= class.Workers {
+		const brief = "no job's end would make room, because of other pods that always restart"
+		return &fitError{reason: ReasonHeldByOtherPods, brief: brief, detailed: brief + ": " + describeOtherPods(staying)}
 	}
 	// A node that is down or cordoned is tainted for it too, which is not the cause to name.
 	suits := func(n *node) bool { return class.mayUse(n) || !n.open() && class.filter(n) > failsGPUSelector }
@@ -42,7 +46,7 @@ func (s *Scheduler) checkFit(j *job) *fitError {
 	case !anySuits:
 		cause := s.whyNoNodeMatches(class, nearest)
 		return &fitError{ReasonNoMatchingNode, cause, cause, true}
-	case !anyUsable || s.capacity(class, suits) >= class.Workers:
+	case !anyUsable || s.capacity(class, suits, (*node).roomWhenEmpty) >= class.Workers:
 		return &fitError{ReasonNodesUnavailable, s.describeClosedNodes(class, 0), closed, !anyUsable}
 	}
 	together := s.describePool(class)
@@ -80,7 +84,10 @@ func (s *Scheduler) checkRules(j *job) *fitError {
 }
 
 func (s *Scheduler) describePool(class *requestClass) string {
-	const model = "on one GPU model"
+	model := "on one GPU model"
+	if present := s.kindsPresent(); present.Len() > 1 {
+		model += " and kind of node"
+	}
 	if class.Within == "" {
 		return model
 	}
@@ -96,7 +103,7 @@ func (s *Scheduler) describePool(class *requestClass) string {
 }
 
 // capacity counts the workers that some nodes have room for when empty, until there are enough.
-func (s *Scheduler) capacity(class *requestClass, counts func(*node) bool) (most int) {
+func (s *Scheduler) capacity(class *requestClass, counts func(*node) bool, roomOn func(*node) room) (most int) {
 	byPool := map[pool]int{}
 	for n := range s.byName.Ascend {
 		if most >= class.Workers {
@@ -107,7 +114,7 @@ func (s *Scheduler) capacity(class *requestClass, counts func(*node) bool) (most
 		}
 		for model, gpus := range class.models(n) {
 			p := class.poolOf(n, model)
-			byPool[p] += class.workersIn(n, n.roomWhenEmpty(), gpus)
+			byPool[p] += class.workersIn(n, roomOn(n), gpus)
 			most = max(most, byPool[p])
 		}
 	}
@@ -136,16 +143,16 @@ func (s *Scheduler) whyNoNodeMatches(class *requestClass, nearest *node) string 
 func (s *Scheduler) whyNoWorkerFits(class *requestClass) *fitError {
 	var faulty, roomiest *node
 	var wanted, has amount
-	largest := 0
+	largest, unlinked := 0, ""
 	for n := range s.byName.Ascend {
 		if !class.mayUse(n) {
 			continue
 		}
 		for _, gpus := range class.models(n) {
-			largest = max(largest, gpus.Len())
+			largest, unlinked = max(largest, gpus.Len()), cmp.Or(unlinked, n.whyNoNVLink())
 			switch {
 			case n.allocator.Capacity(gpus&n.usable, class.GPUs, class.Selector.NVLink) > 0:
-				if w, h := n.roomWhenEmpty().resources.firstShortfall(class.requests); roomiest == nil || w == wanted && h.value > has.value {
+				if w, h := n.roomWithoutGPUPods().resources.firstShortfall(class.requests); roomiest == nil || w == wanted && h.value > has.value {
 					roomiest, wanted, has = n, w, h
 				}
 			case faulty == nil && n.allocator.Capacity(gpus, class.GPUs, class.Selector.NVLink) > 0:
@@ -160,9 +167,13 @@ func (s *Scheduler) whyNoWorkerFits(class *requestClass) *fitError {
 	case faulty != nil:
 		const brief = "no node has that many in service"
 		bad := faulty.devices(faulty.all &^ faulty.usable)[0]
-		return &fitError{reason: ReasonNodesUnavailable, brief: brief, detailed: fmt.Sprintf("%s: GPU %d on %s is out (%s)", brief, bad.Index, faulty.name, bad.Fault)}
+		which := fmt.Sprint("GPU ", bad.Index)
+		if bad.UUID == "" {
+			which = "a GPU"
+		}
+		return &fitError{reason: ReasonNodesUnavailable, brief: brief, detailed: fmt.Sprintf("%s: %s on %s is out (%s)", brief, which, faulty.name, bad.Fault)}
 	case largest >= class.GPUs:
-		cause := fmt.Sprintf("no node that it may use has %d that NVLink joins pair by pair", class.GPUs)
+		cause := fmt.Sprintf("no node that it may use has %d that NVLink joins pair by pair%s", class.GPUs, unlinked)
 		return &fitError{ReasonNoMatchingNode, cause, cause, true}
 	}
 	cause := fmt.Sprintf("the largest node that it may use has %d", largest)

@@ -5,12 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
 // grant is room given to a job. It is assumed to be in use until holds take its place.
 type grant struct {
 	slots []Slot
+	kind  inventory.Kind
 	// serial decides between two grants that clash: the later gives way.
 	serial  uint64
 	victims []*job
@@ -50,7 +52,7 @@ func (s *Scheduler) Grant(id JobID) Grant {
 		return Grant{}
 	}
 	j.grant.settled = j.grant.settled || status.State == Ready
-	status.Slots, status.BackfillLimit = j.grant.slots, j.grant.backfillLimit
+	status.Kind, status.Slots, status.BackfillLimit = j.grant.kind, j.grant.slots, j.grant.backfillLimit
 	return status
 }
 
@@ -74,8 +76,8 @@ func (s *Scheduler) Restore(in Job, g Grant) {
 	s.Enqueue(in)
 	j := s.queuedJob(in.ID)
 	s.revoke(j)
-	s.assume(j, slices.Clone(g.Slots))
-	j.grant.problem, j.grant.restored, j.grant.backfillLimit = checkSlots(j.class, g.Slots), true, g.BackfillLimit
+	s.assume(j, slices.Clone(g.Slots), nil)
+	j.grant.problem, j.grant.restored, j.grant.backfillLimit = j.grant.checkSlots(j.class), true, g.BackfillLimit
 	s.restored = append(s.restored, j)
 }
 
@@ -87,7 +89,7 @@ func (s *Scheduler) Refit(id JobID, d Demand, usage Usage) Grant {
 		return Grant{}
 	}
 	g, in, class := j.grant, j.spec, newRequestClass(j.spec.Namespace, d)
-	if g.problem = cmp.Or(g.problem, checkSlots(class, g.slots), j.checkGrowth(class)); g.problem != "" {
+	if g.problem = cmp.Or(g.problem, g.checkSlots(class), j.checkGrowth(class)); g.problem != "" {
 		s.notify(j)
 		return s.Grant(id)
 	}
@@ -122,30 +124,39 @@ func (j *job) checkGrowth(class *requestClass) string {
 	return ""
 }
 
-// checkSlots says how slots are not what the class asks for.
-func checkSlots(class *requestClass, slots []Slot) string {
-	if len(slots) != class.Workers || slices.ContainsFunc(slots, func(slot Slot) bool { return len(slot.GPUs) != class.GPUs }) {
+// checkSlots says how the slots are not what the class asks for.
+func (g *grant) checkSlots(class *requestClass) string {
+	named := class.GPUs
+	if g.kind == inventory.Counted {
+		named = 0
+	}
+	if len(g.slots) != class.Workers || slices.ContainsFunc(g.slots, func(slot Slot) bool { return len(slot.GPUs) != named }) {
 		return "the room that it was given is not " + class.String()
 	}
 	return ""
 }
 
-// assume records a grant.
-func (s *Scheduler) assume(j *job, slots []Slot) {
+// assume records a grant, and marks its victims.
+func (s *Scheduler) assume(j *job, slots []Slot, victims []*job) {
 	j.grant = &grant{slots: slots, serial: s.nextSerial()}
+	if len(slots) > 0 && s.nodes[slots[0].Node] != nil {
+		j.grant.kind = s.nodes[slots[0].Node].kind
+	}
+	j.restrictTo(j.grant.kind.Set())
 	s.granted.ReplaceOrInsert(j)
 	j.wait, j.blocked = Wait{}, nil
 	for rank, slot := range slots {
 		on := j.ensureOn(s.node(slot.Node))
 		on.ranks = append(on.ranks, rank)
 		for _, d := range slot.GPUs {
-			on.grantedNames = append(on.grantedNames, deviceName(d))
+			on.grantedNames = append(on.grantedNames, on.node.nameOf(d))
 		}
-		on.granted = room{on.node.locate(on.grantedNames), j.class.requests.times(len(on.ranks))}
+		on.granted = room{on.granted.gpus | slot.positions | on.node.locate(on.grantedNames), j.class.requests.times(len(on.ranks))}
 	}
 	s.releases.invalidate(j)
 	s.updateJob(j)
 	s.leaveSubQueue(j)
+	s.evict(j, victims)
 	for _, on := range j.nodes {
 		s.updateNode(on.node)
 	}
@@ -206,18 +217,18 @@ func (s *Scheduler) regrant(former formerGrant) {
 	if s.refreshFit(j.subQueue); s.stateOf(j.subQueue) > waitsForQuota {
 		return
 	}
+	s.selectKinds(j)
 	q, grows := searchFor(j, ignoreReservations), j.class.totalGPUs() > former.gpus
 	q.extra, q.own = former.nodes, former.own
 	switch offers := s.findRoom(q); {
 	case grows && slices.ContainsFunc(offers, func(o offer) bool { return o.own == 0 }):
 		// Growing on to other nodes would be a way round the queue.
 	case offers != nil && s.hasQuota(j):
-		s.assume(j, j.class.pickGPUs(offers))
+		s.assume(j, j.class.pickGPUs(offers), nil)
 		j.grant.backfillLimit = former.backfillLimit
 	case !grows:
 		if offers, victims := s.findPreemption(j); offers != nil {
-			s.grantRoom(j, j.class.pickGPUs(offers))
-			s.evict(j, victims)
+			s.grantRoom(j, offers, victims)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
@@ -116,6 +117,8 @@ func (on *jobOnNode) checkGrant() Grant {
 	n := on.node
 	later, now := on.roomBesideOthers((*job).leaving), on.roomBesideOthers(func(*job) bool { return false })
 	switch lost := on.granted.gpus &^ later.gpus; {
+	case on.granted.gpus.Len() < on.grantedCount() || lost != 0 && n.kind == inventory.Counted:
+		return Grant{State: Broken, Detail: "too few GPUs are free on " + n.name}
 	case lost != 0:
 		return Grant{State: Broken, Detail: fmt.Sprintf("GPU %d on %s is in use", n.devices(lost)[0].Index, n.name)}
 	case !on.fitsIn(later):
@@ -130,6 +133,11 @@ func (on *jobOnNode) checkGrant() Grant {
 
 func (on *jobOnNode) fitsIn(r room) bool {
 	return on.granted.gpus&^r.gpus == 0 && r.resources.fits(on.job.class.requests) >= len(on.ranks)
+}
+
+// couldFitIn is fitsIn for room that the grant has not been given positions in, if its node is counted.
+func (on *jobOnNode) couldFitIn(r room) bool {
+	return on.fitsIn(r) && (on.node.kind != inventory.Counted || r.gpus.Len() >= on.grantedCount())
 }
 
 // roomBesideOthers returns what the node's other jobs leave, once the holds of some are gone.
@@ -158,13 +166,19 @@ func (on *jobOnNode) checkDevices() string {
 	if !n.hasGPUs {
 		return n.name + " no longer offers GPUs"
 	}
+	if n.kind != g.kind {
+		return n.name + " has become another kind of node"
+	}
 	if !on.job.class.mayUse(n) {
 		return n.name + " " + on.job.class.whyNot(n)
+	}
+	if n.kind == inventory.Counted {
+		return ""
 	}
 	for _, rank := range on.ranks {
 		var set gpu.Set
 		for _, d := range g.slots[rank].GPUs {
-			i, ok := n.positions[deviceName(d)]
+			i, ok := n.positions[n.nameOf(d)]
 			switch {
 			case !ok:
 				return fmt.Sprintf("%s no longer has %s", n.name, d.UUID)

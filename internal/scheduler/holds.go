@@ -4,6 +4,8 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+
+	"github.com/gpujob/gpujob/internal/inventory"
 )
 
 // jobOnNode is all that one job holds or was granted on one node.
@@ -22,6 +24,7 @@ type jobOnNode struct {
 type hold struct {
 	gpus     []string
 	requests Resources
+	unbound  bool
 	// pods has a nil Pod for a claim.
 	pods podGroup
 }
@@ -37,28 +40,35 @@ func (on *jobOnNode) used() room {
 	return room{on.held.gpus | on.granted.gpus, on.held.resources.max(on.granted.resources)}
 }
 
+func (h Hold) hasGPUs() bool { return len(h.GPUs) > 0 || h.Requests[inventory.NVIDIAResource] > 0 }
+
+func (h Hold) owner() jobKey {
+	switch {
+	case h.Job != "":
+		return jobKey{id: h.Job}
+	case !h.hasGPUs():
+		return jobKey{node: h.Node}
+	case h.Stays:
+		return jobKey{node: h.Node, hasGPUs: true, stays: true}
+	}
+	return jobKey{node: h.Node, namespace: h.Namespace, hasGPUs: true}
+}
+
 func (s *Scheduler) SetHold(key string, h Hold) {
-	owner := jobKey{id: h.Job}
-	if h.Job == "" {
-		owner.node = h.Node
-	}
-	if h.Job == "" && len(h.GPUs) > 0 {
-		owner.namespace, owner.hasGPUs = h.Namespace, true
-	}
-	j, old := s.job(owner), s.holds[key]
+	j, old := s.job(h.owner()), s.holds[key]
 	on := j.ensureOn(s.node(h.Node))
 	was, existed := on.holds[key]
-	if existed && slices.Equal(was.gpus, h.GPUs) && maps.Equal(was.requests, h.Requests) && reflect.DeepEqual(was.pods.Pod, h.Pod) {
+	if existed && was.unbound == h.Unbound && slices.Equal(was.gpus, h.GPUs) && maps.Equal(was.requests, h.Requests) && reflect.DeepEqual(was.pods.Pod, h.Pod) {
 		return
 	}
-	next := hold{h.GPUs, h.Requests, podGroup{Pod: h.Pod, namespace: h.Namespace}}
+	next := hold{h.GPUs, h.Requests, h.Unbound, podGroup{Pod: h.Pod, namespace: h.Namespace}}
 	if h.Pod != nil {
 		next.pods.antiAffinity = parseTerms(h.Namespace, h.Pod.AntiAffinity)
 	}
 	s.antiAffinity.add(next.pods.antiAffinity)
 	s.podsChanged(j, next.pods)
 	s.podsGone(j, was.pods)
-	if len(h.GPUs) > 0 {
+	if h.Job != "" && h.hasGPUs() {
 		j.namespace = h.Namespace
 	}
 	j.terminating = j.terminating && old != nil
@@ -101,18 +111,27 @@ func (s *Scheduler) holdsChanged(on *jobOnNode) {
 	on.removeIfEmpty()
 	s.updateNode(on.node)
 	s.updateJob(on.job)
+	if on.job.key.id == "" && on.node.kind.Shared() {
+		s.notifyOfLostRaces(on.node)
+		if on.job.key.hasGPUs {
+			s.requestPass() // It may have taken reserved room.
+		}
+	}
 }
 
 func (on *jobOnNode) sumHolds() {
 	var names []string
-	on.held = room{}
+	on.held.resources = nil
 	for _, h := range on.holds {
 		names, on.held.resources = append(names, h.gpus...), on.held.resources.plus(vectorOf(h.requests))
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	on.job.heldGPUs += len(names) - on.heldCount
-	on.heldCount, on.held.gpus = len(names), on.node.locate(names)
+	count := max(len(names), int(min(on.held.resources.of(inventory.NVIDIAResource), maxGPUs)))
+	on.job.heldGPUs += count - on.heldCount
+	if on.heldCount = count; on.node.kind != inventory.Counted {
+		on.held.gpus = on.node.locate(names)
+	}
 }
 
 // on returns nil if the job has nothing on the node.
@@ -167,7 +186,7 @@ func (n *node) roomWhenEmpty() room {
 	r := room{n.usable, n.allocatable}
 	for _, on := range n.jobs {
 		if on.job.isOtherPods() {
-			return r.minus(on.held)
+			r = r.minus(on.held)
 		}
 	}
 	return r

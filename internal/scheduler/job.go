@@ -5,14 +5,16 @@ import (
 	"time"
 )
 
-// jobKey names an owner of room: a GPUJob, or else on one node a namespace's claims of no job, or all other pods.
+// jobKey names an owner of room. That is a GPUJob, or else on one node: a namespace's
+// other pods and claims with GPUs, the pods with GPUs that stay, or the pods with none.
 type jobKey struct {
 	id              JobID
 	namespace, node string
-	hasGPUs         bool
+	hasGPUs, stays  bool
 }
 
-func (j *job) isOtherPods() bool { return j.key.id == "" && !j.key.hasGPUs }
+// isOtherPods reports whether the owner is taken never to end.
+func (j *job) isOtherPods() bool { return j.key.id == "" && (!j.key.hasGPUs || j.key.stays) }
 
 // job is all that is known of one owner. It exists while it waits, runs or holds anything.
 type job struct {

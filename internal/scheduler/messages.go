@@ -51,7 +51,7 @@ func (l QuotaLimit) quantity(value int64) string { return amount{l.Key, value}.q
 
 // describe says how much that is of what: "8 GPUs", "10Gi of requests.memory".
 func (l QuotaLimit) describe(value int64) string {
-	if l.Key == inventory.QuotaKey {
+	if inventory.IsGPUQuotaKey(l.Key) {
 		return display.Count(value, "GPU")
 	}
 	return l.quantity(value) + " of " + string(l.Key)
@@ -66,6 +66,8 @@ func (c *requestClass) whyNot(n *node) string {
 		return n.closed
 	case result == failsTaint:
 		return fmt.Sprintf("has the taint %s, which the job does not tolerate", c.blockingTaint(n).ToString())
+	case result == failsQuota:
+		return "is closed to it by the namespace's quota on " + string(n.kind.QuotaKey())
 	}
 	return "refused the job's pod a short while ago"
 }
@@ -159,4 +161,12 @@ func describeSelectors(selectors ...*corev1.NodeSelector) string {
 		all = append(all, strings.Join(terms, " or "))
 	}
 	return list(all, namedTerms)
+}
+
+// whyNoNVLink follows a sentence which says that a node's GPUs are not joined by NVLink.
+func (n *node) whyNoNVLink() string {
+	if n.kind.Driver() == inventory.Driver {
+		return ""
+	}
+	return "; only gpujob's agent reports links"
 }

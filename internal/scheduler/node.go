@@ -4,11 +4,11 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -32,6 +32,7 @@ type nodeInfo struct {
 	// object has only what selectors and tolerations read.
 	object  *corev1.Node
 	hasGPUs bool
+	kind    inventory.Kind
 	path    topology.Path
 	domains [topology.Levels]*domain
 	// volumes are the free PersistentVolumes that it can use, by name.
@@ -75,15 +76,17 @@ func (s *Scheduler) SetNode(in Node) (wasClosed string) {
 	var info nodeInfo
 	gpus := in.GPUs[:min(len(in.GPUs), maxGPUs)]
 	if len(gpus) > 0 {
-		info = nodeInfo{hasGPUs: true, closed: in.Closed, allocatable: vectorOf(AmountsOf(in.Object.Status.Allocatable))}
+		info = nodeInfo{hasGPUs: true, kind: in.Kind, closed: in.Closed, allocatable: vectorOf(AmountsOf(in.Object.Status.Allocatable))}
 	}
-	if n.object != nil && n.closed == info.closed && slices.Equal(n.allocatable, info.allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
-		slices.EqualFunc(n.object.Spec.Taints, in.Object.Spec.Taints, sameTaint) && slices.EqualFunc(n.gpus, gpus, sameDevice) {
+	// The taint of a reservation is for other pods.
+	taints := slices.DeleteFunc(slices.Clone(in.Object.Spec.Taints), inventory.IsReservedTaint)
+	if n.object != nil && n.kind == info.kind && n.closed == info.closed && slices.Equal(n.allocatable, info.allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
+		slices.EqualFunc(n.object.Spec.Taints, taints, sameTaint) && slices.EqualFunc(n.gpus, gpus, sameDevice) {
 		return wasClosed
 	}
 	info.object = &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: maps.Clone(in.Object.Labels)},
-		Spec:       corev1.NodeSpec{Taints: slices.Clone(in.Object.Spec.Taints)},
+		Spec:       corev1.NodeSpec{Taints: taints},
 	}
 	if info.hasGPUs {
 		info.path = topology.PathOf(in.Object.Labels, s.networkLabels)
@@ -118,10 +121,12 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 		s.byName.Delete(n)
 		s.closed.Delete(n)
 		s.leaveDomains(n)
+		s.nodesOfKind[n.kind]--
 	}
 	if n.nodeInfo = info; n.hasGPUs {
 		s.byName.ReplaceOrInsert(n)
 		s.joinDomains(n)
+		s.nodesOfKind[n.kind]++
 		for _, volume := range s.freeVolumes {
 			n.offerVolume(volume)
 		}
@@ -132,7 +137,9 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 	// Every job's GPUs are found again, since a reboot may have reordered them.
 	for _, on := range n.jobs {
 		on.sumHolds()
-		on.granted.gpus = n.locate(on.grantedNames)
+		if n.kind != inventory.Counted {
+			on.granted.gpus = n.locate(on.grantedNames)
+		}
 	}
 	s.forgetConstraints()
 	s.updateNode(n)
@@ -142,6 +149,9 @@ func (s *Scheduler) updateNode(n *node) {
 	before := n.free
 	s.byFree.Delete(n.freeEntry())
 	n.countInDomains(-1)
+	if n.kind == inventory.Counted {
+		n.assignPositions()
+	}
 	n.taken, n.free = 0, n.roomWithNoPods()
 	for _, on := range n.jobs {
 		used := on.used()
@@ -176,10 +186,12 @@ func (n *node) open() bool { return n.hasGPUs && n.closed == "" }
 func (n *nodeInfo) setGPUs(gpus []gpu.Device) {
 	n.gpus, n.allocator, n.positions = gpus, gpu.NewAllocator(gpus), make(map[string]int, len(gpus))
 	for i, d := range gpus {
-		if _, twice := n.positions[deviceName(d)]; twice {
+		if _, twice := n.positions[n.nameOf(d)]; twice {
 			continue
 		}
-		n.positions[deviceName(d)] = i
+		if n.kind != inventory.Counted {
+			n.positions[n.nameOf(d)] = i
+		}
 		n.all |= 1 << i
 		if d.Fault == "" {
 			n.usable |= 1 << i
@@ -192,7 +204,7 @@ func (n *nodeInfo) setGPUs(gpus []gpu.Device) {
 	}
 }
 
-func deviceName(d gpu.Device) string { return strings.ToLower(d.UUID) }
+func (n *nodeInfo) nameOf(d gpu.Device) string { return inventory.NameOn(n.kind, d.UUID, d.Index) }
 
 func (n *node) locate(names []string) (set gpu.Set) {
 	for _, name := range names {

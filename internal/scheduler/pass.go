@@ -32,6 +32,7 @@ func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	front := s.jobsToDetail()
 	starts := p.estimateStarts(slices.Concat(front[eligible], front[waitsForQuota]))
 	p.checkGrants()
+	s.recordReservedShared()
 
 	for _, n := range s.freedInPass {
 		n.freedInPass = false
@@ -135,11 +136,11 @@ func (s *Scheduler) schedule(j *job) *job {
 	if s.stateOf(q) > waitsForQuota {
 		return nil
 	}
+	s.selectKinds(j)
 	hasQuota := s.hasQuota(j)
 	if offers, victims := s.findRoomOrVictims(j, hasQuota); offers != nil {
 		behind := q.next(j, anyLimit) // A grant takes the job out of that order.
-		s.grantRoom(j, j.class.pickGPUs(offers))
-		s.evict(j, victims)
+		s.grantRoom(j, offers, victims)
 		return behind
 	}
 	if !s.reviewSomeReleases(releasesPerPause) {
@@ -149,6 +150,7 @@ func (s *Scheduler) schedule(j *job) *job {
 		// A job ahead has just set this one apart from those behind it.
 		behind := q.next(j, anyLimit)
 		s.joinSubQueue(j)
+		s.selectKinds(j)
 		s.block(j, hasQuota)
 		return behind
 	}
@@ -161,7 +163,10 @@ func (s *Scheduler) findRoomOrVictims(j *job, hasQuota bool) (offers []offer, vi
 			return offers, nil
 		}
 	}
-	return s.findPreemption(j)
+	if offers, victims = s.findPreemption(j); offers != nil {
+		return offers, victims
+	}
+	return s.preemptForClosedKind(j)
 }
 
 // block makes the reservations of a job that must wait. It returns a job behind it that may do better by its shorter limit.
@@ -178,8 +183,8 @@ func (s *Scheduler) block(j *job, hasQuota bool) *job {
 }
 
 // grantRoom gives a job the room that a pass has found for it.
-func (s *Scheduler) grantRoom(j *job, slots []Slot) {
-	s.assume(j, slots)
+func (s *Scheduler) grantRoom(j *job, offers []offer, victims []*job) {
+	s.assume(j, j.class.pickGPUs(offers), victims)
 	j.grant.backfillLimit = s.backfillLimitOf(j)
 	if s.blockingReservation(j) == nil && !s.behindQuotaReservation(j) {
 		// It passed nobody, so it is first again if the grant is released.
@@ -204,7 +209,7 @@ func (p *pass) moveToFreeRoom(j *job) {
 	}
 	p.revoke(j)
 	p.updateJob(j)
-	p.grantRoom(j, j.class.pickGPUs(offers))
+	p.grantRoom(j, offers, nil)
 	p.again = true
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
@@ -101,7 +102,7 @@ func (s *Scheduler) offersFor(q search, untilEnough bool) (offers []offer) {
 		}
 	}
 	// The index has the fullest nodes first. Once there is enough, only an equally full node in a fuller domain can do better.
-	workers, counted := map[string]int{}, 0
+	workers, counted := map[pool]int{}, 0
 	var enough *node
 	s.byFree.AscendGreaterOrEqual(freeGPUs{count: class.GPUs}, func(e freeGPUs) bool {
 		if enough != nil && (e.count > enough.free.gpus.Len() || !s.hasSeveralDomains()) {
@@ -112,7 +113,8 @@ func (s *Scheduler) offersFor(q search, untilEnough bool) (offers []offer) {
 		}
 		for ; untilEnough && counted < len(offers); counted++ {
 			if o := offers[counted]; o.score >= class.maxScore && !o.reliesOnEstimate {
-				if workers[o.model] += o.workers; workers[o.model] >= class.Workers {
+				p := pool{model: o.model, kind: o.node.kind}
+				if workers[p] += o.workers; workers[p] >= class.Workers {
 					enough = o.node
 				}
 			}
@@ -163,13 +165,14 @@ func compareOffers(a, b offer) int {
 // pool is what all workers of a job must have in common.
 type pool struct {
 	model string
+	kind  inventory.Kind
 	// domain is by the job's Within, and peers by its pod affinity and volumes.
 	domain any
 	peers  string
 }
 
 func (c *requestClass) poolOf(n *node, model string) pool {
-	return pool{model: model, domain: c.domainOf(n)}
+	return pool{model: model, kind: n.kind, domain: c.domainOf(n)}
 }
 
 func (c *requestClass) pools(rules *ruleState, offers []offer) [][]offer {
@@ -243,7 +246,11 @@ func (c *requestClass) pickGPUs(offers []offer) []Slot {
 	slots := make([]Slot, 0, c.Workers)
 	for _, o := range offers {
 		for _, set := range o.node.allocator.Pick(o.gpus, o.own, o.workers, c.GPUs, c.Selector.NVLink) {
-			slots = append(slots, Slot{Node: o.node.name, GPUs: o.node.devices(set)})
+			if o.node.kind == inventory.Counted {
+				slots = append(slots, Slot{Node: o.node.name, positions: set})
+			} else {
+				slots = append(slots, Slot{Node: o.node.name, GPUs: o.node.devices(set)})
+			}
 		}
 	}
 	return slots

@@ -60,17 +60,16 @@ func (s *Scheduler) findPreemption(j *job) (offers []offer, victims []*job) {
 	return s.selectVictims(j)
 }
 
+// evict marks all victims before it looks at any node, so that none sees a grant whose room will not come free.
 func (s *Scheduler) evict(j *job, victims []*job) {
-	if len(victims) == 0 {
-		return
-	}
 	j.grant.victims = append(j.grant.victims, victims...)
 	for _, v := range victims {
 		v.preemptor = j
+	}
+	for _, v := range victims {
 		s.notify(v)
 		s.runChanged(v)
 	}
-	s.checkWholeGrant(j)
 }
 
 func (j *job) cancelEviction() {
@@ -97,6 +96,7 @@ func (s *Scheduler) findVictimsOfRestored() {
 		s.checkWholeGrant(j)
 		if j.grant.restored = false; j.grant.problem == "" && j.grantStatus().State == Broken {
 			s.evict(j, s.victimsInGrant(j))
+			s.checkWholeGrant(j)
 		}
 	}
 	s.restored = nil
@@ -116,7 +116,7 @@ func (s *Scheduler) victimsInGrant(j *job) []*job {
 	}
 	gone := func(v *job) bool { return v.leaving() || chosen[v] }
 	enough := func(*job) bool {
-		return !slices.ContainsFunc(nodes, func(on *jobOnNode) bool { return !on.fitsIn(on.roomBesideOthers(gone)) }) && s.obstacleTo(j, gone, true) == ""
+		return !slices.ContainsFunc(nodes, func(on *jobOnNode) bool { return !on.couldFitIn(on.roomBesideOthers(gone)) }) && s.obstacleTo(j, gone, true) == ""
 	}
 	if !enough(nil) {
 		return nil

@@ -4,14 +4,18 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/gpujob/gpujob/internal/inventory"
 )
 
 // queued is the part of a job that exists from Enqueue to Dequeue.
 type queued struct {
 	spec  Job
 	class *requestClass
-	// need is the charge of spec.Usage.
-	need charge
+	// needs is the charge of spec.Usage on each kind of node, and mostNeeded the most of any.
+	// need is the most on the kinds that class allows; see restrictTo.
+	needs            [inventory.Kinds]charge
+	need, mostNeeded charge
 	// turn is zero unless keepTurn has fixed the job's place.
 	turn time.Time
 
@@ -47,7 +51,7 @@ func (s *Scheduler) Enqueue(in Job) {
 	}
 	old, oldClass, samePods := j.spec, j.class, j.hasPodsOf(class)
 	if samePods && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.MayEvictBackfilled == in.MayEvictBackfilled &&
-		old.Limit == in.Limit && old.Usage.equal(in.Usage) {
+		old.LostRace == in.LostRace && old.Limit == in.Limit && old.Usage.equal(in.Usage) {
 		return
 	}
 	s.leaveSubQueue(j)
@@ -77,7 +81,8 @@ func (s *Scheduler) Enqueue(in Job) {
 func (s *Scheduler) setSpec(j *job, in Job, class *requestClass) {
 	s.withdrawTerms(j)
 	delete(s.constraints, j)
-	j.spec, j.class, j.need, j.repellersVersion = in, class, s.namespaces[in.Namespace].chargeOf(in.Usage), 0
+	j.spec, j.class, j.repellersVersion = in, class, 0
+	j.setNeeds(s.namespaces[in.Namespace])
 	if j.grant != nil {
 		s.announceTerms(j)
 	}
@@ -127,7 +132,7 @@ func (s *Scheduler) joinSubQueue(j *job) {
 	s.leaveSubQueue(j)
 	q := s.subQueueByKey[key]
 	if q == nil {
-		q = newSubQueue(key, j.class, s.namespace(key.namespace))
+		q = newSubQueue(key, j.class.only(inventory.AllKinds), s.namespace(key.namespace))
 		s.subQueues, s.subQueueByKey[key] = append(s.subQueues, q), q
 	}
 	q.add(j)

@@ -80,9 +80,11 @@ func (s *Scheduler) keepTurn(j *job) {
 		return
 	}
 	s.lastTurn = max(s.now-s.now%instant(time.Microsecond), s.lastTurn.add(time.Microsecond))
+	kinds := j.class.kinds
 	s.leaveSubQueue(j)
 	j.turn = s.lastTurn.time()
 	s.updateJob(j)
+	j.restrictTo(kinds)
 	s.notify(j)
 }
 

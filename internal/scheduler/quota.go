@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpujob/gpujob/internal/inventory"
 )
 
 // charge is what something uses under each of its namespace's limits, in their order. nil is none.
@@ -89,7 +91,8 @@ func (s *Scheduler) SetQuota(namespace string, limits []QuotaLimit) {
 	ns.usages++
 	for _, j := range jobs {
 		if j.queued != nil {
-			j.need = ns.chargeOf(j.spec.Usage)
+			j.class = j.class.only(inventory.AllKinds)
+			j.setNeeds(ns)
 		}
 		s.updateJob(j)
 	}
@@ -98,9 +101,8 @@ func (s *Scheduler) SetQuota(namespace string, limits []QuotaLimit) {
 
 func (ns *namespace) noCharge() charge { return make(charge, len(ns.limits)) }
 
-// chargeOf takes a nil namespace too.
 func (ns *namespace) chargeOf(u Usage) charge {
-	if ns == nil || len(ns.limits) == 0 {
+	if len(ns.limits) == 0 {
 		return nil
 	}
 	c := ns.noCharge()

@@ -12,6 +12,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
@@ -21,6 +22,8 @@ type requestClass struct {
 	// key is the same for equal demands.
 	key      string
 	requests resourceVector
+	// kinds are those of the nodes that it may use. The key leaves them out.
+	kinds inventory.KindSet
 
 	required  *nodeaffinity.LazyErrorNodeSelector
 	preferred *nodeaffinity.PreferredSchedulingTerms
@@ -44,7 +47,7 @@ func newRequestClass(namespace string, d Demand) *requestClass {
 		set.Within = ""
 	}
 	key, _ := json.Marshal(set) // A PodSet has nothing that JSON cannot hold.
-	c := &requestClass{PodSet: set, key: string(key), requests: vectorOf(set.Requests)}
+	c := &requestClass{PodSet: set, key: string(key), requests: vectorOf(set.Requests), kinds: inventory.AllKinds}
 	if a := set.Affinity; a != nil {
 		if a.RequiredDuringSchedulingIgnoredDuringExecution != nil {
 			c.required = nodeaffinity.NewLazyErrorNodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
@@ -91,6 +94,7 @@ const (
 	failsGPUSelector
 	failsTaint
 	failsAvoid
+	failsQuota
 	passesFilters
 )
 
@@ -118,6 +122,8 @@ func (c *requestClass) filter(n *node) filterResult {
 		return failsTaint
 	case slices.Contains(c.Avoid, n.name):
 		return failsAvoid
+	case !c.kinds.Has(n.kind):
+		return failsQuota
 	}
 	return passesFilters
 }
@@ -178,6 +184,10 @@ func (c *requestClass) totalGPUs() int { return c.Workers * c.GPUs }
 
 func (c *requestClass) workersIn(n *node, r room, gpus gpu.Set) int {
 	most := min(c.Workers, (r.gpus&gpus).Len()/c.GPUs)
+	if n.kind == inventory.Counted {
+		// Where pods ask for more than the node offers, some have no position.
+		most = min(most, int(max(r.resources.of(inventory.NVIDIAResource), 0))/c.GPUs)
+	}
 	if most == 0 {
 		return 0
 	}

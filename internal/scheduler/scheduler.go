@@ -8,7 +8,8 @@
 // (backfill.go). Last it tells the rest why they wait (wait_status.go).
 //
 // Room must also be within the namespace's quotas (quota.go), keep the rules between
-// pods (rules.go), and span as few domains of the network as it can (domains.go).
+// pods (pod_filters.go), and span as few domains of the network as it can (domains.go).
+// What differs on nodes that other pods use too is in shared_nodes.go, counted.go and quota_kinds.go.
 package scheduler
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/google/btree"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/topology"
 )
 
@@ -46,6 +48,7 @@ type Scheduler struct {
 	// byName has every GPU node, closed the closed ones, and byFree the open ones that have a free GPU.
 	byName, closed *btree.BTreeG[*node]
 	byFree         *btree.BTreeG[freeGPUs]
+	nodesOfKind    [inventory.Kinds]int
 	// capacityVersion changes whenever the room on an empty cluster may have. nodesChangedAt is its value at a GPU node's last change.
 	capacityVersion, nodesChangedAt uint64
 	runsByPriority                  map[int32]int
@@ -72,6 +75,8 @@ type Scheduler struct {
 	// reservingJobs counts their jobs by keepsRoom, and reservingNamespaces are those that have a quotaReservation.
 	reservingJobs       map[bool]int
 	reservingNamespaces []*namespace
+	// reservedShared names the shared nodes among them, as of the end of the last pass.
+	reservedShared []string
 
 	// paused is set while a pass lets other calls in. freedInPass are the nodes that it leaves to the next.
 	paused      bool
@@ -138,8 +143,10 @@ func (s *Scheduler) Occupancy() map[string][]int {
 	return taken
 }
 
-// requestPass does nothing while no job is enqueued.
-func (s *Scheduler) requestPass() { s.dirty = s.dirty || len(s.subQueues) > 0 || s.granted.Len() > 0 }
+// requestPass does nothing while no job is enqueued and no node is tainted for one.
+func (s *Scheduler) requestPass() {
+	s.dirty = s.dirty || len(s.subQueues) > 0 || s.granted.Len() > 0 || len(s.reservedShared) > 0
+}
 
 func (s *Scheduler) notify(j *job) {
 	if !j.notified {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/google/btree"
+
+	"github.com/gpujob/gpujob/internal/inventory"
 )
 
 // subQueueKey must hold everything that a pass reads of a job, except its age and
@@ -37,6 +39,8 @@ type subQueue struct {
 	fitError       *fitError
 	fitVersion     uint64
 	fitConstraints *constraints
+	// fitKinds is what kindsThatFit found then.
+	fitKinds inventory.KindSet
 	// wait is what the last pass told the jobs that are not at the front.
 	wait Wait
 }
@@ -47,7 +51,7 @@ func (s *Scheduler) subQueueKeyOf(j *job) subQueueKey {
 		mayEvictBackfilled: j.spec.MayEvictBackfilled, limited: j.spec.Limit > 0, repellers: s.repellersOf(j),
 	}
 	if j.need != nil {
-		key.need = fmt.Sprint(j.need)
+		key.need = fmt.Sprint(j.needs)
 	}
 	if !j.turn.IsZero() || j.replacing() || j.usages > 0 || s.ungrouped {
 		key.only = j
@@ -68,7 +72,7 @@ func (q *subQueue) add(j *job) {
 	q.byLimit.ReplaceOrInsert(j)
 	q.first, _ = q.jobs.Min()
 	q.ns.waiting++
-	q.ns.wanted.add(j.need, 1)
+	q.ns.wanted.add(j.mostNeeded, 1)
 	j.subQueue, j.class = q, q.class
 }
 
@@ -77,7 +81,7 @@ func (q *subQueue) remove(j *job) {
 	q.byLimit.Delete(j)
 	q.first, _ = q.jobs.Min()
 	q.ns.waiting--
-	q.ns.wanted.add(j.need, -1)
+	q.ns.wanted.add(j.mostNeeded, -1)
 	j.subQueue = nil
 }
 
@@ -113,16 +117,15 @@ func (s *Scheduler) refreshFit(q *subQueue) {
 		return
 	}
 	if c := s.constraintsOf(q.first); q.fitVersion != s.capacityVersion || q.fitConstraints != c {
+		q.first.class = q.class
 		q.fitError, q.fitVersion, q.fitConstraints = s.checkFit(q.first), s.capacityVersion, c
+		q.fitKinds = s.kindsThatFit(q)
 	}
 }
 
 // stateOf goes by the last refreshFit.
 func (s *Scheduler) stateOf(q *subQueue) eligibility {
-	if q.fitVersion == 0 {
-		s.refreshFit(q)
-	}
-	switch {
+	switch s.selectKinds(q.first); {
 	case q.fitError != nil:
 		return unfit
 	case len(q.ns.limits) == 0 || q.first.fitsIn(q.ns.left(q.first)):

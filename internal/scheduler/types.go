@@ -3,11 +3,13 @@ package scheduler
 import (
 	"maps"
 	"math"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
@@ -21,6 +23,7 @@ type Resources map[corev1.ResourceName]int64
 type Node struct {
 	// Object gives the name, labels, taints and allocatable resources.
 	Object *corev1.Node
+	Kind   inventory.Kind
 	// GPUs are in index order. Those with a Fault are never handed out. A node
 	// with none takes no worker, but its pods count for affinity and spread.
 	GPUs []gpu.Device
@@ -37,9 +40,13 @@ type Hold struct {
 	// Namespace is charged for the GPUs.
 	Namespace string
 	Node      string
-	// GPUs are device names, that is, lower-cased UUIDs.
+	// GPUs are named as by inventory.NameOn. On a counted node Requests has their number instead.
 	GPUs     []string
 	Requests Resources
+	// Stays is for GPUs of no job. It is set if their pod always restarts.
+	Stays bool
+	// Unbound is set for a worker that is yet to be bound to this node.
+	Unbound bool
 	// Pod is nil for a claim.
 	Pod *Pod
 }
@@ -69,10 +76,12 @@ type Usage struct {
 	// Scope is nil for what belongs to no pod.
 	Scope   *PodScope
 	Amounts Resources
+	// ByKind is what a job that waits would add to Amounts on each kind of node.
+	ByKind [inventory.Kinds]Resources
 }
 
 func (u Usage) equal(other Usage) bool {
-	return ptr.Equal(u.Scope, other.Scope) && maps.Equal(u.Amounts, other.Amounts)
+	return ptr.Equal(u.Scope, other.Scope) && maps.Equal(u.Amounts, other.Amounts) && slices.EqualFunc(u.ByKind[:], other.ByKind[:], maps.Equal)
 }
 
 // PodScope is what the scopes of a ResourceQuota read of a pod.
@@ -129,7 +138,9 @@ type Job struct {
 	MayPreempt bool
 	// MayEvictBackfilled lets it evict jobs that were let in ahead of it and have outlived their Run.BackfillEnd.
 	MayEvictBackfilled bool
-	Created            time.Time
+	// LostRace is set if another pod took the room of its last attempt.
+	LostRace bool
+	Created  time.Time
 	// Turn restores the turn that an earlier scheduler gave the job. It is read when the job is first enqueued.
 	Turn time.Time
 	// Limit is what is left of the declared time limit, or 0 if there is none.
@@ -157,7 +168,9 @@ type Run struct {
 
 type Slot struct {
 	Node string
-	GPUs []gpu.Device
+	// GPUs is empty on a counted node, where positions has the scheduler's own choice.
+	GPUs      []gpu.Device
+	positions gpu.Set
 }
 
 type GrantState int
@@ -177,6 +190,7 @@ const (
 // Grant is room given to a job. No other job gets it until Release.
 type Grant struct {
 	State GrantState
+	Kind  inventory.Kind
 	// Slots are by rank.
 	Slots []Slot
 	// Detail says what a Pending grant waits for, or what broke a Broken one.
@@ -227,7 +241,9 @@ type Diagnosis struct {
 type NodeDiagnosis struct {
 	Name        string
 	Free, Total int
-	Workers     int
+	// OtherPods is zero unless the job may use the node.
+	OtherPods inventory.OtherPods
+	Workers   int
 	// Lacks says why none does, worded to follow the node's name: "has 5 of the 8 GPUs free".
 	Lacks string
 	// Jobs are those, of any namespace, that have room there.

@@ -17,6 +17,7 @@ const (
 	ReasonNoMatchingNode        = "NoMatchingNode"
 	ReasonNodesUnavailable      = "NodesUnavailable"
 	ReasonTooLarge              = "TooLarge"
+	ReasonHeldByOtherPods       = "HeldByOtherPods"
 )
 
 // briefWait is for the jobs behind the front. It has no figure that changes as jobs and nodes come and go.
@@ -56,8 +57,8 @@ func (j *job) quotaWait(i int, format string) Wait {
 
 // detailedWait is for a job at the front, and has today's figures.
 func (s *Scheduler) detailedWait(j *job) Wait {
-	q := j.subQueue
-	switch s.stateOf(q) {
+	q, state := j.subQueue, s.stateOf(j.subQueue)
+	switch s.selectKinds(j); state {
 	case unfit:
 		return Wait{Reason: q.fitError.reason, Message: j.class.needs(q.fitError.detailed)}
 	case overQuota:
@@ -72,6 +73,14 @@ func (s *Scheduler) detailedWait(j *job) Wait {
 		return j.quotaWait(i, "; the namespace's other "+holders+" hold "+limit.quantity(limit.Hard-left[i])+" of its %s")
 	}
 	reason, cause := s.whyNoRoom(j)
+	if reason == ReasonInsufficientGPUs || reason == ReasonFragmented {
+		if others := s.otherPodsOn(j.class); others.Held > 0 {
+			cause += "; " + describeOtherPods(others.Held)
+		}
+	}
+	for kind := range j.closedByQuota().All() {
+		cause += "; the namespace's quota keeps it off " + kind.String() + " nodes"
+	}
 	if closed := s.describeClosedNodes(j.class, namedNodes); closed != "" {
 		cause += "; " + closed
 	}
@@ -82,7 +91,7 @@ type freeRoom struct {
 	// best is the node with the most free GPUs of one model.
 	best *node
 	most int
-	// gpus and workers are of the model that has most. Counting stops at what the job needs.
+	// gpus and workers are of the model and kind of node that have most. Counting stops at what the job needs.
 	gpus, workers int
 	// noResources has the GPUs for one more worker, but only resourcesLeft of the rest.
 	noResources   *node
@@ -93,7 +102,7 @@ type freeRoom struct {
 
 func (s *Scheduler) freeRoomFor(j *job) (sum freeRoom) {
 	class, q := j.class, searchFor(j, ignoreReservations)
-	gpusByModel, workersByModel := map[string]int{}, map[string]int{}
+	gpusByPool, workersByPool := map[pool]int{}, map[pool]int{}
 	add := func(n *node) {
 		if !class.mayUse(n) {
 			return
@@ -101,9 +110,10 @@ func (s *Scheduler) freeRoomFor(j *job) (sum freeRoom) {
 		r := s.roomOn(q, n)
 		for model, gpus := range class.models(n) {
 			free, workers := (r.gpus & gpus).Len(), class.workersIn(n, r, gpus)
-			gpusByModel[model] += free
-			workersByModel[model] += workers
-			sum.gpus, sum.workers = max(sum.gpus, gpusByModel[model]), max(sum.workers, workersByModel[model])
+			p := pool{model: model, kind: n.kind}
+			gpusByPool[p] += free
+			workersByPool[p] += workers
+			sum.gpus, sum.workers = max(sum.gpus, gpusByPool[p]), max(sum.workers, workersByPool[p])
 			if free > sum.most || free == sum.most && free > 0 && n.name < sum.best.name {
 				sum.best, sum.most = n, free
 			}
@@ -141,7 +151,7 @@ func (s *Scheduler) whyNoRoom(j *job) (reason, cause string) {
 		wanted, has := free.resourcesLeft.firstShortfall(class.requests)
 		return ReasonInsufficientResources, fmt.Sprintf("%s%s has the GPUs free but only %s of the %s that a worker requests", partly, free.noResources.name, has.quantity(), wanted)
 	case free.noNVLink != nil:
-		return ReasonFragmented, fmt.Sprintf("%s%s has the GPUs free, but NVLink does not join them all", partly, free.noNVLink.name)
+		return ReasonFragmented, fmt.Sprintf("%s%s has the GPUs free, but NVLink does not join them all%s", partly, free.noNVLink.name, free.noNVLink.whyNoNVLink())
 	case free.gpus == 0:
 		return ReasonInsufficientGPUs, "none is free"
 	case class.Workers > 1 && free.gpus >= class.totalGPUs():

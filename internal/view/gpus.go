@@ -30,12 +30,13 @@ type GPUsReport struct {
 
 // NodeGPUs is a node's GPUs, in index order.
 type NodeGPUs struct {
-	Name   string `json:"name"`
-	Closed string `json:"closed,omitempty"`
-	GPUs   []GPU  `json:"gpus"`
+	Name   string            `json:"name"`
+	Kind   v1alpha1.NodeKind `json:"kind"`
+	Closed string            `json:"closed,omitempty"`
+	GPUs   []GPU             `json:"gpus"`
 }
 
-// GPU is one card. One that is out of service may still have a Holder.
+// GPU is one card. One that is out of service may still have a Holder. On a counted node it has no UUID, and Index only numbers it.
 type GPU struct {
 	Index       int    `json:"index"`
 	UUID        string `json:"uuid"`
@@ -63,15 +64,15 @@ func (c *Cluster) GPUs(names []string) GPUsReport {
 		if len(names) > 0 && !slices.Contains(names, n.Name) {
 			continue
 		}
-		out := NodeGPUs{Name: n.Name, Closed: n.Closed, GPUs: []GPU{}}
+		out := NodeGPUs{Name: n.Name, Kind: n.Kind.Name(), Closed: n.Closed, GPUs: []GPU{}}
 		for _, d := range n.GPUs {
-			a, isHeld := held[n.Name][inventory.DeviceName(d.UUID)]
+			a, isHeld := held[n.Name][n.deviceKey(d)]
 			card := GPU{
 				Index: d.Index, UUID: d.UUID, Model: cmp.Or(d.Model, "unknown model"), MemoryBytes: d.Memory,
 				State: gpuState(d.Fault, isHeld, n.Closed != ""), Fault: d.Fault,
 			}
 			if isHeld {
-				card.Holder = c.nameOf(a.job)
+				card.Holder = c.holderName(a)
 			}
 			if a.job != nil && a.job.Status.Phase.Finished() {
 				card.Holder += " (ended, claim not released)"
@@ -102,23 +103,40 @@ func gpuState(fault string, held, nodeClosed bool) string {
 
 // GPUsHeldBy is what the jobs' statuses tell, for a user who may not read nodes. It takes names as GPUs does.
 func GPUsHeldBy(jobs []*v1alpha1.GPUJob, names []string) GPUsReport {
-	cards := map[string][]GPU{}
+	cards, kinds := map[string][]GPU{}, map[string]inventory.Kind{}
 	for _, job := range jobs {
 		for _, w := range usage.ActiveWorkers(&job.Status) {
 			if len(names) > 0 && !slices.Contains(names, w.Node) {
 				continue
 			}
-			for _, d := range w.Devices {
-				cards[w.Node] = append(cards[w.Node], GPU{Index: int(d.Index), UUID: d.UUID, State: GPUHeld, Holder: job.Namespace + "/" + job.Name})
+			kinds[w.Node] = inventory.KindNamed(job.Status.NodeKind)
+			for _, d := range DevicesOf(job, w) {
+				card := GPU{Index: int(d.Index), UUID: d.UUID, State: GPUHeld, Holder: job.Namespace + "/" + job.Name}
+				if d.UUID == "" {
+					card.Index = len(cards[w.Node])
+				}
+				cards[w.Node] = append(cards[w.Node], card)
 			}
 		}
 	}
 	report := GPUsReport{Nodes: []NodeGPUs{}, Models: []ModelCount{}}
 	for _, name := range slices.SortedFunc(maps.Keys(cards), sortorder.NaturalCompare) {
 		slices.SortFunc(cards[name], func(a, b GPU) int { return cmp.Compare(a.Index, b.Index) })
-		report.Nodes = append(report.Nodes, NodeGPUs{Name: name, GPUs: cards[name]})
+		report.Nodes = append(report.Nodes, NodeGPUs{Name: name, Kind: kinds[name].Name(), GPUs: cards[name]})
 	}
 	return report
+}
+
+// DevicesOf returns a worker's GPUs. On a counted node they have no UUID, and are numbered as in its container.
+func DevicesOf(job *v1alpha1.GPUJob, w v1alpha1.WorkerStatus) []v1alpha1.Device {
+	if job.Status.NodeKind != v1alpha1.NodeCounted {
+		return w.Devices
+	}
+	devices := make([]v1alpha1.Device, job.Status.GPUs)
+	for i := range devices {
+		devices[i].Index = int32(i)
+	}
+	return devices
 }
 
 func countModels(nodes []NodeGPUs) []ModelCount {

@@ -34,7 +34,7 @@ var (
 		scheduler.ReasonPodConflict, scheduler.ReasonReserved, scheduler.ReasonInQueue,
 	}
 	// neverFitsReasons are those of a job that no other job's end would help.
-	neverFitsReasons = []string{scheduler.ReasonNoMatchingNode, scheduler.ReasonNodesUnavailable, scheduler.ReasonTooLarge}
+	neverFitsReasons = []string{scheduler.ReasonNoMatchingNode, scheduler.ReasonNodesUnavailable, scheduler.ReasonTooLarge, scheduler.ReasonHeldByOtherPods}
 )
 
 // waitReason is why the job, or its edit, has not started.
@@ -97,15 +97,15 @@ type fairShare map[string]int
 func fairShareOf(jobs []*v1alpha1.GPUJob) fairShare {
 	share := fairShare{}
 	for _, job := range jobs {
-		share[job.Namespace] += max(int(usage.HeldGPUs(&job.Status)), promisedGPUs(&job.Status))
+		share[job.Namespace] += max(int(usage.HeldGPUs(&job.Status)), promisedGPUs(job))
 	}
 	return share
 }
 
-func promisedGPUs(status *v1alpha1.GPUJobStatus) (gpus int) {
-	if status.Promised != nil {
-		for _, w := range status.Promised.Workers {
-			gpus += len(w.Devices)
+func promisedGPUs(job *v1alpha1.GPUJob) (gpus int) {
+	if promised := job.Status.Promised; promised != nil {
+		for _, w := range promised.Workers {
+			gpus += cmp.Or(len(w.Devices), int(job.Spec.GPUs)) // A counted node names none.
 		}
 	}
 	return gpus

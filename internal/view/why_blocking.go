@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,7 +15,7 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// BlockingJob is a job in another's way. Those that the user may not see are
+// BlockingJob is a job, or a pod with GPUs, in another's way. Those that the user may not see are
 // summed by node, and have only Name, GPUs and Nodes.
 type BlockingJob struct {
 	Name     string       `json:"name"`
@@ -42,7 +43,7 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 	for _, n := range nodes {
 		sum := BlockingJob{Name: c.nameOf(nil), Nodes: n.Name}
 		for _, a := range held[n.Name] {
-			if claimed[a.id]++; a.job == nil && (ids.Has(a.id) || fullNodes.Has(n.Name)) {
+			if claimed[a.id]++; a.job == nil && !a.otherPod && (ids.Has(a.id) || fullNodes.Has(n.Name)) {
 				sum.GPUs++
 			}
 		}
@@ -59,7 +60,7 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 			continue
 		}
 		// A claim can outlast its job's attempt, and then the status counts nothing.
-		gpus := cmp.Or(int(usage.HeldGPUs(status)), claimed[id], promisedGPUs(status))
+		gpus := cmp.Or(int(usage.HeldGPUs(status)), claimed[id], promisedGPUs(other))
 		b := BlockingJob{Name: c.nameOf(other), State: State(other), GPUs: gpus, Nodes: status.Nodes, Priority: new(status.Priority)}
 		if id == d.ReservedFor {
 			b.State, b.GPUs, b.Nodes = "Ahead, with room reserved", int(wantedGPUs(other)), ""
@@ -72,4 +73,26 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 		all = append(all, b)
 	}
 	return slices.Concat(all, hidden)
+}
+
+// blockingPods lists the pods with GPUs that are not GPUJobs, on the nodes that the job may use. Those that always restart come first.
+func (c *Cluster) blockingPods(d scheduler.Diagnosis, held allocations) []BlockingJob {
+	var staying, ending []BlockingJob
+	for _, n := range d.Nodes {
+		gpus := map[allocation]int{}
+		for _, a := range held[n.Name] {
+			if a.otherPod && n.OtherPods.Held > 0 {
+				gpus[a]++
+			}
+		}
+		for _, a := range slices.SortedFunc(maps.Keys(gpus), func(a, b allocation) int { return cmp.Compare(c.holderName(a), c.holderName(b)) }) {
+			if b := (BlockingJob{Name: c.holderName(a), State: "Not a GPUJob", GPUs: gpus[a], Nodes: n.Name}); a.stays {
+				b.State = "Always restarts"
+				staying = append(staying, b)
+			} else {
+				ending = append(ending, b)
+			}
+		}
+	}
+	return slices.Concat(staying, ending)
 }

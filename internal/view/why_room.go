@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gpujob/gpujob/internal/cluster"
@@ -28,7 +29,7 @@ type NodeFit struct {
 func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time) {
 	nodes, _ := Nodes(c.Cache)
 	jobs, held := c.jobs(), c.allocations(nodes)
-	s := c.newScheduler(jobs, held)
+	s := c.newScheduler(jobs, nodes, held)
 	s.Enqueue(c.waitingJob(job))
 	for _, other := range jobs {
 		if promised := other.Status.Promised; promised != nil && other.UID != job.UID && !podset.Deleting(other) {
@@ -50,17 +51,22 @@ func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time)
 		r.Nodes = append(r.Nodes, NodeFit{Name: n.Name, Free: n.Free, Total: n.Total, Workers: n.Workers, Lacks: n.Lacks})
 	}
 	r.InTheWay, r.Advice = c.blockingJobs(job, d, nodes, held), d.Advice
+	if reason := d.Wait.Reason; slices.Contains([]string{
+		scheduler.ReasonInsufficientGPUs, scheduler.ReasonFragmented, scheduler.ReasonInsufficientResources, scheduler.ReasonHeldByOtherPods,
+	}, reason) {
+		r.InTheWay = append(r.InTheWay, c.blockingPods(d, held)...)
+	}
 	if c.AllJobs && sectionOf(job).waits() && !neverFits(job) {
 		r.Ahead = new(jobsAhead(job, jobs))
 	}
 	r.MayOverstateRoom = !c.AllPods && (d.Fits || waitReason(job) == scheduler.ReasonInsufficientResources || waitReason(job) == scheduler.ReasonPodConflict)
 }
 
-func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, held allocations) *scheduler.Scheduler {
+func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, nodes []Node, held allocations) *scheduler.Scheduler {
 	s := scheduler.New(c.TopologyLabels...)
 	cluster.NewTranslator(c.Cache, s).SyncAll()
-	if !c.AllClaims {
-		c.holdUnlistedClaims(s, held)
+	for _, n := range nodes {
+		c.holdUnlistedGPUs(s, n, held[n.Name])
 	}
 	for _, job := range jobs {
 		started := job.Status.AttemptStartTime
@@ -75,16 +81,23 @@ func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, held allocations) *sched
 	return s
 }
 
-func (c *Cluster) holdUnlistedClaims(s *scheduler.Scheduler, held allocations) {
-	for node, devices := range held {
-		for device, a := range devices {
-			key, hold := fmt.Sprintf("unlisted GPU %s on %s", device, node), scheduler.Hold{Job: a.id, Node: node, GPUs: []string{device}}
-			if a.job != nil {
-				hold.Namespace = a.job.Namespace
-				s.SetUsage(key, hold.Namespace, a.id, scheduler.Usage{Scope: c.usageOf(a.job).Scope, Amounts: scheduler.Resources{inventory.QuotaKey: 1}})
-			}
-			s.SetHold(key, hold)
+// holdUnlistedGPUs adds what the translator could not find, for want of its claim or, on a counted node, its pod.
+func (c *Cluster) holdUnlistedGPUs(s *scheduler.Scheduler, n Node, held map[string]allocation) {
+	for device, a := range held {
+		key, hold := fmt.Sprintf("unlisted GPU %s on %s", device, n.Name), scheduler.Hold{Job: a.id, Node: n.Name, Stays: a.stays}
+		switch {
+		case n.Kind == inventory.Counted && a.pod == nil:
+			hold.Requests = scheduler.Resources{inventory.NVIDIAResource: 1}
+		case n.Kind != inventory.Counted && !c.AllClaims:
+			hold.GPUs = []string{device}
+		default:
+			continue
 		}
+		if a.job != nil {
+			hold.Namespace = a.job.Namespace
+			s.SetUsage(key, hold.Namespace, a.id, scheduler.Usage{Scope: c.usageOf(a.job).Scope, Amounts: scheduler.Resources{n.Kind.QuotaKey(): 1}})
+		}
+		s.SetHold(key, hold)
 	}
 }
 

@@ -10,14 +10,13 @@ import (
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
-	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // act carries out a plan. It reports whether an attempt was launched or rolled back, which makes the plan's status out of date.
-func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan *lifecycle.Plan, grant scheduler.Grant) (stale bool, err error) {
+func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan *lifecycle.Plan, queue lifecycle.QueueState) (stale bool, err error) {
 	if plan.Launch {
-		return s.launch(ctx, observed, grant)
+		return s.launch(ctx, observed, queue)
 	}
 	job := observed.Job
 	errs := []error{

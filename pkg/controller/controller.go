@@ -4,7 +4,8 @@
 //	                     |                            ^
 //	                     +---> scheduler_cache.go ----+
 //
-// Its rule is that allocated claims are the only record of who holds a GPU, so it can die at any write.
+// Its rule is that the cluster alone records who holds a GPU, so it can die at any write. On exclusive
+// nodes that is the allocated claims. On shared nodes it is the pods, and for unbound ones their job's status.
 //
 // No lock of this package is taken while another is held, and none is held during a
 // request. Under one, only the indexers, the work queue and the event recorder may be called.
@@ -81,12 +82,14 @@ type environment struct {
 
 type controller struct {
 	*environment
-	jobs      jobStates
-	scheduler *schedulerCache
-	limiter   *namespaceLimiter
-	status    *statusWriter
-	cycles    dependencyCycles
-	occupancy occupancyPublisher
+	jobs        jobStates
+	scheduler   *schedulerCache
+	limiter     *namespaceLimiter
+	status      *statusWriter
+	cycles      dependencyCycles
+	taintPauses taintPauses
+	// published is nil unless the occupancy ConfigMap is known to hold it. It belongs to that key's sync.
+	published *occupancy
 	// started is set before the first sync. Until then every job is in the work queue anyway.
 	started atomic.Bool
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -63,7 +64,8 @@ func (w *statusWriter) recordEvents(ctx context.Context, job *v1alpha1.GPUJob, a
 		}
 		w.recorder.Event(subject, kind, cause.Reason, fmt.Sprintf("Attempt %d: %s", cause.Attempt, cause.Message))
 	case after.Phase == v1alpha1.PhaseRunning && before.Phase != v1alpha1.PhaseRunning:
-		w.recorder.Event(subject, corev1.EventTypeNormal, eventStarted, fmt.Sprintf("Attempt %d runs on %s, devices %s", after.Attempt, after.Nodes, after.Devices))
+		message := fmt.Sprintf("Attempt %d runs on %s, devices %s", after.Attempt, after.Nodes, after.Devices)
+		w.recorder.Event(subject, corev1.EventTypeNormal, eventStarted, strings.TrimSuffix(message, ", devices "))
 	case after.Reason != before.Reason && (after.Reason == lifecycle.ReasonRefused || after.Reason == lifecycle.ReasonInvalidSpec):
 		w.recorder.Event(subject, corev1.EventTypeWarning, after.Reason, after.Message)
 	}

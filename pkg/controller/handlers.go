@@ -125,6 +125,7 @@ func (h handlers) podChanged(before, after *corev1.Pod) {
 	}
 	if before == nil || after == nil || cluster.AffectsScheduling(before, after) {
 		h.scheduler.podChanged(cmp.Or(before, after))
+		h.sharedPodChanged(pod, after == nil)
 	}
 	h.enqueueJob(id)
 	switch {
@@ -133,6 +134,17 @@ func (h handlers) podChanged(before, after *corev1.Pod) {
 		h.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
 	default:
 		h.enqueueIfNotReady(after.Spec.NodeName)
+	}
+}
+
+// sharedPodChanged does nothing for a pod that cannot bear on a shared node.
+func (h handlers) sharedPodChanged(pod *corev1.Pod, deleted bool) {
+	if cluster.CountedGPUsOf(pod) > 0 {
+		h.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
+	}
+	if cluster.IsDaemonPod(pod) && (deleted || podset.Terminal(pod)) && hasReservedTaint(h.cache.Node(pod.Spec.NodeName)) {
+		h.taintPauses.add(pod.Spec.NodeName, h.clock.Now())
+		h.enqueueTaints()
 	}
 }
 
@@ -155,7 +167,11 @@ func (h handlers) claimChanged(before, after *resourcev1.ResourceClaim) {
 
 func (h handlers) nodeChanged(before, after *corev1.Node) {
 	name := cmp.Or(after, before).Name
-	if before != nil && after != nil && inventory.Ready(before) == inventory.Ready(after) &&
+	if hasReservedTaint(before) || hasReservedTaint(after) || after != nil && inventory.LabelledShared(after) {
+		h.enqueueTaints()
+	}
+	if before != nil && after != nil && inventory.Ready(before) == inventory.Ready(after) && inventory.Offered(before) == inventory.Offered(after) &&
+		inventory.LabelledShared(before) == inventory.LabelledShared(after) &&
 		before.Spec.Unschedulable == after.Spec.Unschedulable && maps.Equal(before.Annotations, after.Annotations) {
 		h.scheduler.nodeChanged(name) // Nothing has changed that a running job cares about.
 		return
@@ -202,6 +218,9 @@ func (h handlers) volumeChanged(namespace, claim string) {
 func (h handlers) enqueueJobsOn(node string) {
 	for _, claim := range h.cache.ClaimsOn(node) {
 		h.enqueueJob(cluster.LabelledJob(claim))
+	}
+	for _, pod := range h.cache.WorkersOn(node) {
+		h.enqueueJob(cluster.OwnerOf(pod))
 	}
 }
 

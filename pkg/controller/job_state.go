@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpujob/gpujob/internal/launch"
@@ -35,8 +34,10 @@ type jobState struct {
 	launch *launch.Launch
 	// launched describes the attempt from then until the status does.
 	launched *lifecycle.Attempt
-	// allocated has its claims, until the cache shows its pods and the grant can be given up.
-	allocated      []*resourcev1.ResourceClaim
+	// committed is its launch, until the cache shows its pods and the grant can be given up.
+	committed *launch.Launch
+	// turn is the one that the job had when it last launched.
+	turn           time.Time
 	bindErrors     map[types.UID]string
 	barrier        lifecycle.BarrierWrite
 	prepareRetries launch.PrepareRetries

@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/launch"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -20,14 +21,15 @@ import (
 
 // launch makes the attempt for which the job has a grant, or goes on with it.
 // It reports whether the attempt was bound or rolled back.
-func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, grant scheduler.Grant) (done bool, err error) {
-	job, state := observed.Job, s.state
+func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, queue lifecycle.QueueState) (done bool, err error) {
+	job, state, grant := observed.Job, s.state, queue.Grant
 	if !s.acquireLaunchSlot(job) {
 		return false, nil
 	}
 	if state.launch == nil {
 		state.dryRun.Store(nil) // Its answer must not replace that of the real pods.
-		state.launch = s.launcher.NewLaunch(job, observed.Number, lifecycle.PromiseOf(grant, observed.Spec.Revision), state.admission.NeedsKubeScheduler)
+		state.turn, state.admission.Kind = queue.Turn, grant.Kind
+		state.launch = s.launcher.NewLaunch(job, observed.Number, grant.Kind, lifecycle.PromiseOf(grant, observed.Spec.Revision), state.admission.NeedsKubeScheduler)
 	}
 	err = s.launcher.Allocate(ctx, state.launch, launchGrant{s, observed})
 	if err == nil {
@@ -62,15 +64,20 @@ func (s *jobSync) acquireLaunchSlot(job *v1alpha1.GPUJob) bool {
 func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error {
 	state, l, now := s.state, s.state.launch, s.clock.Now()
 	for rank := range l.Workers {
-		l.Workers[rank].Pod, l.Workers[rank].Phase = l.Pods[rank].Name, corev1.PodPending
+		w := &l.Workers[rank]
+		w.Pod, w.Phase = l.Pods[rank].Name, corev1.PodPending
+		if node := s.cache.Node(w.Node); node != nil && l.Kind == inventory.Counted {
+			w.NodeGPUs = int32(inventory.Offered(node))
+		}
 	}
 	bindings := s.launcher.Commit(l)
 	started := now.Truncate(time.Second)
 	state.launched = &lifecycle.Attempt{
 		Number: l.Number, Revision: l.Revision, Priority: ptr.Deref(l.Pods[0].Spec.Priority, 0), Workers: l.Workers,
+		Kind: l.Kind, GPUs: l.Job.Spec.GPUs,
 		Started: started, BackfillEnd: lifecycle.BackfillEnd(started, l.BackfillSeconds),
 	}
-	state.launch, state.allocated, state.status.changedAt = nil, l.Claims, time.Time{}
+	state.launch, state.committed, state.status.changedAt = nil, l, time.Time{}
 	state.admission.ResetBackoff()
 	state.panics = panicBackoff{}
 	if job.Status.StartTime == nil {
@@ -82,9 +89,9 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 
 // replaceGrant gives up a grant that has been used. The job's expectations must have been met.
 func (s *jobSync) replaceGrant() {
-	if s.state.allocated != nil {
-		s.scheduler.replaceGrant(s.id, s.state.allocated)
-		s.state.allocated = nil
+	if s.state.committed != nil {
+		s.scheduler.replaceGrant(s.id, s.state.committed)
+		s.state.committed = nil
 	}
 }
 

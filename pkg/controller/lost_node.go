@@ -20,7 +20,9 @@ import (
 // syncNode gives up the pods on a lost node. Nothing there will report their end, so their
 // claims would hold the namespace's quota for ever. It goes by claims, since a pod's job may have been deleted.
 func (c *controller) syncNode(ctx context.Context, name string) (requeueAt time.Time, err error) {
-	claims, workers := c.cache.ClaimsOn(name), c.cache.WorkersOn(name)
+	// A claim that kube-scheduler allocated is left to Kubernetes, which would hand its GPUs out at once.
+	claims := slices.DeleteFunc(c.cache.ClaimsOn(name), func(claim *resourcev1.ResourceClaim) bool { return !podset.ForExclusiveNode(claim) })
+	workers := c.cache.WorkersOn(name)
 	if len(claims)+len(workers) == 0 {
 		return time.Time{}, nil
 	}

@@ -11,9 +11,12 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/launch"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -32,6 +35,8 @@ type schedulerCache struct {
 	// nextPass is when the scheduler wants a pass even if nothing changes, or zero.
 	nextPass time.Time
 	gate     startupGate
+	// hasPassed is set once the first pass has made the reservations again.
+	hasPassed bool
 }
 
 func newSchedulerCache(env *environment) *schedulerCache {
@@ -97,10 +102,12 @@ func (sc *schedulerCache) volumeChanged(name string) {
 
 // replaceGrant swaps a grant for its pods and claims in one step, so that the room is never seen as
 // free. It takes the claims as they were allocated, in case one was deleted before the cache had its pod.
-func (sc *schedulerCache) replaceGrant(id scheduler.JobID, allocated []*resourcev1.ResourceClaim) {
+func (sc *schedulerCache) replaceGrant(id scheduler.JobID, l *launch.Launch) {
 	defer sc.lock()()
-	for _, claim := range allocated {
-		sc.translator.SyncClaim(claim)
+	if sc.translator.SetWorkers(id, l.Kind, l.Workers); !l.Kind.Shared() {
+		for _, claim := range l.Claims {
+			sc.translator.SyncClaim(claim)
+		}
 	}
 	sc.dequeue(id)
 }
@@ -110,6 +117,7 @@ func (sc *schedulerCache) reportRun(o *lifecycle.Observation) (granted bool) {
 	id, status, run := cluster.IDOf(o.Job), &o.Job.Status, o.Run()
 	defer sc.lock()()
 	if run != nil {
+		sc.translator.SetWorkers(id, o.Attempt.Kind, o.Attempt.Workers)
 		sc.scheduler.SetRun(*run)
 	} else {
 		sc.scheduler.EndRun(id, o.Now, lifecycle.RanToItsEnd(status))
@@ -148,7 +156,7 @@ func (sc *schedulerCache) request(id scheduler.JobID, r lifecycle.Request, now t
 		sc.dequeue(id)
 	}
 
-	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id)}
+	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id), LostNodes: s.LostNodes(id)}
 	if r.Blocked != nil {
 		return state // Any room that it has is for an earlier spec.
 	}
@@ -235,6 +243,43 @@ func (sc *schedulerCache) occupancy() map[string][]int {
 	return sc.scheduler.Occupancy()
 }
 
+func (sc *schedulerCache) otherPods() map[string]inventory.OtherPods {
+	defer sc.lock()()
+	return sc.scheduler.OtherPods()
+}
+
+// emptiedNodes returns the Mode.Change of each changing node that is empty, and whether any is not.
+func (sc *schedulerCache) emptiedNodes(now time.Time) (changes []string, waiting bool) {
+	defer sc.lock()()
+	for _, node := range sc.cache.ChangingNodes() {
+		change := sc.cache.ModeOf(node.Name).Change
+		sc.translator.SyncNode(node.Name) // This closes it, if the slice's handler has yet to.
+		if sc.gate.open(now) && !sc.scheduler.InUse(node.Name) && len(sc.cache.ClaimsOn(node.Name)) == 0 && sc.cache.OtherGPUManager(node) == "" {
+			changes = append(changes, change)
+		} else {
+			waiting = true
+		}
+	}
+	return changes, waiting
+}
+
+func (sc *schedulerCache) hasSharedNodes() bool {
+	defer sc.lock()()
+	return sc.scheduler.HasSharedNodes()
+}
+
+// nodesToTaint takes those that are tainted now. It reports false until the first pass.
+func (sc *schedulerCache) nodesToTaint(tainted sets.Set[string]) (nodes sets.Set[string], known bool) {
+	defer sc.lock()()
+	nodes = sc.scheduler.NodesToTaint()
+	for node := range tainted {
+		if sc.scheduler.WorkersAreComing(node) {
+			nodes.Insert(node)
+		}
+	}
+	return nodes, sc.hasPassed
+}
+
 func (sc *schedulerCache) counts() (free, held, unhealthy int) {
 	defer sc.lock()()
 	return sc.scheduler.Counts()
@@ -265,7 +310,7 @@ func (sc *schedulerCache) pass(now time.Time, notify func([]scheduler.JobID)) (n
 	if !sc.gate.open(now) {
 		return sc.gate.deadline, false
 	}
-	if !sc.scheduler.Dirty() && (sc.nextPass.IsZero() || now.Before(sc.nextPass)) {
+	if sc.hasPassed && !sc.scheduler.Dirty() && (sc.nextPass.IsZero() || now.Before(sc.nextPass)) {
 		return sc.nextPass, false
 	}
 	lockedAt := sc.clock.Now()
@@ -282,6 +327,6 @@ func (sc *schedulerCache) pass(now time.Time, notify func([]scheduler.JobID)) (n
 	if notify(outcome.Notify); sc.scheduler.Dirty() {
 		sc.wantPass()
 	}
-	sc.nextPass = outcome.Next
+	sc.nextPass, sc.hasPassed = outcome.Next, true
 	return outcome.Next, true
 }

@@ -32,6 +32,7 @@ func (c *controller) runPass() time.Time {
 	})
 	if ran {
 		c.metrics.passes.Inc()
+		c.enqueueTaintsIfAny()
 	}
 	return next
 }

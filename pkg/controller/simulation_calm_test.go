@@ -177,7 +177,7 @@ func (s *simulation) deleteEverything() {
 func (s *simulation) checkForgotten() {
 	c := s.leader.c
 	left := map[string]int{
-		"claims": c.scheduler.translator.TrackedClaims(), "jobs at the gate": len(c.scheduler.gate.waitsFor),
+		"claims": c.scheduler.translator.Tracked(), "jobs at the gate": len(c.scheduler.gate.waitsFor),
 		"slot pools": len(c.limiter.pools), "slots": len(c.limiter.held), "keys": len(s.leader.queue.dirty), "timers": len(s.leader.queue.due),
 	}
 	for range c.jobs.byID.Range {

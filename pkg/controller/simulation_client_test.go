@@ -312,7 +312,19 @@ func (c simClient) GetNode(_ context.Context, name string) (*corev1.Node, error)
 	return simGet(c, &c.s.nodes, "", name)
 }
 
-func (c simClient) PutOccupancy(_ context.Context, data map[string]string, _ string) error {
+func (c simClient) SetTaints(_ context.Context, node *corev1.Node, taints []corev1.Taint) error {
+	return c.write("set the taints of", node, func() error {
+		current, err := simPrecondition(&c.s.nodes, node, true)
+		if err == nil {
+			next := *current
+			next.Spec.Taints = taints
+			c.s.nodes.put(&next)
+		}
+		return err
+	})
+}
+
+func (c simClient) PutOccupancy(_ context.Context, data, _ map[string]string) error {
 	return c.write("publish", &metav1.ObjectMeta{Name: "occupancy"}, func() error {
 		c.s.occupancy = data
 		return nil

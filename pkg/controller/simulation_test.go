@@ -176,7 +176,7 @@ func TestSimulationCatchesAMissingSafeguard(t *testing.T) {
 		"the in-memory hold": {breaks: simRuleOneClaim, sabotage: simSabotage{tamper: func(c *controller) {
 			// A launched job's GPUs are then taken only once the cache shows its claims.
 			for _, job := range c.cache.JobsIn("") {
-				if state, ok := c.jobs.byID.Load(cluster.IDOf(job)); ok && state.(*jobState).allocated != nil {
+				if state, ok := c.jobs.byID.Load(cluster.IDOf(job)); ok && state.(*jobState).committed != nil {
 					c.scheduler.scheduler.Dequeue(cluster.IDOf(job))
 				}
 			}

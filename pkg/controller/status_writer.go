@@ -93,11 +93,16 @@ func (w *statusWriter) writeNow(ctx context.Context, job *v1alpha1.GPUJob, statu
 func isUrgent(before, after *v1alpha1.GPUJobStatus) bool {
 	settled := after.Phase == v1alpha1.PhaseRunning || after.Phase == v1alpha1.PhaseSuspended || after.Phase.Finished()
 	return settled && after.Phase != before.Phase ||
-		lifecycle.NewlyEnded(before, after) != nil ||
+		lifecycle.NewlyEnded(before, after) != nil || placesSharedWorkers(before, after) ||
 		before.Attempt != after.Attempt && after.AttemptStartTime == nil ||
 		before.ObservedGeneration != after.ObservedGeneration && after.ObservedGeneration > 1 ||
 		!equality.Semantic.DeepEqual(before.Stopping, after.Stopping) ||
 		!equality.Semantic.DeepEqual(before.Promised, after.Promised)
+}
+
+// placesSharedWorkers reports whether the change is the one that pods wait for before they go to kube-scheduler.
+func placesSharedWorkers(before, after *v1alpha1.GPUJobStatus) bool {
+	return before.AttemptStartTime == nil && after.AttemptStartTime != nil && after.NodeKind != ""
 }
 
 // onlyWaits reports whether the job has no pods, and its place at the front of the queue is unchanged.

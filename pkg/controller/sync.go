@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -20,7 +21,7 @@ type jobSync struct {
 	*controller
 	id       scheduler.JobID
 	state    *jobState
-	launcher launch.Exclusive
+	launcher launch.Launcher
 	timer    lifecycle.Timer
 }
 
@@ -30,8 +31,8 @@ func (c *controller) newJobSync(id scheduler.JobID) *jobSync {
 	return s
 }
 
-func (c *controller) newLauncher() launch.Exclusive {
-	return launch.Exclusive{Client: c.client, Cache: c.cache, Parallelism: c.parallelism, Expect: func(metav1.Object, launch.Change) {}}
+func (c *controller) newLauncher() launch.Launcher {
+	return launch.Launcher{Client: c.client, Cache: c.cache, Parallelism: c.parallelism, Expect: func(metav1.Object, launch.Change) {}}
 }
 
 // run looks at how things are, never at what changed, and writes the status at most once.
@@ -64,7 +65,7 @@ func (s *jobSync) run(ctx context.Context) (requeueAt time.Time, err error) {
 	plan := lifecycle.Decide(observed, queueState, &s.timer)
 
 	// Act.
-	stale, actErr := s.act(ctx, observed, plan, queueState.Grant)
+	stale, actErr := s.act(ctx, observed, plan, queueState)
 	if stale {
 		s.enqueueJob(s.id)
 		return time.Time{}, actErr
@@ -127,8 +128,12 @@ func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueSt
 	if request.Entry != nil && panicked {
 		request = lifecycle.Request{Blocked: &state.panics.reason}
 	}
-	if request.Entry != nil && !observed.HasLeftovers() {
-		request.Entry.Turn = time.Time{} // Only a new leader reads the turn from the status. Later the scheduler's own is newer.
+	switch entry := request.Entry; {
+	case entry == nil:
+	case entry.LostRace:
+		entry.Turn = cmp.Or(state.turn, entry.Turn)
+	case !observed.HasLeftovers():
+		entry.Turn = time.Time{} // Only a new leader reads the turn from the status. Later the scheduler's own is newer.
 	}
 	queueState := s.scheduler.request(s.id, request, s.timer.Now)
 
@@ -151,7 +156,7 @@ func (s *jobSync) writeStatus(ctx context.Context, job *v1alpha1.GPUJob, plan *l
 	if ended {
 		s.state.avoided.Record(&plan.Status, s.timer.Now)
 	}
-	if ended || plan.Status.Stopping != nil || plan.Status.Attempt != job.Status.Attempt {
+	if ended || plan.Status.Stopping != nil || plan.Status.Attempt != job.Status.Attempt || placesSharedWorkers(&job.Status, &plan.Status) {
 		s.enqueueJob(s.id) // The next step waited for this write.
 	}
 	return nil

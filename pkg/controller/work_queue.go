@@ -29,6 +29,7 @@ const (
 	namespaceKind keyKind = "namespace"
 	cyclesKind    keyKind = "dependencyCycles"
 	occupancyKind keyKind = "occupancy"
+	taintsKind    keyKind = "taints"
 )
 
 func jobKey(id scheduler.JobID) key    { return key{jobKind, cluster.NamespaceOf(id), string(id)} }
@@ -79,6 +80,7 @@ func (c *controller) processNextItem(ctx context.Context) bool {
 func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err error) {
 	switch k.kind {
 	case jobKind:
+		defer c.enqueueTaintsIfAny() // Its grant may have changed, or its pods have been bound.
 		return c.newJobSync(scheduler.JobID(k.name)).run(ctx)
 	case nodeKind:
 		return c.syncNode(ctx, k.name)
@@ -91,9 +93,11 @@ func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err 
 			c.enqueueJob(cluster.IDOf(job))
 		}
 	case occupancyKind:
-		err = c.occupancy.publish(ctx, c.client, c.scheduler.occupancy(), c.options.TopologyLabels)
+		return c.syncOccupancy(ctx)
+	case taintsKind:
+		return c.syncTaints(ctx)
 	}
-	return time.Time{}, err
+	return time.Time{}, nil
 }
 
 func (c *controller) enqueueJob(id scheduler.JobID) {

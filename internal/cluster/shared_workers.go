@@ -1,0 +1,98 @@
+package cluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// On a shared node any user can have GPUs allocated, and can label the pod or the claim as a job's.
+// So there a job has only the workers that its status names, which users cannot write.
+
+type sharedWorker struct {
+	job     scheduler.JobID
+	node    string
+	devices []string
+}
+
+// SetWorkers says where an attempt on shared nodes was placed. Each worker holds its room from now until its pod ends.
+func (t *Translator) SetWorkers(id scheduler.JobID, kind inventory.Kind, workers []v1alpha1.WorkerStatus) {
+	if !kind.Shared() {
+		return
+	}
+	for _, w := range workers {
+		key := types.NamespacedName{Namespace: NamespaceOf(id), Name: w.Pod}
+		pod := t.cache.Pod(key.Namespace, key.Name)
+		if _, known := t.workers[key]; known || w.EndTime != nil || !podset.Active(pod) || OwnerOf(pod) != id {
+			continue
+		}
+		t.workers[key] = sharedWorker{job: id, node: w.Node, devices: DeviceNames(kind, w.Devices)}
+		t.syncClaim(key)
+		t.syncPod(key)
+	}
+}
+
+func DeviceNames(kind inventory.Kind, devices []v1alpha1.Device) (names []string) {
+	for _, d := range devices {
+		names = append(names, inventory.NameOn(kind, d.UUID, int(d.Index)))
+	}
+	return names
+}
+
+// workerAt is the zero value unless the pod of this name is an active worker on a shared node.
+func (t *Translator) workerAt(key types.NamespacedName) sharedWorker {
+	w, known := t.workers[key]
+	if known && !podset.Active(t.cache.Pod(key.Namespace, key.Name)) {
+		delete(t.workers, key)
+		return sharedWorker{}
+	}
+	return w
+}
+
+// ownerOfClaim returns the job whose GPUs an allocated claim holds, or "". former is the last answer for it.
+func (t *Translator) ownerOfClaim(claim *resourcev1.ResourceClaim, former scheduler.JobID) scheduler.JobID {
+	labelled, pod := LabelledJob(claim), t.cache.Pod(claim.Namespace, claim.Name)
+	switch {
+	case !t.kinds[podset.NodeOf(claim)].Shared() && inventory.ClaimedFrom(claim) == inventory.Driver:
+		return labelled
+	case t.isWorkersClaim(claim):
+		return labelled
+	case pod == nil && former == labelled:
+		return former // It is about to be deallocated, and a preemptor may be waiting for it.
+	}
+	return ""
+}
+
+func (t *Translator) isWorkersClaim(claim *resourcev1.ResourceClaim) bool {
+	job := t.workerAt(types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}).job
+	return job != "" && job == LabelledJob(claim)
+}
+
+// devicesOfOtherPod lets a pod's CPU and memory come free together with the GPUs of its claims.
+func (t *Translator) devicesOfOtherPod(key types.NamespacedName, node string) (devices []string) {
+	for _, claim := range byIndex[*resourcev1.ResourceClaim](t.cache, byPod, key.String()) {
+		if on, names := inventory.Claimed(claim); on == node {
+			devices = append(devices, names...)
+		}
+	}
+	return devices
+}
+
+// Stays reports whether a pod is taken never to end, as a Deployment's is.
+func Stays(pod *corev1.Pod) bool {
+	return podset.Live(pod) && pod.Spec.RestartPolicy == corev1.RestartPolicyAlways && !podset.Deleting(pod)
+}
+
+// CountedGPUsOf is how many GPUs a trimmed pod asks of the device plugin. It is 0 if kube-scheduler has made a claim of them.
+func CountedGPUsOf(pod *corev1.Pod) int {
+	if pod.Status.ExtendedResourceClaimStatus != nil {
+		return 0
+	}
+	requested := requestsOf(pod)[inventory.NVIDIAResource]
+	return int(requested.Value())
+}

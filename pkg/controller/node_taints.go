@@ -1,0 +1,86 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/inventory"
+)
+
+const (
+	// taintDelay gathers the passes of a busy queue into one sync.
+	taintDelay = 20 * time.Millisecond
+	// daemonPodPause is how long a taint is lifted for a DaemonSet, which makes no pod for a tainted node.
+	daemonPodPause = 10 * time.Second
+)
+
+// syncTaints keeps other pods off the shared nodes that are reserved, and takes the taint off all others.
+// It goes by the nodes as they are, so it also removes what an earlier leader left.
+func (c *controller) syncTaints(ctx context.Context) (requeueAt time.Time, err error) {
+	tainted := sets.New(c.cache.TaintedNodes()...)
+	wanted, known := c.scheduler.nodesToTaint(tainted)
+	if !known {
+		return time.Time{}, nil // The first pass queues this again.
+	}
+	paused, requeueAt := c.taintPauses.current(c.clock.Now())
+	wanted.Delete(paused...)
+	for _, name := range sets.List(wanted.SymmetricDifference(tainted)) {
+		node := c.cache.Node(name)
+		if node == nil || wanted.Has(name) && !inventory.LabelledShared(node) {
+			continue
+		}
+		taints := slices.DeleteFunc(slices.Clone(node.Spec.Taints), inventory.IsReservedTaint)
+		if wanted.Has(name) {
+			taints = append(taints, inventory.ReservedTaint)
+		}
+		// After a conflict, the node's change queues this again.
+		err = cmp.Or(err, apiclient.UnlessGone(c.client.SetTaints(ctx, node, taints), "changing the taints of node", name))
+	}
+	return requeueAt, err
+}
+
+func (c *controller) enqueueTaints() { c.queue.AddAfter(key{kind: taintsKind}, taintDelay) }
+
+// enqueueTaintsIfAny spares a cluster of exclusive nodes the work.
+func (c *controller) enqueueTaintsIfAny() {
+	if c.scheduler.hasSharedNodes() || len(c.cache.TaintedNodes()) > 0 {
+		c.enqueueTaints()
+	}
+}
+
+func hasReservedTaint(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, inventory.IsReservedTaint)
+}
+
+// taintPauses has the time until which each node must stay untainted.
+type taintPauses struct {
+	mu    sync.Mutex
+	until map[string]time.Time
+}
+
+func (p *taintPauses) add(node string, now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.until == nil {
+		p.until = map[string]time.Time{}
+	}
+	p.until[node] = now.Add(daemonPodPause)
+}
+
+// current also returns when the first of them ends, or zero.
+func (p *taintPauses) current(now time.Time) (nodes []string, firstEnd time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if maps.DeleteFunc(p.until, func(_ string, until time.Time) bool { return !until.After(now) }); len(p.until) == 0 {
+		return nil, time.Time{}
+	}
+	return slices.Collect(maps.Keys(p.until)), slices.MinFunc(slices.Collect(maps.Values(p.until)), time.Time.Compare)
+}
