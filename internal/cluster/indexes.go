@@ -22,9 +22,10 @@ const (
 	// byFreeClass has the free PersistentVolumes.
 	byFreeClass = "freeClass"
 	// byClosedNode has the pods that close their nodes, unless those are counted.
-	byClosedNode   = "closedNode"
-	byChangingNode = "changingNode"
-	byTaintedNode  = "taintedNode"
+	byClosedNode     = "closedNode"
+	byChangingNode   = "changingNode"
+	byTaintedNode    = "taintedNode"
+	byPlaceholderJob = "placeholderJob"
 )
 
 var indexes = map[Resource]cache.Indexers{
@@ -33,9 +34,10 @@ var indexes = map[Resource]cache.Indexers{
 		byReference: indexMany(referencesOf),
 	},
 	Pods: {
-		byJob:        indexOne(func(pod *corev1.Pod) string { return string(OwnerOf(pod)) }),
-		byNode:       indexOne(nodeOfWorker),
-		byClosedNode: indexOne(nodeClosedBy),
+		byJob:            indexOne(func(pod *corev1.Pod) string { return string(OwnerOf(pod)) }),
+		byNode:           indexOne(nodeOfWorker),
+		byClosedNode:     indexOne(nodeClosedBy),
+		byPlaceholderJob: indexOne(func(pod *corev1.Pod) string { return string(PlaceholderFor(pod)) }),
 	},
 	Claims: {
 		byJob:  indexOne(func(claim *resourcev1.ResourceClaim) string { return string(LabelledJob(claim)) }),

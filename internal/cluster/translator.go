@@ -266,10 +266,11 @@ func (t *Translator) syncClaimUsage(key string, claim *resourcev1.ResourceClaim,
 
 // HoldsGPUs reports whether a claim is allocated and not all of its pods are known
 // to have ended. A pod that the cache lacks may not have reached it yet.
+// A claim that is no worker's holds them until it is deallocated, which may wait for its pod's deletion.
 func (c *Cache) HoldsGPUs(claim *resourcev1.ResourceClaim) bool {
 	pods := c.PodsOf(claim)
 	return podset.NodeOf(claim) != "" &&
-		(len(pods) == 0 || slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod == nil || podset.Live(pod) }))
+		(len(pods) == 0 || LabelledJob(claim) == "" || slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod == nil || podset.Live(pod) }))
 }
 
 func (t *Translator) syncPod(key types.NamespacedName) {

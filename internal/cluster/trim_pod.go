@@ -38,10 +38,13 @@ func TrimPod(pod *corev1.Pod) *corev1.Pod {
 			out.Status.Conditions = append(out.Status.Conditions, *condition)
 		}
 	}
-	if OwnerOf(pod) != "" {
+	switch {
+	case OwnerOf(pod) != "":
 		copyWorkerFields(out, pod)
-	} else if IsDaemonPod(pod) {
+	case IsDaemonPod(pod):
 		out.OwnerReferences = ownedByADaemonSet
+	case podset.IsPlaceholder(pod):
+		out.CreationTimestamp, out.Status.Conditions = pod.CreationTimestamp, pod.Status.Conditions
 	}
 	return out
 }

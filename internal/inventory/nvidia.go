@@ -27,14 +27,20 @@ const (
 	MaxCounted = 64
 )
 
+const productLabel = "nvidia.com/gpu.product"
+
 // modelLabels and memoryLabels are NVIDIA's, and then those of clouds that lack them. Memory is in MiB.
 var (
-	modelLabels  = []string{"nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator", "karpenter.k8s.aws/instance-gpu-name"}
-	memoryLabels = []string{"nvidia.com/gpu.memory", "karpenter.k8s.aws/instance-gpu-memory"}
+	cloudModelLabels = []string{"cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator", "karpenter.k8s.aws/instance-gpu-name"}
+	modelLabels      = slices.Concat([]string{productLabel}, cloudModelLabels)
+	memoryLabels     = []string{"nvidia.com/gpu.memory", "karpenter.k8s.aws/instance-gpu-memory"}
 )
 
-// ModelLabel returns the label that names a counted node's GPUs, or nothing.
-func ModelLabel(node *corev1.Node) (key, value string) { return firstLabel(node, modelLabels) }
+// PoolLabel returns a label that only nodes with the same GPUs have, or nothing. NVIDIA's
+// comes last, because it is set after the boot and an autoscaler may not know of it.
+func PoolLabel(node *corev1.Node) (key, value string) {
+	return firstLabel(node, slices.Concat(cloudModelLabels, []string{corev1.LabelInstanceTypeStable, productLabel}))
+}
 
 func firstLabel(node *corev1.Node, keys []string) (key, value string) {
 	for _, key := range keys {
@@ -55,7 +61,7 @@ func countOf(list corev1.ResourceList) int {
 
 // CountedGPUs returns a device with no UUID for each GPU of the device plugin's. The unhealthy ones come last.
 func CountedGPUs(node *corev1.Node) []gpu.Device {
-	_, model := ModelLabel(node)
+	_, model := firstLabel(node, modelLabels)
 	_, memory := firstLabel(node, memoryLabels)
 	mebibytes, _ := strconv.ParseUint(memory, 10, 31) // 0 is for unknown.
 	healthy := Offered(node)
@@ -72,7 +78,7 @@ func CountedGPUs(node *corev1.Node) []gpu.Device {
 
 // Divided says how the device plugin offers parts of GPUs as whole ones, or is empty.
 func Divided(node *corev1.Node) string {
-	_, model := ModelLabel(node)
+	_, model := firstLabel(node, modelLabels)
 	replicas, _ := strconv.Atoi(node.Labels["nvidia.com/gpu.replicas"])
 	switch {
 	case replicas > 1 || strings.HasSuffix(model, "-SHARED") || node.Labels["cloud.google.com/gke-gpu-sharing-strategy"] != "":

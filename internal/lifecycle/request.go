@@ -118,8 +118,8 @@ func (o *Observation) whyNotQueued(granted bool, timer *Timer) *Reason {
 
 func (o *Observation) queueEntry(admission *Admission, avoid []string) *scheduler.Job {
 	entry := cluster.WaitingJob(o.Job, o.priority.Value, cluster.Restrict(admission.Demand, o.volumes, avoid), admission.Usage(o))
-	entry.MayEvictBackfilled = o.sureToStart(admission)
-	entry.MayPreempt = entry.MayEvictBackfilled && o.priority.Preempts
+	entry.SureToStart = o.sureToStart(admission)
+	entry.MayPreempt = entry.SureToStart && o.priority.Preempts
 	if lost := o.lostRace(); lost != nil {
 		entry.LostRace, entry.Turn = true, cmp.Or(entry.Turn, lost.StartTime.Time)
 	}

@@ -135,7 +135,7 @@ func TestAJobThatMayNotStartEvictsNobody(t *testing.T) {
 		o, admission := observe(job, time.Time{}), &Admission{}
 		admission.Update(o)
 		admission.Admit(job, podset.Draft(job))
-		if entry := RequestRoom(o, admission, nil, false, &Timer{Now: noon}).Entry; entry.MayPreempt != tc.evicts || entry.MayEvictBackfilled != tc.evicts {
+		if entry := RequestRoom(o, admission, nil, false, &Timer{Now: noon}).Entry; entry.MayPreempt != tc.evicts || entry.SureToStart != tc.evicts {
 			t.Errorf("%s: got %+v", name, entry)
 		}
 	}

@@ -44,6 +44,11 @@ func (o *Options) AddFlags(flags *flag.FlagSet) {
 		"how long a job waits for the cache to show its writes before asking the API server")
 	flags.Var((*topology.NetworkLabels)(&c.TopologyLabels), "topology-labels",
 		"`keys` of up to four node labels that give the network's levels, widest first and split by commas; the clouds' and NVIDIA's need no naming")
+
+	flags.BoolVar(&c.Autoscale, "autoscale", false, "make placeholder pods, so that cluster-autoscaler or Karpenter adds counted nodes for jobs that wait")
+	flags.IntVar(&c.AutoscaleMaxGPUs, "autoscale-max-gpus", controller.DefaultAutoscaleMaxGPUs, "most GPUs that placeholders ask for at once")
+	flags.DurationVar(&c.AutoscaleTimeout, "autoscale-timeout", controller.DefaultAutoscaleTimeout,
+		"how long a job asks for nodes before it lets the jobs behind it ask")
 }
 
 func (o *Options) validate() error {
@@ -57,6 +62,8 @@ func (o *Options) validate() error {
 		{"workers", o.controller.Workers > 0},
 		{"node-lost-timeout", o.controller.NodeLostTimeout > 0},
 		{"expectations-timeout", o.controller.ExpectationsTimeout > 0},
+		{"autoscale-max-gpus", o.controller.AutoscaleMaxGPUs > 0},
+		{"autoscale-timeout", o.controller.AutoscaleTimeout > 0},
 	} {
 		if !f.positive {
 			errs = append(errs, errors.New("--"+f.name+" must be above 0"))

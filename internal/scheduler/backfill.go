@@ -95,7 +95,7 @@ func (r *Run) limitRaised() bool {
 // mayEvictBackfilled reports whether v was let in ahead of this job on a limit that has since been raised.
 // Once that limit is up, the job may evict it.
 func (j *job) mayEvictBackfilled(v *job) bool {
-	return j.spec.MayEvictBackfilled && j.wasPassedBy(v) && v.run.limitRaised()
+	return j.spec.SureToStart && j.wasPassedBy(v) && v.run.limitRaised()
 }
 
 func (j *job) wasPassedBy(v *job) bool {

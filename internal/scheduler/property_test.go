@@ -435,7 +435,7 @@ func (c *chaos) checkAgainstRebuild() {
 	for _, id := range waiting {
 		j := c.waiting[id]
 		if g := c.Grant(id); g.State != NoGrant {
-			j.MayPreempt, j.MayEvictBackfilled = false, false
+			j.MayPreempt, j.SureToStart = false, false
 			s.Restore(j, g)
 			restored, original := s.queuedJob(id).grant, c.queuedJob(id).grant
 			restored.hasQuota, restored.hasSpread = original.hasQuota, original.hasSpread

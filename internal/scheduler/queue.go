@@ -50,7 +50,7 @@ func (s *Scheduler) Enqueue(in Job) {
 		return
 	}
 	old, oldClass, samePods := j.spec, j.class, j.hasPodsOf(class)
-	if samePods && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.MayEvictBackfilled == in.MayEvictBackfilled &&
+	if samePods && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.SureToStart == in.SureToStart &&
 		old.LostRace == in.LostRace && old.Limit == in.Limit && old.Usage.equal(in.Usage) {
 		return
 	}

@@ -41,6 +41,17 @@ func AmountsOf(list corev1.ResourceList) Resources {
 	return r
 }
 
+// List reverses AmountsOf.
+func (r Resources) List() corev1.ResourceList {
+	list := make(corev1.ResourceList, len(r))
+	for name, value := range r {
+		if list[name] = *resource.NewQuantity(value, resource.BinarySI); resourceOf(name) == corev1.ResourceCPU {
+			list[name] = *resource.NewMilliQuantity(value, resource.DecimalSI)
+		}
+	}
+	return list
+}
+
 // resourceOf returns the resource that a ResourceQuota's key counts.
 func resourceOf(key corev1.ResourceName) corev1.ResourceName {
 	return corev1.ResourceName(strings.TrimPrefix(strings.TrimPrefix(string(key), "limits."), corev1.DefaultResourceRequestsPrefix))

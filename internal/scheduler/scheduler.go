@@ -10,6 +10,7 @@
 // Room must also be within the namespace's quotas (quota.go), keep the rules between
 // pods (pod_filters.go), and span as few domains of the network as it can (domains.go).
 // What differs on nodes that other pods use too is in shared_nodes.go, counted.go and quota_kinds.go.
+// scale_up.go picks the jobs for which an autoscaler should add nodes.
 package scheduler
 
 import (

@@ -13,14 +13,14 @@ import (
 // the length of its time limit. A rule that reads something new must add it here.
 // TestGroupingChangesNoDecision fails if one does not.
 type subQueueKey struct {
-	class              string
-	namespace          string
-	priority           int32
-	mayPreempt         bool
-	mayEvictBackfilled bool
-	limited            bool
-	need               string
-	repellers          string
+	class       string
+	namespace   string
+	priority    int32
+	mayPreempt  bool
+	sureToStart bool
+	limited     bool
+	need        string
+	repellers   string
 	// only is set for a job that is like no other: it has a turn, or old workers, or uses quota.
 	only *job
 }
@@ -48,7 +48,7 @@ type subQueue struct {
 func (s *Scheduler) subQueueKeyOf(j *job) subQueueKey {
 	key := subQueueKey{
 		class: j.class.key, namespace: j.spec.Namespace, priority: j.spec.Priority, mayPreempt: j.spec.MayPreempt,
-		mayEvictBackfilled: j.spec.MayEvictBackfilled, limited: j.spec.Limit > 0, repellers: s.repellersOf(j),
+		sureToStart: j.spec.SureToStart, limited: j.spec.Limit > 0, repellers: s.repellersOf(j),
 	}
 	if j.need != nil {
 		key.need = fmt.Sprint(j.needs)

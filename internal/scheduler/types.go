@@ -136,8 +136,9 @@ type Job struct {
 	Priority        int32
 	// MayPreempt lets the job evict jobs of lower priority.
 	MayPreempt bool
-	// MayEvictBackfilled lets it evict jobs that were let in ahead of it and have outlived their Run.BackfillEnd.
-	MayEvictBackfilled bool
+	// SureToStart is set if room is all that it lacks. It may then ask for new nodes, and
+	// evict jobs that were let in ahead of it and have outlived their Run.BackfillEnd.
+	SureToStart bool
 	// LostRace is set if another pod took the room of its last attempt.
 	LostRace bool
 	Created  time.Time

@@ -153,7 +153,7 @@ func on(node string) option {
 func (w *world) spec(id JobID, gpus int, options ...option) Job {
 	// Each job is a little younger than the last.
 	w.submitted++
-	j := Job{ID: id, Namespace: "lab", Name: string(id), Created: w.now.Add(w.submitted), MayEvictBackfilled: true, Demand: Demand{{Workers: 1, GPUs: gpus}}}
+	j := Job{ID: id, Namespace: "lab", Name: string(id), Created: w.now.Add(w.submitted), SureToStart: true, Demand: Demand{{Workers: 1, GPUs: gpus}}}
 	if old, again := w.waiting[id]; again {
 		j.Created = old.Created
 	}

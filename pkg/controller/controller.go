@@ -31,6 +31,7 @@ import (
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/informer"
+	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
 )
@@ -47,6 +48,12 @@ type Options struct {
 	// TopologyLabels are the keys of up to four node labels that give the network's levels, widest first.
 	// Nodes that have none of them are read by the clouds' and NVIDIA's labels.
 	TopologyLabels []string
+	// Autoscale makes placeholder pods for the first jobs that lack only nodes, so that an autoscaler adds counted ones.
+	Autoscale bool
+	// AutoscaleMaxGPUs bounds the GPUs of all placeholders together.
+	AutoscaleMaxGPUs int
+	// AutoscaleTimeout is how long a job keeps its placeholders before it leaves the cap to others for a while.
+	AutoscaleTimeout time.Duration
 	// Metrics, if set, gets the controller's metrics.
 	Metrics prometheus.Registerer
 	// OnReady, if set, is called once the caches are filled.
@@ -58,12 +65,16 @@ const (
 	DefaultWorkers             = 32
 	DefaultNodeLostTimeout     = 3 * time.Minute
 	DefaultExpectationsTimeout = 30 * time.Second
+	DefaultAutoscaleMaxGPUs    = 64
+	DefaultAutoscaleTimeout    = 15 * time.Minute
 )
 
 func (o Options) withDefaults() Options {
 	o.Workers = cmp.Or(max(o.Workers, 0), DefaultWorkers)
 	o.NodeLostTimeout = cmp.Or(max(o.NodeLostTimeout, 0), DefaultNodeLostTimeout)
 	o.ExpectationsTimeout = cmp.Or(max(o.ExpectationsTimeout, 0), DefaultExpectationsTimeout)
+	o.AutoscaleMaxGPUs = cmp.Or(max(o.AutoscaleMaxGPUs, 0), DefaultAutoscaleMaxGPUs)
+	o.AutoscaleTimeout = cmp.Or(max(o.AutoscaleTimeout, 0), DefaultAutoscaleTimeout)
 	return o
 }
 
@@ -82,12 +93,14 @@ type environment struct {
 
 type controller struct {
 	*environment
-	jobs        jobStates
-	scheduler   *schedulerCache
-	limiter     *namespaceLimiter
-	status      *statusWriter
-	cycles      dependencyCycles
-	taintPauses taintPauses
+	jobs      jobStates
+	scheduler *schedulerCache
+	limiter   *namespaceLimiter
+	status    *statusWriter
+	cycles    dependencyCycles
+	// taintPauses has the nodes that must stay untainted, and scaleUpPauses the jobs that may have no placeholders.
+	taintPauses   pauses[string]
+	scaleUpPauses pauses[scheduler.JobID]
 	// published is nil unless the occupancy ConfigMap is known to hold it. It belongs to that key's sync.
 	published *occupancy
 	// started is set before the first sync. Until then every job is in the work queue anyway.

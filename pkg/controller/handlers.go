@@ -114,6 +114,10 @@ func (h handlers) jobChanged(before, after *v1alpha1.GPUJob) {
 
 func (h handlers) podChanged(before, after *corev1.Pod) {
 	pod := cmp.Or(after, before)
+	if id := cluster.PlaceholderFor(pod); id != "" {
+		h.enqueuePlaceholders()
+		h.enqueueJob(id)
+	}
 	id := cluster.OwnerOf(pod)
 	if id != "" {
 		h.jobs.get(id).observePod(pod, after == nil)
@@ -143,7 +147,7 @@ func (h handlers) sharedPodChanged(pod *corev1.Pod, deleted bool) {
 		h.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
 	}
 	if cluster.IsDaemonPod(pod) && (deleted || podset.Terminal(pod)) && hasReservedTaint(h.cache.Node(pod.Spec.NodeName)) {
-		h.taintPauses.add(pod.Spec.NodeName, h.clock.Now())
+		h.taintPauses.add(pod.Spec.NodeName, h.clock.Now().Add(daemonPodPause))
 		h.enqueueTaints()
 	}
 }

@@ -27,6 +27,10 @@ func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, q
 		return false, nil
 	}
 	if state.launch == nil {
+		// With the workers in their room, an autoscaler would add nodes for the placeholders a second time.
+		if err := s.deletePlaceholders(ctx, s.cache.PlaceholdersOf(s.id)); err != nil {
+			klog.FromContext(ctx).Error(err, "Starting the job although its placeholders remain")
+		}
 		state.dryRun.Store(nil) // Its answer must not replace that of the real pods.
 		state.turn, state.admission.Kind = queue.Turn, grant.Kind
 		state.launch = s.launcher.NewLaunch(job, observed.Number, grant.Kind, lifecycle.PromiseOf(grant, observed.Spec.Revision), state.admission.NeedsKubeScheduler)

@@ -3,9 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,7 +29,7 @@ func (c *controller) syncTaints(ctx context.Context) (requeueAt time.Time, err e
 		return time.Time{}, nil // The first pass queues this again.
 	}
 	paused, requeueAt := c.taintPauses.current(c.clock.Now())
-	wanted.Delete(paused...)
+	wanted = wanted.Difference(paused)
 	for _, name := range sets.List(wanted.SymmetricDifference(tainted)) {
 		node := c.cache.Node(name)
 		if node == nil || wanted.Has(name) && !inventory.LabelledShared(node) {
@@ -58,29 +56,4 @@ func (c *controller) enqueueTaintsIfAny() {
 
 func hasReservedTaint(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, inventory.IsReservedTaint)
-}
-
-// taintPauses has the time until which each node must stay untainted.
-type taintPauses struct {
-	mu    sync.Mutex
-	until map[string]time.Time
-}
-
-func (p *taintPauses) add(node string, now time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.until == nil {
-		p.until = map[string]time.Time{}
-	}
-	p.until[node] = now.Add(daemonPodPause)
-}
-
-// current also returns when the first of them ends, or zero.
-func (p *taintPauses) current(now time.Time) (nodes []string, firstEnd time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if maps.DeleteFunc(p.until, func(_ string, until time.Time) bool { return !until.After(now) }); len(p.until) == 0 {
-		return nil, time.Time{}
-	}
-	return slices.Collect(maps.Keys(p.until)), slices.MinFunc(slices.Collect(maps.Values(p.until)), time.Time.Compare)
 }

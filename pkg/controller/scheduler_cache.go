@@ -280,6 +280,12 @@ func (sc *schedulerCache) nodesToTaint(tainted sets.Set[string]) (nodes sets.Set
 	return nodes, sc.hasPassed
 }
 
+// scaleUps reports false until the first pass.
+func (sc *schedulerCache) scaleUps(maxGPUs int, paused sets.Set[scheduler.JobID]) (scaleUps []scheduler.ScaleUp, known bool) {
+	defer sc.lock()()
+	return sc.scheduler.ScaleUps(maxGPUs, paused.Has), sc.hasPassed
+}
+
 func (sc *schedulerCache) counts() (free, held, unhealthy int) {
 	defer sc.lock()()
 	return sc.scheduler.Counts()

@@ -33,6 +33,9 @@ func (c *controller) runPass() time.Time {
 	if ran {
 		c.metrics.passes.Inc()
 		c.enqueueTaintsIfAny()
+		if c.options.Autoscale {
+			c.enqueuePlaceholders()
+		}
 	}
 	return next
 }

@@ -136,6 +136,9 @@ func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueSt
 		entry.Turn = time.Time{} // Only a new leader reads the turn from the status. Later the scheduler's own is newer.
 	}
 	queueState := s.scheduler.request(s.id, request, s.timer.Now)
+	if queueState.Wait != nil {
+		queueState.Wait.Message += s.describeScaleUp()
+	}
 
 	// A job that must wait is checked now, so that it reserves and evicts nothing for a pod that would be refused.
 	if (request.DryRun || raiseWaits || queueState.Wait != nil && !state.admission.Admitted()) && state.admission.DryRunDue(observed, &s.timer) {

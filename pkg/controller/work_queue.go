@@ -23,13 +23,14 @@ type key struct {
 type keyKind string
 
 const (
-	jobKind       keyKind = "job"
-	dryRunKind    keyKind = "dryRun"
-	nodeKind      keyKind = "node"
-	namespaceKind keyKind = "namespace"
-	cyclesKind    keyKind = "dependencyCycles"
-	occupancyKind keyKind = "occupancy"
-	taintsKind    keyKind = "taints"
+	jobKind          keyKind = "job"
+	dryRunKind       keyKind = "dryRun"
+	nodeKind         keyKind = "node"
+	namespaceKind    keyKind = "namespace"
+	cyclesKind       keyKind = "dependencyCycles"
+	occupancyKind    keyKind = "occupancy"
+	taintsKind       keyKind = "taints"
+	placeholdersKind keyKind = "placeholders"
 )
 
 func jobKey(id scheduler.JobID) key    { return key{jobKind, cluster.NamespaceOf(id), string(id)} }
@@ -81,6 +82,7 @@ func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err 
 	switch k.kind {
 	case jobKind:
 		defer c.enqueueTaintsIfAny() // Its grant may have changed, or its pods have been bound.
+		defer c.enqueuePlaceholdersOf(scheduler.JobID(k.name))
 		return c.newJobSync(scheduler.JobID(k.name)).run(ctx)
 	case nodeKind:
 		return c.syncNode(ctx, k.name)
@@ -96,6 +98,8 @@ func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err 
 		return c.syncOccupancy(ctx)
 	case taintsKind:
 		return c.syncTaints(ctx)
+	case placeholdersKind:
+		return c.syncPlaceholders(ctx)
 	}
 	return time.Time{}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/test/localcluster"
 )
@@ -13,6 +14,7 @@ import (
 // A story is something done to a job, and the status that must follow even if the controller dies on the way.
 type story struct {
 	name string
+	kind inventory.Kind
 	// before is the job's spec if it runs already.
 	before []change
 	do     func(*world, *job) *job
@@ -42,6 +44,13 @@ var stories = []story{
 	{name: "start through kube-scheduler", do: submits(podSpec(hostPort)), ended: isCurrent, held: 1, workers: 1},
 	{name: "edit", before: []change{savesAndExitsZero}, do: edits(gpus(2)), ended: isCurrent, held: 2, workers: 1},
 	{name: "stop", before: []change{savesAndExitsZero, workers(2)}, do: edits(suspended(true)), ended: inPhase(v1alpha1.PhaseSuspended)},
+}
+
+var sharedStories = []story{
+	{name: "counted start of two", kind: inventory.Counted, do: submits(workers(2)), ended: isCurrent, held: 2, workers: 2},
+	{name: "counted edit", kind: inventory.Counted, before: []change{savesAndExitsZero}, do: edits(gpus(2)), ended: isCurrent, held: 2, workers: 1},
+	{name: "shared DRA start of two", kind: inventory.SharedAgent, do: submits(workers(2)), ended: isCurrent, held: 2, workers: 2},
+	{name: "NVIDIA DRA start", kind: inventory.SharedNVIDIA, do: submits(), ended: isCurrent, held: 1, workers: 1},
 }
 
 // A fate is what becomes of the write that the controller dies in.
@@ -107,7 +116,7 @@ func setUpCrashPoints(t *testing.T, points []*crashPoint) {
 	for _, p := range points {
 		p.w = newWorld(t)
 		// There is no spare GPU, so one that leaks stops the story.
-		p.w.node("a", "dgx-h100:2")
+		p.w.node("a", "dgx-h100:2", ofKind(p.kind))
 		if p.before != nil {
 			p.job = p.w.submit("job", 1, p.before...)
 		}
@@ -119,8 +128,19 @@ func setUpCrashPoints(t *testing.T, points []*crashPoint) {
 	}
 }
 
-// Every write of every story has jobs of its own waiting at it, so that one kill is a crash at all of them.
 func TestTheNextControllerFinishesWhateverWriteTheLastDiedIn(t *testing.T) {
+	crashInEachWrite(t, stories, "create services", "create pods", "create resourceclaims", "update resourceclaims/status", "create pods/binding",
+		"patch pods", "delete pods", "update gpujobs/status")
+}
+
+func TestTheNextControllerFinishesWhateverWriteTheLastDiedInOnSharedNodes(t *testing.T) {
+	crashInEachWrite(t, sharedStories, "create services", "create pods", "create resourceclaims", "patch pods", "create configmaps",
+		"delete pods", "update gpujobs/status")
+}
+
+// crashInEachWrite gives every write of every story jobs of its own that wait at it, so that one kill
+// is a crash at all of them. The stories must have these kinds of write.
+func crashInEachWrite(t *testing.T, stories []story, kindsOfWrite ...string) {
 	w := withoutController(t)
 	network := w.newProxy()
 	options := localcluster.ControllerOptions{Proxy: network, Flags: []string{"--workers=256"}}
@@ -187,10 +207,7 @@ func TestTheNextControllerFinishesWhateverWriteTheLastDiedIn(t *testing.T) {
 			p.job.expectExactGPUs(s, p.held/p.workers, p.workers)
 		}
 	}
-	for _, kind := range []string{
-		"create services", "create pods", "create resourceclaims", "update resourceclaims/status", "create pods/binding",
-		"patch pods", "delete pods", "update gpujobs/status",
-	} {
+	for _, kind := range kindsOfWrite {
 		for _, fate := range []fate{lost, stored, delayed} {
 			w.expect(crashedIn[kind+" "+string(fate)], "no crash came %s %s", fate, kind)
 		}

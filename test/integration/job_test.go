@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clientretry "k8s.io/client-go/util/retry"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -281,14 +282,21 @@ func (j *job) expectOn(node *localcluster.Node) {
 }
 
 // expectExactGPUs checks that the kubelet gave each worker just the GPUs that the status names.
+// On a counted node there is only their number.
 func (j *job) expectExactGPUs(s status, count, workers int) {
 	j.w.Helper()
 	j.w.expect(int(s.GPUs) == count && len(s.Workers) == workers, "%s has %d workers of %d GPUs, not %d of %d", j.name, len(s.Workers), s.GPUs, workers, count)
 	for _, worker := range s.Workers {
+		if s.NodeKind == v1alpha1.NodeCounted {
+			asked := countedGPUs(j.pod(int(worker.Rank)))
+			j.w.expect(asked == count && len(worker.Devices) == 0, "%s asks for %d GPUs, and the status says %v", worker.Pod, asked, worker.Devices)
+			continue
+		}
 		var named []string
+		node := cluster.Kubelet.Node(worker.Node)
 		for _, device := range worker.Devices {
-			named = append(named, inventory.DeviceName(device.UUID))
-			j.w.expect(cluster.Kubelet.Node(worker.Node).Devices()[device.Index].UUID == device.UUID, "index %d is not %s", device.Index, device.UUID)
+			named = append(named, node.DeviceName(int(device.Index)))
+			j.w.expect(node.Devices()[device.Index].UUID == device.UUID, "index %d is not %s", device.Index, device.UUID)
 		}
 		given := cluster.Kubelet.Devices(j.w.ns, worker.Pod)
 		slices.Sort(named)
@@ -318,10 +326,17 @@ func (j *job) awaitGone() {
 	})
 }
 
-// gpuContainer returns the container that gets the claim.
+// countedGPUs is how many nvidia.com/gpu a pod asks for.
+func countedGPUs(pod *corev1.Pod) int {
+	count := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})[inventory.NVIDIAResource]
+	return int(count.Value())
+}
+
+// gpuContainer returns the container that gets the GPUs.
 func gpuContainer(pod *corev1.Pod) corev1.Container {
 	for _, container := range pod.Spec.Containers {
-		if container.Name == pod.Annotations[v1alpha1.AnnotationGPUContainer] && len(container.Resources.Claims) > 0 {
+		_, counted := container.Resources.Limits[inventory.NVIDIAResource]
+		if container.Name == pod.Annotations[v1alpha1.AnnotationGPUContainer] && (counted || len(container.Resources.Claims) > 0) {
 			return container
 		}
 	}

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -22,13 +23,14 @@ import (
 	"github.com/gpujob/gpujob/pkg/generated/informers/externalversions"
 )
 
-// ledger remembers every version of every job, pod and claim. One etcd numbers them
+// ledger remembers every version of every job, pod, claim and node. One etcd numbers them
 // all, so resource versions order events across kinds, whatever the watches' lag.
 type ledger struct {
 	mu     sync.Mutex
 	jobs   map[types.UID]*jobRecord
 	pods   map[types.UID]*podRecord
 	claims map[types.UID]*claimRecord
+	nodes  map[string]*corev1.Node
 	byJob  map[types.UID][]*podRecord
 	byName map[string]*corev1.Pod
 	lines  map[string][]string
@@ -44,7 +46,11 @@ func (s span) overlaps(o span) bool { return max(s.from, o.from) < min(s.to, o.t
 type jobRecord struct {
 	namespace, name string
 	statuses        []status
+	// namedAt is when a status first gave a pod, by name, a node.
+	namedAt map[placedPod]int64
 }
+
+type placedPod struct{ pod, node string }
 
 type podRecord struct {
 	last *corev1.Pod
@@ -52,19 +58,24 @@ type podRecord struct {
 	workers string
 	// live is from its binding to its terminal phase or removal.
 	live span
+	// startedAt is when a container of it was first seen to have run.
+	startedAt int64
 }
 
 type claimRecord struct {
 	namespace, name string
 	pod             types.UID
+	node            string
 	devices         []string
 	allocated       span
+	// selects is true if it leaves the allocation of chosen GPUs to kube-scheduler.
+	selects bool
 }
 
 func newLedger() *ledger {
 	return &ledger{
 		jobs: map[types.UID]*jobRecord{}, pods: map[types.UID]*podRecord{}, claims: map[types.UID]*claimRecord{},
-		byJob: map[types.UID][]*podRecord{}, byName: map[string]*corev1.Pod{}, lines: map[string][]string{},
+		nodes: map[string]*corev1.Node{}, byJob: map[types.UID][]*podRecord{}, byName: map[string]*corev1.Pod{}, lines: map[string][]string{},
 	}
 }
 
@@ -73,6 +84,7 @@ func watchCluster(ctx context.Context) (*ledger, error) {
 	core, ours := informers.NewSharedInformerFactory(cluster.Kube, 0), externalversions.NewSharedInformerFactory(cluster.Jobs, 0)
 	for _, informer := range []cache.SharedIndexInformer{
 		core.Core().V1().Pods().Informer(), core.Resource().V1().ResourceClaims().Informer(), ours.GPUJob().V1alpha1().GPUJobs().Informer(),
+		core.Core().V1().Nodes().Informer(),
 	} {
 		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 			AddFunc:    func(object any) { l.record(object, false) },
@@ -97,28 +109,37 @@ func (l *ledger) record(object any, gone bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var line string
+	namespace := meta.GetNamespace()
 	switch object := object.(type) {
 	case *v1alpha1.GPUJob:
-		line = l.recordJob(object)
+		line = l.recordJob(object, revision)
 	case *corev1.Pod:
 		line = l.recordPod(object, revision, gone)
 	case *resourcev1.ResourceClaim:
 		line = l.recordClaim(object, revision, gone)
+	case *corev1.Node:
+		l.nodes[object.Name] = object
+		namespace, _, _ = strings.Cut(object.Name, "-")
+		line = fmt.Sprintf("node %s offers %d, reserved: %v", object.Name, inventory.Offered(object), isReserved(object))
 	}
 	if gone {
 		line += ", gone"
 	} else if meta.GetDeletionTimestamp() != nil {
 		line += ", being deleted"
 	}
-	l.lines[meta.GetNamespace()] = append(l.lines[meta.GetNamespace()], fmt.Sprintf("%7d %s %.300s", revision, time.Now().Format("04:05.000"), line))
+	l.lines[namespace] = append(l.lines[namespace], fmt.Sprintf("%7d %s %.300s", revision, time.Now().Format("04:05.000"), line))
 }
 
-func (l *ledger) recordJob(object *v1alpha1.GPUJob) string {
+func (l *ledger) recordJob(object *v1alpha1.GPUJob, revision int64) string {
 	if l.jobs[object.UID] == nil {
-		l.jobs[object.UID] = &jobRecord{namespace: object.Namespace, name: object.Name}
+		l.jobs[object.UID] = &jobRecord{namespace: object.Namespace, name: object.Name, namedAt: map[placedPod]int64{}}
 	}
 	s := object.Status
 	l.jobs[object.UID].statuses = append(l.jobs[object.UID].statuses, s)
+	for _, worker := range s.Workers {
+		namedAt, placed := l.jobs[object.UID].namedAt, placedPod{worker.Pod, worker.Node}
+		namedAt[placed] = cmp.Or(namedAt[placed], revision)
+	}
 	line := fmt.Sprintf("job %.30s generation %d/%d attempt %d %s %s %s", object.Name, s.ObservedGeneration, object.Generation, s.Attempt, s.Phase, s.Reason, s.Message)
 	for _, condition := range s.Conditions {
 		if condition.Type == v1alpha1.ConditionUpToDate && condition.Status == metav1.ConditionFalse {
@@ -131,7 +152,7 @@ func (l *ledger) recordJob(object *v1alpha1.GPUJob) string {
 func (l *ledger) recordPod(pod *corev1.Pod, revision int64, gone bool) string {
 	r := l.pods[pod.UID]
 	if r == nil {
-		r = &podRecord{live: span{never, never}, workers: envOf(gpuContainer(pod))["GPUJOB_WORKERS"]}
+		r = &podRecord{live: span{never, never}, startedAt: never, workers: envOf(gpuContainer(pod))["GPUJOB_WORKERS"]}
 		l.pods[pod.UID] = r
 		if uid := types.UID(pod.Labels[v1alpha1.LabelJobUID]); uid != "" && pod.Annotations[annotationForged] == "" {
 			l.byJob[uid] = append(l.byJob[uid], r)
@@ -140,6 +161,11 @@ func (l *ledger) recordPod(pod *corev1.Pod, revision int64, gone bool) string {
 	r.last, l.byName[pod.Namespace+"/"+pod.Name] = pod, pod
 	if pod.Spec.NodeName != "" {
 		r.live.from = min(r.live.from, revision)
+	}
+	if pod.Status.Phase == corev1.PodRunning || slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+		return c.State.Terminated != nil && !c.State.Terminated.StartedAt.IsZero()
+	}) {
+		r.startedAt = min(r.startedAt, revision)
 	}
 	if gone || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		r.live.to = min(r.live.to, revision)
@@ -159,9 +185,10 @@ func (l *ledger) recordClaim(claim *resourcev1.ResourceClaim, revision int64, go
 	if owner := metav1.GetControllerOf(claim); owner != nil {
 		r.pod = owner.UID
 	}
+	r.selects = slices.ContainsFunc(claim.Spec.Devices.Requests, func(r resourcev1.DeviceRequest) bool { return r.Exactly != nil && len(r.Exactly.Selectors) > 0 })
 	node, devices := inventory.Claimed(claim)
 	if len(devices) > 0 {
-		r.devices, r.allocated.from = devices, min(r.allocated.from, revision)
+		r.node, r.devices, r.allocated.from = node, devices, min(r.allocated.from, revision)
 	}
 	if r.devices != nil && (gone || len(devices) == 0) {
 		r.allocated.to = min(r.allocated.to, revision)
@@ -182,6 +209,24 @@ func (l *ledger) pod(namespace, name string) *corev1.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.byName[namespace+"/"+name]
+}
+
+// node returns the last version of a node, even of one that is gone.
+func (l *ledger) node(name string) *corev1.Node {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.nodes[name]
+}
+
+func isReserved(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, inventory.IsReservedTaint)
+}
+
+// started reports whether a container of the pod has ever run.
+func (l *ledger) started(pod *corev1.Pod) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.pods[pod.UID].startedAt != never
 }
 
 // podsEver returns the last version of each pod that a job has had, oldest first.
@@ -206,13 +251,18 @@ func (l *ledger) lives(job types.UID) (spans []span) {
 	return spans
 }
 
-// held counts the GPUs in a namespace's allocated claims.
+// held counts the GPUs in a namespace's allocated claims, and those of its live pods on counted nodes.
 func (l *ledger) held(namespace string) (count int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, claim := range l.claims {
 		if claim.namespace == namespace && claim.allocated.to == never {
 			count += len(claim.devices)
+		}
+	}
+	for _, pod := range l.pods {
+		if pod.last.Namespace == namespace && pod.live.from != never && pod.live.to == never && pod.last.Status.ExtendedResourceClaimStatus == nil {
+			count += countedGPUs(pod.last)
 		}
 	}
 	return count

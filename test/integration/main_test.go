@@ -50,7 +50,7 @@ func run(m *testing.M) (code int, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	cluster, err = localcluster.Start(ctx, localcluster.Options{
-		Dir: *keepDir, Audit: true,
+		Dir: *keepDir, Audit: true, RunWorkloads: true,
 		// At its stock pace it would fall behind so many tests.
 		ControllerManagerFlags: []string{"--kube-api-qps=200", "--kube-api-burst=400"},
 	})

@@ -180,7 +180,7 @@ func TestThePoliciesLeaveOtherPodsAndClaimsAlone(t *testing.T) {
 
 func TestThePoliciesPassKubernetesTypeCheck(t *testing.T) {
 	w := parallel(t)
-	for _, name := range []string{podPolicy, claimPolicy, consumerPolicy} {
+	for _, name := range []string{podPolicy, claimPolicy, consumerPolicy, nodePolicy} {
 		w.eventually(name+" has been checked", func() bool {
 			policy, err := cluster.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(w.ctx, name, metav1.GetOptions{})
 			w.must(err)

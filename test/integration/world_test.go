@@ -266,7 +266,7 @@ func (w *world) awaitChangesSeen() {
 	witness.run("witness", 1)
 }
 
-// awaitNothingHeld waits until no claim in the namespace is allocated.
+// awaitNothingHeld waits until the namespace holds no GPU.
 func (w *world) awaitNothingHeld() {
 	w.Helper()
 	w.eventually("no GPU is held", func() bool { return books.held(w.ns) == 0 })

@@ -12,6 +12,9 @@ const (
 	LabelRank = "gpujob.dev/rank"
 )
 
+// LabelPlaceholder is "true" on the pods in gpujob-system that ask an autoscaler for nodes.
+const LabelPlaceholder = "gpujob.dev/placeholder"
+
 // AnnotationGPUContainer, on a worker's pod, names the container whose exit decides.
 const AnnotationGPUContainer = "gpujob.dev/gpu-container"
 

@@ -1,0 +1,156 @@
+package scheduler
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpujob/gpujob/internal/inventory"
+)
+
+// ScaleUp is workers for which an autoscaler should add counted nodes.
+type ScaleUp struct {
+	Job JobID
+	// PodSet needs no Selector. Its NodeSelector says as much in a label that autoscalers know.
+	PodSet PodSet
+}
+
+// ScaleUps returns the first waiting jobs that lack only nodes, with at most maxGPUs between them.
+// A job that is paused is left out, and still counts against its namespace's share.
+func (s *Scheduler) ScaleUps(maxGPUs int, paused func(JobID) bool) (scaleUps []ScaleUp) {
+	candidates := s.scaleUpCandidates(maxGPUs, paused)
+
+	// What a namespace asks for counts as held, so that one whose jobs no node will ever suit cannot keep the cap to itself.
+	gpusAhead, quotaAhead := map[*namespace]int{}, map[*namespace]charge{}
+	for i, c := range candidates {
+		ns := c.subQueue.ns
+		candidates[i].key.NamespaceGPUs += gpusAhead[ns]
+		gpusAhead[ns] += c.gpus()
+		quotaAhead[ns] = ns.noCharge()
+	}
+	slices.SortFunc(candidates, compareCandidates)
+
+	for _, c := range candidates {
+		j, ns := c.job, c.subQueue.ns
+		if paused(j.key.id) || !j.hasCountedQuota(quotaAhead[ns]) {
+			continue
+		}
+		if maxGPUs -= c.gpus(); maxGPUs < 0 {
+			break // Smaller jobs do not pass it, or it might never ask.
+		}
+		quotaAhead[ns].add(j.needs[inventory.Counted], 1)
+		scaleUps = append(scaleUps, ScaleUp{j.key.id, c.podSet})
+	}
+	return scaleUps
+}
+
+type scaleUpCandidate struct {
+	queueEntry
+	podSet PodSet
+}
+
+func (c scaleUpCandidate) gpus() int { return c.podSet.Workers * c.podSet.GPUs }
+
+func compareCandidates(a, b scaleUpCandidate) int { return a.Compare(b.queueEntry) }
+
+// scaleUpCandidates are in queue order. They have as many of each sub-queue as the cap could take.
+func (s *Scheduler) scaleUpCandidates(maxGPUs int, paused func(JobID) bool) (candidates []scaleUpCandidate) {
+	for _, q := range s.subQueues {
+		set, ok := s.podSetToScaleFor(q)
+		if !ok {
+			continue
+		}
+		left := maxGPUs
+		for j := range q.jobs.Ascend {
+			c := scaleUpCandidate{j.entryAt(q.ns.gpus), set}
+			if c.gpus() > left || j.wait.Reason == "" {
+				break // With no reason, no pass has looked for its room yet.
+			}
+			if candidates = append(candidates, c); !paused(j.key.id) {
+				left -= c.gpus()
+			}
+		}
+	}
+	slices.SortFunc(candidates, compareCandidates)
+	return candidates
+}
+
+// podSetToScaleFor reports false if the jobs might not start on nodes that were added for pods like theirs.
+func (s *Scheduler) podSetToScaleFor(q *subQueue) (PodSet, bool) {
+	j, set := q.first, q.class.PodSet
+	if !j.spec.SureToStart || set.Selector.NVLink && set.GPUs > 1 || set.Within != "" || q.class.namesNodes() || s.dependsOnOtherPods(j) {
+		return PodSet{}, false
+	}
+
+	// A gang needs one model, so it too asks for nodes like one that is there.
+	selects := len(set.Selector.Models) > 0 || set.Selector.MinMemory > 0
+	if selects || set.Workers > 1 {
+		if key, value := s.poolLabelFor(q.class); key != "" {
+			set.NodeSelector = map[string]string{key: value}
+			maps.Copy(set.NodeSelector, q.class.NodeSelector)
+		} else if selects {
+			return PodSet{}, false
+		}
+	}
+
+	// An edited job gets the room of its old workers.
+	reused := 0
+	for _, on := range j.nodes {
+		if on.node.kind == inventory.Counted && q.class.mayUse(on.node) {
+			reused += on.heldCount / set.GPUs
+		}
+	}
+	if reused < set.Workers {
+		set.Workers -= reused
+	}
+	return set, true
+}
+
+// namesNodes reports whether the job asks for nodes by name, which no new node would have.
+func (c *requestClass) namesNodes() bool {
+	selectors := c.VolumeNodes
+	if c.Affinity != nil {
+		selectors = append(slices.Clip(selectors), c.Affinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	byName := func(term corev1.NodeSelectorTerm) bool {
+		return len(term.MatchFields) > 0 || slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
+			return r.Key == corev1.LabelHostname && r.Operator == corev1.NodeSelectorOpIn
+		})
+	}
+	return c.NodeSelector[corev1.LabelHostname] != "" || slices.ContainsFunc(selectors, func(selector *corev1.NodeSelector) bool {
+		return selector != nil && slices.ContainsFunc(selector.NodeSelectorTerms, byName)
+	})
+}
+
+// dependsOnOtherPods reports whether the job has a rule that a pod in another namespace cannot stand in for.
+func (s *Scheduler) dependsOnOtherPods(j *job) bool {
+	class := j.class
+	if len(class.affinity)+len(class.antiAffinity)+len(class.spread)+len(class.Pod.UnboundVolumes) > 0 {
+		return true
+	}
+	if len(class.OneNodeVolumes)+len(class.OnePodVolumes) == 0 {
+		return false
+	}
+	return class.Workers > 1 || slices.ContainsFunc(s.constraintsOf(j).neighbours, func(nb neighbour) bool { return nb.oneNodeVolume+nb.onePodVolume != "" })
+}
+
+// poolLabelFor returns the inventory.PoolLabel of the first counted node that would take a worker if it were empty.
+func (s *Scheduler) poolLabelFor(class *requestClass) (key, value string) {
+	for n := range s.byName.Ascend {
+		if n.kind == inventory.Counted && class.filter(n) == passesFilters && class.mostWorkersIn(n, n.roomWithNoPods()) > 0 {
+			return inventory.PoolLabel(n.object)
+		}
+	}
+	return "", ""
+}
+
+// hasCountedQuota reports whether the job could start on counted nodes, beside jobs ahead that need so much.
+func (j *job) hasCountedQuota(ahead charge) bool {
+	for i, left := range j.subQueue.ns.left(j) {
+		if need := j.needs[inventory.Counted].at(i); need > 0 && need > left-ahead[i] {
+			return false
+		}
+	}
+	return true
+}
