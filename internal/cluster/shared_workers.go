@@ -47,7 +47,8 @@ func DeviceNames(kind inventory.Kind, devices []v1alpha1.Device) (names []string
 // workerAt is the zero value unless the pod of this name is an active worker on a shared node.
 func (t *Translator) workerAt(key types.NamespacedName) sharedWorker {
 	w, known := t.workers[key]
-	if known && !podset.Active(t.cache.Pod(key.Namespace, key.Name)) {
+	// An orphan with no node is like any other pod. Its gate may never be lifted.
+	if pod := t.cache.Pod(key.Namespace, key.Name); known && (!podset.Active(pod) || pod.Spec.NodeName == "" && OwnerOf(pod) != w.job) {
 		delete(t.workers, key)
 		return sharedWorker{}
 	}

@@ -153,7 +153,7 @@ func (t *Translator) SyncPod(seen *corev1.Pod) {
 // AffectsScheduling reports whether SyncPod is needed for an update. Most updates change only a pod's status.
 func AffectsScheduling(before, after *corev1.Pod) bool {
 	return before.Spec.NodeName != after.Spec.NodeName || before.Status.NominatedNodeName != after.Status.NominatedNodeName ||
-		podset.Terminal(before) != podset.Terminal(after) ||
+		podset.Terminal(before) != podset.Terminal(after) || len(podset.ForeignGates(before)) != len(podset.ForeignGates(after)) ||
 		podset.Abandoned(before) != podset.Abandoned(after) || OwnerOf(before) != OwnerOf(after) ||
 		podset.Deleting(before) != podset.Deleting(after) || !maps.Equal(before.Labels, after.Labels) ||
 		!ptr.Equal(before.Spec.ActiveDeadlineSeconds, after.Spec.ActiveDeadlineSeconds) ||
@@ -305,7 +305,7 @@ func (t *Translator) syncPodHold(key types.NamespacedName, pod *corev1.Pod, owne
 	hold := scheduler.Hold{Job: owner, Namespace: key.Namespace, Node: node, Requests: scheduler.RequestsOf(requestsOf(pod)), Pod: &rules, Stays: Stays(pod)}
 	if pod.Spec.NodeName == "" {
 		volumes, _ := t.cache.VolumeNeedsOf(pod.Namespace, &pod.Spec) // A claim that is missing takes no volume.
-		rules.UnboundVolumes, hold.Unbound = volumes.Unbound, worker.job != ""
+		rules.UnboundVolumes, hold.Unbound = volumes.Unbound, worker.job != "" && len(podset.ForeignGates(pod)) == 0
 	}
 	if node == worker.node {
 		hold.GPUs = worker.devices

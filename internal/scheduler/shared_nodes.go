@@ -76,13 +76,17 @@ func (on *jobOnNode) lostRace() bool {
 	if !on.node.kind.Shared() || !on.hasUnboundPods() {
 		return false
 	}
-	left := on.node.roomWithNoPods()
-	for _, other := range on.node.jobs {
-		if other != on {
-			left.subtract(other.held)
+	fitsBeside := func(otherPods bool) bool {
+		left := on.node.roomWithNoPods()
+		for _, other := range on.node.jobs {
+			if other != on && (otherPods || other.job.key.id != "") {
+				left.subtract(other.held)
+			}
 		}
+		return on.held.gpus&on.node.usable&^left.gpus == 0 && left.resources.fits(on.held.resources) > 0
 	}
-	return on.held.gpus&on.node.usable&^left.gpus != 0 || left.resources.fits(on.held.resources) == 0
+	// If the node itself has shrunk, no pod is to blame.
+	return !fitsBeside(true) && fitsBeside(false)
 }
 
 func (s *Scheduler) notifyOfLostRaces(n *node) {

@@ -45,7 +45,7 @@ type Hold struct {
 	Requests Resources
 	// Stays is for GPUs of no job. It is set if their pod always restarts.
 	Stays bool
-	// Unbound is set for a worker that is yet to be bound to this node.
+	// Unbound is set for a worker that is about to be bound to this node.
 	Unbound bool
 	// Pod is nil for a claim.
 	Pod *Pod

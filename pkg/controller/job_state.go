@@ -35,7 +35,7 @@ type jobState struct {
 	// launched describes the attempt from then until the status does.
 	launched *lifecycle.Attempt
 	// committed is its launch, until the cache shows its pods and the grant can be given up.
-	committed *launch.Launch
+	committed *committedLaunch
 	// turn is the one that the job had when it last launched.
 	turn           time.Time
 	bindErrors     map[types.UID]string

@@ -81,7 +81,8 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 		Kind: l.Kind, GPUs: l.Job.Spec.GPUs,
 		Started: started, BackfillEnd: lifecycle.BackfillEnd(started, l.BackfillSeconds),
 	}
-	state.launch, state.committed, state.status.changedAt = nil, l, time.Time{}
+	state.committed = &committedLaunch{l, cluster.RunningJob(job, state.launched.Priority, started, state.launched.BackfillEnd)}
+	state.launch, state.status.changedAt = nil, time.Time{}
 	state.admission.ResetBackoff()
 	state.panics = panicBackoff{}
 	if job.Status.StartTime == nil {
@@ -91,10 +92,15 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 	return s.bind(ctx, bindings)
 }
 
+type committedLaunch struct {
+	*launch.Launch
+	run scheduler.Run
+}
+
 // replaceGrant gives up a grant that has been used. The job's expectations must have been met.
 func (s *jobSync) replaceGrant() {
-	if s.state.committed != nil {
-		s.scheduler.replaceGrant(s.id, s.state.committed)
+	if l := s.state.committed; l != nil {
+		s.scheduler.replaceGrant(l.Launch, l.run)
 		s.state.committed = nil
 	}
 }

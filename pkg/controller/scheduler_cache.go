@@ -100,9 +100,10 @@ func (sc *schedulerCache) volumeChanged(name string) {
 	sc.translator.SyncVolume(name)
 }
 
-// replaceGrant swaps a grant for its pods and claims in one step, so that the room is never seen as
-// free. It takes the claims as they were allocated, in case one was deleted before the cache had its pod.
-func (sc *schedulerCache) replaceGrant(id scheduler.JobID, l *launch.Launch) {
+// replaceGrant swaps a grant for its run, pods and claims in one step, so that the room is never seen as free,
+// or as held with no time limit. It takes the claims as they were allocated, in case one was deleted before the cache had its pod.
+func (sc *schedulerCache) replaceGrant(l *launch.Launch, run scheduler.Run) {
+	id := run.ID
 	defer sc.lock()()
 	if sc.translator.SetWorkers(id, l.Kind, l.Workers); !l.Kind.Shared() {
 		for _, claim := range l.Claims {
@@ -110,6 +111,7 @@ func (sc *schedulerCache) replaceGrant(id scheduler.JobID, l *launch.Launch) {
 		}
 	}
 	sc.dequeue(id)
+	sc.scheduler.SetRun(run)
 }
 
 // reportRun says whether the job has an attempt, and reports whether it has a grant.

@@ -82,33 +82,49 @@ func (s *simulation) couldRun(job *v1alpha1.GPUJob) bool {
 			return false
 		}
 	}
+	kinds := inventory.AllKinds
 	if quota := s.quotas.get(job.Namespace, simQuotaName); quota != nil {
 		pods := simAmount(quota.Spec.Hard, corev1.ResourcePods)
 		left := pods - simAmount(quota.Status.Used, corev1.ResourcePods)
-		if int64(spec.Workers*spec.GPUs) > simAmount(quota.Spec.Hard, inventory.QuotaKey) || pods > 0 && int64(spec.Workers) > left {
+		if pods > 0 && int64(spec.Workers) > left {
 			return false
+		}
+		for kind := range inventory.Kinds {
+			key := kind.QuotaKey()
+			if hard := simAmount(quota.Spec.Hard, key); hard > 0 && int64(spec.Workers*spec.GPUs) > hard-simAmount(quota.Status.Used, key) {
+				kinds &^= kind.Set()
+			}
 		}
 	}
 	cpus := simCPUs(&corev1.Pod{Spec: spec.Template.Spec})
 	if labels[simLabelMesh] != "" {
 		cpus++
 	}
-	return s.fitsEmptyCluster(spec, cpus)
+	return s.fitsEmptyCluster(spec, cpus, kinds)
 }
 
-func (s *simulation) fitsEmptyCluster(spec *v1alpha1.GPUJobSpec, cpus int64) bool {
-	room := map[string]int64{}
+func (s *simulation) fitsEmptyCluster(spec *v1alpha1.GPUJobSpec, cpus int64, kinds inventory.KindSet) bool {
+	room, most := map[string]int64{}, int64(0)
 	for _, m := range s.machines {
-		if spec.GPUSelector == nil || spec.GPUSelector.Models[0] == m.model {
-			room[m.model] += min(int64(len(s.usableGPUs(m)))/int64(spec.GPUs), m.cpus/cpus)
+		if pool := m.model + m.kind.String(); kinds.Has(m.kind) && (spec.GPUSelector == nil || spec.GPUSelector.Models[0] == m.model) {
+			room[pool] += min(int64(len(s.usableGPUs(m)))/int64(spec.GPUs), m.cpus/cpus)
+			most = max(most, room[pool])
 		}
 	}
-	return max(room["H100"], room["A100"]) >= int64(spec.Workers)
+	return most >= int64(spec.Workers)
 }
 
 func (s *simulation) checkNothingHeld() {
 	for _, claim := range s.claims.all {
-		s.fail(simRuleLeak, "claim %s is left", claim.Name)
+		// On a shared node that never answers again, claims are left to Kubernetes.
+		if w := s.ownerOf(claim); !w.kind.Shared() || !w.live() || !s.machine(w.node).away {
+			s.fail(simRuleLeak, "claim %s is left", claim.Name)
+		}
+	}
+	for _, node := range s.nodes.all {
+		if hasReservedTaint(node) {
+			s.fail(simRuleLeak, "%s is still tainted", node.Name)
+		}
 	}
 	for _, configMap := range s.configMaps.all {
 		if len(s.pods.all) == 0 {
@@ -123,6 +139,13 @@ func (s *simulation) checkNothingHeld() {
 		// Not promised, "Protection from ordinary pods": an orphan keeps its GPUs, and without a claim is not given up with its node.
 		if len(w.pod.OwnerReferences) == 0 && !w.abandoned {
 			for _, gpu := range w.gpus {
+				stranded[gpu] = true
+			}
+		}
+	}
+	for _, m := range s.machines {
+		if m.kind.Shared() && m.away && slices.ContainsFunc(s.workersOn(m), (*simWorker).live) {
+			for _, gpu := range m.gpus {
 				stranded[gpu] = true
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -74,7 +75,7 @@ func (s *simulation) cameTrue(job *simJob, a *simAttempt, cause v1alpha1.Attempt
 	case v1alpha1.ReasonEdited:
 		return a.workers[0].spec != simSpecOf(job.object)
 	case v1alpha1.ReasonPreempted:
-		return s.outranked(job, *a.workers[0].pod.Spec.Priority, cause.Message, born)
+		return befell(v1alpha1.ReasonPreempted) || s.outranked(job, *a.workers[0].pod.Spec.Priority, cause.Message, born)
 	case v1alpha1.ReasonNodeDrained:
 		return some(func(w *simWorker) bool {
 			// A cordon stops only a worker that the controller has not seen bound.
@@ -93,10 +94,17 @@ func (s *simulation) cameTrue(job *simJob, a *simAttempt, cause v1alpha1.Attempt
 		return some(func(w *simWorker) bool { return w.abandoned || nodeShowed(w, simShowsOutage) })
 	case v1alpha1.ReasonGPUFailed:
 		return some(func(w *simWorker) bool {
+			if w.kind == inventory.Counted {
+				return nodeShowed(w, simShowsLowCount)
+			}
 			return s.slices.history[w.node].believedSince(born).some(simShowsFault(w.gpus...))
 		})
+	case v1alpha1.ReasonGPUsTaken:
+		return some(s.lostRoomToOthers) && !some(func(w *simWorker) bool {
+			return !w.startedAt.IsZero() && w.startedAt.Before(s.sender.began) && len(a.workers) > 1
+		})
 	case v1alpha1.ReasonPodLost:
-		return s.wasLost(a.workers[*cause.Rank])
+		return s.wasLost(a.workers[*cause.Rank]) || a.onlyRecorded() && some(func(w *simWorker) bool { return w.stopped && w.creator != s.sender.leader })
 	case v1alpha1.ReasonStartTimeout:
 		due := born.Add(time.Duration(ptr.Deref(job.object.Spec.StartTimeoutSeconds, 1800)) * time.Second)
 		// Not promised, "A start that is reported late": the worker's start had not reached the controller when it stopped.
@@ -153,6 +161,11 @@ func (s *simulation) causeCameLate(crash *simCrash) bool {
 		// Not promised, "Faults that NVML does not report": the slice showed the fault too late, or went with its agent.
 		if s.sender.began.Before(due) {
 			due = s.sender.began
+		}
+		if w.kind == inventory.Counted {
+			// Not promised, as above: the count did not fall below that at the attempt's start, or not in time.
+			atStart := s.nodes.history[w.node].believedSince(w.pod.CreationTimestamp.Time).where(func(v *simVersion) bool { return v.storedAt.Before(crash.at) })
+			return atStart.some(simShowsLowCount) || s.nodes.history[w.node].believedSince(due).some(func(v *simVersion) bool { return !simShowsLowCount(v) })
 		}
 		return s.slices.history[w.node].believedSince(due).some(func(v *simVersion) bool { return !simShowsFault(crash.gpus...)(v) })
 	}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -133,6 +134,7 @@ func simMeddle[T interface {
 
 func (c simClient) UpdateStatus(_ context.Context, job *v1alpha1.GPUJob, status v1alpha1.GPUJobStatus) (*v1alpha1.GPUJob, error) {
 	sent := status.DeepCopy()
+	c.s.noteStatusSent(job, sent)
 	return simRequest(c, true, "write status of", job.Name, func() (*v1alpha1.GPUJob, error) {
 		simMeddle(c.s, &c.s.jobs, job)
 		return c.s.updateStatus(job, sent)
@@ -163,7 +165,9 @@ func (c simClient) GetPod(_ context.Context, namespace, name string) (*corev1.Po
 }
 
 func (c simClient) BindPod(_ context.Context, pod *corev1.Pod, node string) error {
-	c.s.noteBindSent(pod)
+	if c.s.noteBindSent(pod); c.s.machine(node).kind.Shared() {
+		c.s.fail(simRuleOneAllocator, "the controller binds %s to the shared node %s", pod.Name, node)
+	}
 	return c.write("bind pod", pod, func() error {
 		if c.s.strikes(c.s.weather.rejection / 2) {
 			c.s.workerByUID[pod.UID].befell(v1alpha1.ReasonPodRejected)
@@ -318,15 +322,19 @@ func (c simClient) SetTaints(_ context.Context, node *corev1.Node, taints []core
 		if err == nil {
 			next := *current
 			next.Spec.Taints = taints
+			c.s.checkTaints(current, &next)
 			c.s.nodes.put(&next)
 		}
 		return err
 	})
 }
 
-func (c simClient) PutOccupancy(_ context.Context, data, _ map[string]string) error {
+func (c simClient) PutOccupancy(_ context.Context, data, annotations map[string]string) error {
 	return c.write("publish", &metav1.ObjectMeta{Name: "occupancy"}, func() error {
-		c.s.occupancy = data
+		c.s.occupancy, c.s.emptied = data, annotations[inventory.AnnotationEmptied]
+		for _, m := range c.s.machines {
+			c.s.wakeAgent(m)
+		}
 		return nil
 	})
 }

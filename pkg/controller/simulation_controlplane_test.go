@@ -14,7 +14,7 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// kube-controller-manager and kube-scheduler, each a write at a time and at its own pace.
+// kube-controller-manager, a write at a time and at its own pace.
 
 const simQuotaName = "quota"
 
@@ -47,7 +47,9 @@ func (s *simulation) podChanged(pod *corev1.Pod, gone bool) {
 }
 
 func (s *simulation) claimChanged(claim *resourcev1.ResourceClaim, gone bool) {
-	s.unchecked = true
+	if s.unchecked = true; s.kinds != nil {
+		s.wakeScheduler()
+	}
 	if gone {
 		s.wakeQuota(claim.Namespace)
 		return
@@ -167,51 +169,25 @@ func (s *simulation) wakeQuota(namespace string) {
 		return
 	}
 	s.once("quota "+namespace, 4*s.lag(), func() {
-		var pods, gpus int64
+		used := map[corev1.ResourceName]int64{corev1.ResourcePods: 0, inventory.QuotaKey: 0, inventory.CountedQuotaKey: 0, inventory.NVIDIAQuotaKey: 0}
 		for _, pod := range s.pods.all {
 			if overdue := podset.Deleting(pod) && s.now.After(pod.DeletionTimestamp.Time); pod.Namespace == namespace && !simEnded(pod) && !overdue {
-				pods++
+				used[corev1.ResourcePods]++
+				used[inventory.CountedQuotaKey] += simCounted(pod)
 			}
 		}
 		for _, claim := range s.claims.all {
 			if claim.Namespace == namespace {
-				gpus += simAsked(claim)
+				used[simQuotaKeyOf(claim)] += simAsked(claim)
 			}
 		}
 		quota := s.quotas.get(namespace, simQuotaName)
-		if simAmount(quota.Status.Used, corev1.ResourcePods) != pods || simAmount(quota.Status.Used, inventory.QuotaKey) != gpus {
-			s.setUsed(quota, corev1.ResourceList{
-				corev1.ResourcePods: *resource.NewQuantity(pods, resource.DecimalSI), inventory.QuotaKey: *resource.NewQuantity(gpus, resource.DecimalSI),
-			})
+		list, changed := corev1.ResourceList{}, false
+		for key, amount := range used {
+			list[key], changed = *resource.NewQuantity(amount, resource.DecimalSI), changed || simAmount(quota.Status.Used, key) != amount
 		}
-	})
-}
-
-// wakeScheduler binds the pods whose gate has been lifted, to the node that they are pinned to.
-func (s *simulation) wakeScheduler() {
-	waits := func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == "" && pod.Spec.SchedulerName == corev1.DefaultSchedulerName && len(pod.Spec.SchedulingGates) == 0
-	}
-	if !slices.ContainsFunc(s.pods.all, waits) {
-		return
-	}
-	s.once("scheduler", s.lag(), func() {
-		for _, pod := range s.pods.all {
-			if !waits(pod) {
-				continue
-			}
-			pin := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
-			w := s.workerByUID[pod.UID]
-			if node := s.nodes.get("", pin); simReady(node) && !node.Spec.Unschedulable && s.claimOf(w) != nil &&
-				s.cpusBound(pin, true)+simCPUs(pod) <= s.machine(pin).cpus && !w.unschedulable && s.clashOn(pin, pod) == nil {
-				s.count("bound by kube-scheduler")
-				_ = s.bindPod(pod, pin) // it is unbound, and has no gate
-			} else if !simHasCondition(pod, corev1.PodScheduled, corev1.ConditionFalse) {
-				w.befell(v1alpha1.ReasonUnschedulable)
-				s.changePod(pod, func(pod *corev1.Pod) {
-					s.setCondition(pod, corev1.PodScheduled, corev1.ConditionFalse, corev1.PodReasonUnschedulable)
-				})
-			}
+		if changed {
+			s.setUsed(quota, list)
 		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 )
 
@@ -96,10 +97,15 @@ func simNodeShows(test func(*corev1.Node) bool) func(*simVersion) bool {
 
 func simShowsOutage(v *simVersion) bool { return !simNodeShows(simReady)(v) }
 
+func simShowsLowCount(v *simVersion) bool {
+	status := &v.obj.(*corev1.Node).Status
+	return simAmount(status.Allocatable, inventory.NVIDIAResource) < simAmount(status.Capacity, inventory.NVIDIAResource)
+}
+
 func simShowsFault(gpus ...string) func(*simVersion) bool {
 	return func(v *simVersion) bool {
 		return !v.gone && slices.ContainsFunc(v.obj.(*resourcev1.ResourceSlice).Spec.Devices, func(d resourcev1.Device) bool {
-			return slices.Contains(gpus, d.Name) && !*d.Attributes["healthy"].BoolValue
+			return slices.Contains(gpus, d.Name) && !simHealthy(d)
 		})
 	}
 }
@@ -122,8 +128,8 @@ func (s *simulation) nodeChangedSince(node string, t time.Time) bool {
 			if w.pod.Spec.NodeName != node || w.job != nil && !w.abandoned {
 				return false
 			}
-			return !s.pods.historyOf(w.pod).some(func(v *simVersion) bool {
-				return v.seenBefore(t) && (w.job == nil || simHasCondition(v.obj.(*corev1.Pod), podset.ConditionAbandoned, corev1.ConditionTrue))
+			return w.job == nil && s.claims.history[simKey(w.pod)].changedSince(t) || !s.pods.historyOf(w.pod).some(func(v *simVersion) bool {
+				return v.seenBefore(t) && v.obj.(*corev1.Pod).Spec.NodeName != "" && (w.job == nil || simHasCondition(v.obj.(*corev1.Pod), podset.ConditionAbandoned, corev1.ConditionTrue))
 			})
 		})
 }

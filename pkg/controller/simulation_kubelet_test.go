@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/launch"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -87,7 +88,7 @@ func (s *simulation) admitPod(w *simWorker, m *simMachine) {
 			used += simCPUs(other.pod)
 		}
 	}
-	if used > m.cpus || s.strikes(s.weather.rejection) {
+	if used > m.cpus || s.strikes(s.weather.rejection) || w.kind == inventory.Counted && !m.assignCounted(w) {
 		w.befell(v1alpha1.ReasonPodRejected)
 		w.stage = simDone
 		s.report(w, func(pod *corev1.Pod) {
@@ -126,7 +127,7 @@ func (s *simulation) preparePod(w *simWorker, m *simMachine) {
 	}
 	problem := ""
 	switch {
-	case w.job == nil:
+	case w.gpus == nil || w.kind == inventory.Counted:
 	case s.claimOf(w) == nil:
 		problem = "the claim is not reserved for the pod"
 	case m.agentDown || s.strikes(s.weather.badPrepare):
@@ -290,7 +291,7 @@ func (s *simulation) finishPod(w *simWorker, m *simMachine) {
 		s.reportContainers(w)
 		return
 	}
-	if m.agentDown {
+	if m.agentDown && m.kind != inventory.Counted {
 		return
 	}
 	for _, gpu := range w.gpus {
@@ -299,6 +300,7 @@ func (s *simulation) finishPod(w *simWorker, m *simMachine) {
 		}
 	}
 	w.stage = simDone
+	s.wakeAgent(m)
 	s.report(w, func(pod *corev1.Pod) {
 		s.setExits(w, pod)
 		pod.Status.Phase = corev1.PodFailed

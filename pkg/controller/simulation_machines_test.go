@@ -14,13 +14,15 @@ import (
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
-	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
 // simMachine is a node as it really is, which the API server may not know.
 type simMachine struct {
 	name, model string
 	cpus        int64
+	kind        inventory.Kind
+	// change is that of its agent's inventory.Mode.
+	change string
 	// skew is how far its clock is ahead.
 	skew time.Duration
 	// gpus are device names, which are unique in the cluster.
@@ -28,7 +30,7 @@ type simMachine struct {
 	broken   map[string]bool
 	prepared map[string]*simWorker
 
-	// away is set while the node is off or cut off.
+	// away is set while the node is off or cut off. agentDown goes for NVIDIA's plugins too.
 	away, agentDown bool
 }
 
@@ -49,13 +51,14 @@ func (s *simulation) addMachine(model string, gpus int) {
 		name: fmt.Sprint("n", len(s.machines)), model: model, cpus: int64(4 * gpus), skew: simPick(s, 0, 0, 0, s.between(-time.Minute, time.Minute)),
 		broken: map[string]bool{}, prepared: map[string]*simWorker{},
 	}
+	m.kind = simPick(s, s.kinds...)
 	for i := range gpus {
 		m.gpus = append(m.gpus, fmt.Sprintf("%s-g%d", m.name, i))
 	}
 	s.machines = append(s.machines, m)
-	s.logf("node %s has %d %s and %d CPUs; its clock is off by %s", m.name, gpus, model, m.cpus, m.skew)
+	s.logf("%s node %s has %d %s and %d CPUs; its clock is off by %s", m.kind, m.name, gpus, model, m.cpus, m.skew)
 	s.nodes.put(&corev1.Node{
-		ObjectMeta: s.newMeta(metav1.ObjectMeta{Name: m.name, Labels: map[string]string{corev1.LabelHostname: m.name}}),
+		ObjectMeta: s.newMeta(metav1.ObjectMeta{Name: m.name, Labels: m.labels()}),
 		Status: corev1.NodeStatus{
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: s.stamp()}},
 			Allocatable: corev1.ResourceList{
@@ -67,24 +70,25 @@ func (s *simulation) addMachine(model string, gpus int) {
 }
 
 func (s *simulation) publishSlice(m *simMachine) {
-	if m.away || m.agentDown {
+	if m.kind == inventory.Counted && !m.away {
+		s.publishCount(m)
+	}
+	if m.away || m.agentDown || m.kind == inventory.Counted {
 		return
 	}
 	slice := &resourcev1.ResourceSlice{
 		ObjectMeta: s.newMeta(metav1.ObjectMeta{Name: m.name}),
-		Spec:       resourcev1.ResourceSliceSpec{Driver: inventory.Driver, NodeName: &m.name, Pool: resourcev1.ResourcePool{Name: m.name, ResourceSliceCount: 1}},
+		Spec:       resourcev1.ResourceSliceSpec{Driver: m.kind.Driver(), NodeName: &m.name, Pool: resourcev1.ResourcePool{Name: m.name, ResourceSliceCount: 1}},
 	}
 	if old := s.slices.get("", m.name); old != nil {
 		slice.ObjectMeta = old.ObjectMeta
 	}
-	for i, name := range m.gpus {
-		device := gpu.Device{UUID: name, Index: i, Model: m.model, NUMA: -1}
-		if m.broken[name] {
-			device.Fault = "XID 79"
-		}
-		slice.Spec.Devices = append(slice.Spec.Devices, inventory.Encode(device))
+	for i := range m.gpus {
+		slice.Spec.Devices = append(slice.Spec.Devices, m.device(i))
 	}
-	s.slices.put(slice)
+	if s.slices.put(slice); s.kinds != nil {
+		s.wakeScheduler()
+	}
 }
 
 func simReady(node *corev1.Node) bool {
@@ -189,6 +193,7 @@ func (s *simulation) returnUnseen() {
 
 func (s *simulation) resumeNode(m *simMachine) {
 	s.publishSlice(m)
+	s.wakeAgent(m)
 	for _, w := range s.workersOn(m) {
 		s.wakeKubelet(w)
 	}
@@ -229,7 +234,8 @@ func (s *simulation) breakGPU() {
 	if busy := slices.Sorted(maps.Keys(m.prepared)); len(busy) > 0 {
 		name = simPick(s, busy...)
 	}
-	if m.broken[name] || m.away || m.agentDown {
+	// Not promised, "Faults that NVML does not report": NVIDIA's DRA driver reports none.
+	if m.broken[name] || m.away || m.agentDown || m.kind == inventory.SharedNVIDIA {
 		return
 	}
 	s.logf("FAULT: GPU %s fails", name)
@@ -257,6 +263,7 @@ func (s *simulation) restartAgent() {
 	if slice := s.slices.get("", m.name); slice != nil {
 		s.slices.remove(slice)
 	}
+	s.publishSlice(m)
 	s.after(s.between(time.Second, 40*time.Second), func() {
 		s.logf("the agent on %s is back", m.name)
 		m.agentDown = false

@@ -40,6 +40,10 @@ func (s *simulation) notePromise(job *simJob) {
 		return
 	}
 	gpus := simPromisedGPUs(promised)
+	if len(gpus) == 0 {
+		job.promise = nil
+		return // The GPUs of a counted node have no names.
+	}
 	if job.promise != nil && slices.Equal(job.promise.gpus, gpus) {
 		return
 	}

@@ -17,29 +17,33 @@ import (
 
 // The rules, as a failure names them.
 const (
-	simRuleOneClaim   = "a GPU belongs to at most one claim with a live pod"
-	simRuleBooks      = "allocated claims are the record of who holds a GPU"
-	simRuleLivePod    = "a GPU is not free while its pod lives, even if the claim is deleted"
-	simRuleLostNode   = "a pod is given up only if the API server shows its node as lost"
-	simRuleGang       = "no worker is bound until all have their GPUs, and two attempts never run at once"
-	simRuleUpToDate   = "a job that says it is up to date runs the current spec"
-	simRuleRetries    = "only the job's own failure spends a retry, and restarts that repeat are backed off"
-	simRuleSaysWhy    = "a job that is not running says why"
-	simRuleProgress   = "one bad job, node or GPU never holds up the others"
-	simRuleIdle       = "an idle cluster causes no writes"
-	simRuleCauseFirst = "the cause of a stop is stored before a pod is deleted"
-	simRuleNumber     = "an attempt's number is stored before its pods are made"
-	simRuleTrueCause  = "an attempt ends only for a cause that is true"
-	simRuleWanted     = "only a job that is to run is started"
-	simRuleFit        = "a worker goes only where it fits and is welcome"
-	simRulePreemption = "preemption takes only strictly lower priority, and no more than is needed"
-	simRulePromise    = "promised room is not given away"
-	simRuleBackfill   = "backfill does not delay the job that holds the reservation"
-	simRuleLimit      = "a time limit ends a job on time"
-	simRuleBarrier    = "where kube-scheduler binds an attempt's pods, no container starts until all of them have a node"
-	simRuleEviction   = "nobody is evicted for a job that then does not start"
-	simRuleHonesty    = "a job that could start with no time limit could also start with one"
-	simRuleLeak       = "nothing is held or remembered for a job that has ended"
+	simRuleOneClaim     = "a GPU belongs to at most one claim with a live pod"
+	simRuleBooks        = "allocated claims are the record of who holds a GPU"
+	simRuleLivePod      = "a GPU is not free while its pod lives, even if the claim is deleted"
+	simRuleLostNode     = "a pod is given up only if the API server shows its node as lost"
+	simRuleGang         = "no worker is bound until all have their GPUs, and two attempts never run at once"
+	simRuleUpToDate     = "a job that says it is up to date runs the current spec"
+	simRuleRetries      = "only the job's own failure spends a retry, and restarts that repeat are backed off"
+	simRuleSaysWhy      = "a job that is not running says why"
+	simRuleProgress     = "one bad job, node or GPU never holds up the others"
+	simRuleIdle         = "an idle cluster causes no writes"
+	simRuleCauseFirst   = "the cause of a stop is stored before a pod is deleted"
+	simRuleNumber       = "an attempt's number is stored before its pods are made"
+	simRuleTrueCause    = "an attempt ends only for a cause that is true"
+	simRuleWanted       = "only a job that is to run is started"
+	simRuleFit          = "a worker goes only where it fits and is welcome"
+	simRulePreemption   = "preemption takes only strictly lower priority, and no more than is needed"
+	simRulePromise      = "promised room is not given away"
+	simRuleBackfill     = "backfill does not delay the job that holds the reservation"
+	simRuleLimit        = "a time limit ends a job on time"
+	simRuleBarrier      = "where kube-scheduler binds an attempt's pods, no container starts until all of them have a node"
+	simRuleEviction     = "nobody is evicted for a job that then does not start"
+	simRuleHonesty      = "a job that could start with no time limit could also start with one"
+	simRuleOneAllocator = "each node has one allocator at a time"
+	simRuleNoRivals     = "workers never compete with each other at kube-scheduler"
+	simRuleOtherPods    = "pods that are not GPUJobs are left alone"
+	simRuleNoStarving   = "other pods cannot starve a gang"
+	simRuleLeak         = "nothing is held or remembered for a job that has ended"
 )
 
 // afterStep checks what must hold at every moment. The rules about single writes are checked as those land.
@@ -64,20 +68,18 @@ func (s *simulation) checkOneClaim() {
 			continue
 		}
 		for _, other := range s.claims.all[:i] {
-			if gpu := simShared(claim, other); gpu != "" && s.ownerOf(other).live() {
+			if gpu := s.sharedGPU(claim, other); gpu != "" && s.ownerOf(other).live() {
 				s.fail(simRuleOneClaim, "%s is allocated to both %s and %s", gpu, other.Name, claim.Name)
 			}
 		}
 	}
 }
 
-func simShared(a, b *resourcev1.ResourceClaim) string {
+func (s *simulation) sharedGPU(a, b *resourcev1.ResourceClaim) string {
 	if a.Status.Allocation != nil && b.Status.Allocation != nil {
-		for _, x := range a.Status.Allocation.Devices.Results {
-			for _, y := range b.Status.Allocation.Devices.Results {
-				if x.Device == y.Device {
-					return x.Device
-				}
+		for _, gpu := range s.gpusOf(a) {
+			if slices.Contains(s.gpusOf(b), gpu) {
+				return gpu
 			}
 		}
 	}
@@ -119,8 +121,7 @@ func (s *simulation) checkBooks() {
 		}
 	}
 	for _, claim := range s.claims.all {
-		_, gpus := inventory.Claimed(claim)
-		mustBook(simRuleBooks, s.ownerOf(claim), gpus)
+		mustBook(simRuleBooks, s.ownerOf(claim), s.gpusOf(claim))
 	}
 	for _, w := range s.workers {
 		if s.keepsGPUsWithoutClaim(w, s.leader) {
@@ -132,9 +133,10 @@ func (s *simulation) checkBooks() {
 		}
 	}
 	for _, m := range s.machines {
+		s.checkSharedBooks(m, booked[m.name])
 		for _, index := range booked[m.name] {
 			switch gpu := m.gpus[index]; {
-			case may[gpu]:
+			case may[gpu] || m.kind == inventory.Counted:
 			case passDue:
 				// The grant of a job that was just edited is hidden until the pass, so this looks again after it.
 				s.booksChecked = time.Time{}
@@ -147,7 +149,7 @@ func (s *simulation) checkBooks() {
 
 // keepsGPUsWithoutClaim reports whether the worker lives on after its claim was deleted, and this leader must know.
 func (s *simulation) keepsGPUsWithoutClaim(w *simWorker, l *simLeader) bool {
-	if w.gpus == nil || !w.live() || w.abandoned || s.claimOf(w) != nil {
+	if w.gpus == nil || w.kind.Shared() || !w.live() || w.abandoned || s.claimOf(w) != nil {
 		return false
 	}
 	// Not promised, "A claim that an admin removes": it was gone before this leader was ready, or a relist hid another leader's allocation.
@@ -190,13 +192,16 @@ func (s *simulation) checkPlace(claim *resourcev1.ResourceClaim, by simSender) {
 // usableGPUs are those that new work may have, by what the API server shows.
 func (s *simulation) usableGPUs(m *simMachine) (usable []string) {
 	node, slice := s.nodes.get("", m.name), s.slices.get("", m.name)
-	if !simReady(node) || slice == nil || node.Spec.Unschedulable || node.Annotations[v1alpha1.AnnotationDrain] != "" ||
+	if !simReady(node) || slice == nil && m.kind != inventory.Counted || node.Spec.Unschedulable || node.Annotations[v1alpha1.AnnotationDrain] != "" ||
 		slices.ContainsFunc(s.workers, func(w *simWorker) bool { return w.abandoned && w.node == m.name && w.live() }) {
 		return nil
 	}
-	for _, d := range slice.Spec.Devices {
-		if *d.Attributes["healthy"].BoolValue && node.Annotations[v1alpha1.AnnotationCordonGPUs] != d.Name {
-			usable = append(usable, d.Name)
+	if m.kind == inventory.Counted {
+		return m.gpus[:inventory.Offered(node)]
+	}
+	for i, d := range slice.Spec.Devices {
+		if simHealthy(d) && node.Annotations[v1alpha1.AnnotationCordonGPUs] != m.gpus[i] {
+			usable = append(usable, m.gpus[i])
 		}
 	}
 	return usable
@@ -204,7 +209,9 @@ func (s *simulation) usableGPUs(m *simMachine) (usable []string) {
 
 func (s *simulation) checkAllocation(claim *resourcev1.ResourceClaim) {
 	w := s.ownerOf(claim)
-	w.node, w.gpus = inventory.Claimed(claim)
+	if w.node, w.gpus = inventory.Claimed(claim); s.machine(w.node).kind.Shared() {
+		s.fail(simRuleOneAllocator, "the controller allocates %s on the shared node %s", claim.Name, w.node)
+	}
 	s.checkOneClaim()
 	if s.checkPromises(w); !w.live() {
 		return // a write that landed late, for a pod that will never run
@@ -218,7 +225,7 @@ func (s *simulation) checkAllocation(claim *resourcev1.ResourceClaim) {
 	for _, other := range s.claims.all {
 		// A job may pass its own GPU on from a pod that is gone: it is not free in between.
 		holder := s.ownerOf(other)
-		if gpu := simShared(claim, other); other != claim && gpu != "" && !simEnded(holder.pod) && (holder.job != w.job || !holder.gone) {
+		if gpu := s.sharedGPU(claim, other); other != claim && gpu != "" && !simEnded(holder.pod) && (holder.job != w.job || !holder.gone) {
 			s.fail(simRuleBooks, "%s is given %s, while %s is allocated it and its pod has not ended", claim.Name, gpu, other.Name)
 		}
 	}
@@ -232,6 +239,9 @@ func (s *simulation) checkLaunch(w *simWorker) {
 		s.checkNewAttempt(w)
 		s.checkAllHaveGPUs(w)
 	}
+	if w.kind.Shared() && s.failure == nil {
+		s.checkSharedRoom(w)
+	}
 	for _, other := range s.workers {
 		// Not promised, "One attempt at a time on a lost node". Promise 3 itself excepts a force delete.
 		if other.job == job && other.attempt != nil && other.attempt != w.attempt && !other.forced && !other.abandoned &&
@@ -244,8 +254,10 @@ func (s *simulation) checkLaunch(w *simWorker) {
 func (s *simulation) checkNewAttempt(first *simWorker) {
 	job := first.job
 	a := &simAttempt{number: first.number, launchedAt: s.now, workers: make([]*simWorker, first.spec.workers)}
+	// On shared nodes pods that were rolled back have had a place too.
+	together := func(w *simWorker) bool { return !w.kind.Shared() || w.bindSentAt.Equal(first.bindSentAt) || !w.gone && !first.gone }
 	for _, w := range s.workers {
-		if w.job == job && w.number == a.number && w.rank < first.spec.workers && w.gpus != nil && w.attempt == nil && w.spec == first.spec {
+		if w.job == job && w.number == a.number && w.rank < first.spec.workers && w.node != "" && together(w) && w.attempt == nil && w.spec == first.spec {
 			a.workers[w.rank] = w
 		}
 	}
@@ -254,14 +266,20 @@ func (s *simulation) checkNewAttempt(first *simWorker) {
 			s.fail(simRuleGang, "%s is launched while rank %d has no GPUs", first.pod.Name, rank)
 			return
 		}
-		if w.attempt = a; s.machine(w.node).model != s.machine(first.node).model {
-			s.fail(simRuleFit, "the workers of %s are given two models of GPU", job.object.Name)
+		if w.attempt = a; s.machine(w.node).model != s.machine(first.node).model || w.kind != first.kind {
+			s.fail(simRuleFit, "the workers of %s are given two models of GPU or kinds of node", job.object.Name)
 		}
 	}
-	if earlier := job.attempt(a.number); earlier != nil && !s.leftNoTrace(earlier, first.creator, s.pods.historyOf(first.pod)[0].storedAt) {
+	if earlier := job.attempt(a.number); earlier != nil && !earlier.onlyRecorded() && !s.leftNoTrace(earlier, first.creator, s.pods.historyOf(first.pod)[0].storedAt) {
 		s.fail(simRuleGang, "attempt %d of %s is launched twice", a.number, job.object.Name)
 	}
 	job.attempts, job.promise = append(job.attempts, a), nil
+}
+
+// onlyRecorded reports whether the attempt is on shared nodes, and has got no further than a status.
+// Not promised, "At most once": a dead leader's late write can tell of pods that the next has rolled back.
+func (a *simAttempt) onlyRecorded() bool {
+	return !slices.ContainsFunc(a.workers, func(w *simWorker) bool { return !w.kind.Shared() || simLaunched(w.pod) })
 }
 
 // leftNoTrace reports whether a later leader had, at this time, no means of knowing that the attempt was launched.
@@ -277,7 +295,7 @@ func (s *simulation) checkAllHaveGPUs(first *simWorker) {
 		return
 	}
 	for _, w := range first.attempt.workers {
-		if (s.claimOf(w) == nil || !w.live()) && len(w.mishaps) == 0 {
+		if (s.claimOf(w) == nil && !w.kind.Shared() || !w.live()) && len(w.mishaps) == 0 {
 			s.fail(simRuleGang, "%s is launched after %s has lost its GPUs", first.pod.Name, w.pod.Name)
 		}
 	}
@@ -323,6 +341,9 @@ func (s *simulation) checkPeersHaveNodes(w *simWorker) {
 
 // checkAbandonment runs as the mark is sent. No cache excuses it: the node must have been lost during this very sync.
 func (s *simulation) checkAbandonment(w *simWorker, by simSender) {
+	if w.job == nil {
+		s.fail(simRuleOtherPods, "the controller gives up %s", w.pod.Name)
+	}
 	versions, until := s.nodes.history[w.pod.Spec.NodeName], s.now
 	for _, v := range slices.Backward(versions) {
 		node := v.obj.(*corev1.Node)
@@ -339,6 +360,10 @@ func (s *simulation) checkAbandonment(w *simWorker, by simSender) {
 // checkDelete runs as the controller's deletion of a pod lands.
 func (s *simulation) checkDelete(pod *corev1.Pod) {
 	w := s.workerByUID[pod.UID]
+	if w.job == nil {
+		s.fail(simRuleOtherPods, "the controller deletes %s", pod.Name)
+		return
+	}
 	st := &w.job.object.Status
 	switch {
 	case simEnded(pod) || podset.Deleting(pod):
@@ -355,7 +380,7 @@ func (s *simulation) checkDelete(pod *corev1.Pod) {
 
 // checkClaimRemoval runs as the controller's deletion of a claim, or of its finalizer, lands.
 func (s *simulation) checkClaimRemoval(claim *resourcev1.ResourceClaim) {
-	if w := s.ownerOf(claim); w.live() && simLaunched(w.pod) && !w.abandoned && claim.Status.Allocation != nil {
+	if w := s.ownerOf(claim); w.job == nil || w.live() && simLaunched(w.pod) && !w.abandoned && claim.Status.Allocation != nil {
 		s.fail(simRuleBooks, "claim %s is removed from under its pod", claim.Name)
 	}
 }

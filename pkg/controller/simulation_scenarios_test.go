@@ -44,11 +44,15 @@ type simMishap struct {
 }
 
 func (s *simulation) mishaps() []simMishap {
-	return []simMishap{
+	all := []simMishap{
 		{8, s.edit}, {3, s.suspend}, {1, s.cancel}, {3, s.deleteSomeJob}, {4, s.deleteSomePod}, {2, s.deleteSomeClaim}, {1, s.deleteSomeService},
 		{2, s.changeNamespace}, {2, s.loseNode}, {3, s.breakGPU}, {2, s.restartAgent}, {2, s.takeOut}, {2, s.pressNode}, {3, s.runOtherPod},
 		{1, s.returnUnseen}, {10, s.stallWatches}, {2, s.crash},
 	}
+	if s.kinds != nil {
+		all = append(all, simMishap{4, s.submitOtherPod}, simMishap{2, s.preemptWorker}, simMishap{3, s.relabel})
+	}
+	return all
 }
 
 // simRaces aims a few kinds of mishap, many times over, at the starts and stops

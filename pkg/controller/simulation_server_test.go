@@ -135,6 +135,11 @@ func (s *simulation) createPod(sent *corev1.Pod, dryRun bool) (*corev1.Pod, erro
 	if err := s.chargeQuota(&pod, corev1.ResourcePods, 1, dryRun); err != nil {
 		return nil, err
 	}
+	if gpus := simCounted(&pod); gpus > 0 {
+		if err := s.chargeQuota(&pod, inventory.CountedQuotaKey, gpus, dryRun); err != nil {
+			return nil, err
+		}
+	}
 	if s.pods.get(pod.Namespace, pod.Name) != nil {
 		return nil, simAlreadyExists("pod", pod.Name)
 	}
@@ -236,7 +241,7 @@ func simGrace(pod *corev1.Pod) time.Duration {
 func (s *simulation) createClaim(sent *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {
 	claim := *sent
 	claim.ObjectMeta, claim.Status = s.newMeta(sent.ObjectMeta), resourcev1.ResourceClaimStatus{}
-	if err := s.chargeQuota(&claim, inventory.QuotaKey, simAsked(&claim), false); err != nil {
+	if err := s.chargeQuota(&claim, simQuotaKeyOf(&claim), simAsked(&claim), false); err != nil {
 		return nil, err
 	}
 	if s.claims.get(claim.Namespace, claim.Name) != nil {
@@ -244,6 +249,10 @@ func (s *simulation) createClaim(sent *resourcev1.ResourceClaim) (*resourcev1.Re
 	}
 	s.claims.put(&claim)
 	return &claim, nil
+}
+
+func simQuotaKeyOf(claim *resourcev1.ResourceClaim) corev1.ResourceName {
+	return corev1.ResourceName(claim.Spec.Devices.Requests[0].Exactly.DeviceClassName + ".deviceclass.resource.k8s.io/devices")
 }
 
 func simAsked(claim *resourcev1.ResourceClaim) int64 {

@@ -141,7 +141,9 @@ func (s *simulation) checkOverrun(w *simWorker) {
 // checkBackoff runs as an attempt is launched. An edit ends a pause, even if it is then undone.
 func (s *simulation) checkBackoff(job *simJob) {
 	history := job.object.Status.History
-	if len(history) == 0 {
+	// A lost race is no restart.
+	if len(history) == 0 || slices.ContainsFunc(history[max(len(history)-2, 0):], func(r v1alpha1.AttemptRecord) bool { return r.Reason == v1alpha1.ReasonGPUsTaken }) &&
+		!slices.Contains(simOwnFailures, simLastEnd(&job.object.Status).Reason) {
 		return
 	}
 	last := history[len(history)-1]

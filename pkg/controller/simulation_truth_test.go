@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -77,7 +78,8 @@ type simWorker struct {
 	// creator is the leader that made the pod.
 	creator    *simLeader
 	bindSentAt time.Time
-	// node and gpus are set once it has been allocated them.
+	// node and gpus are set once it has been allocated them, or for a shared node once it is made. A counted node's kubelet sets gpus.
+	kind inventory.Kind
 	node string
 	gpus []string
 
@@ -193,6 +195,7 @@ func (s *simulation) newWorker(pod *corev1.Pod) *simWorker {
 		return w
 	}
 	w.creator = s.sender.leader
+	s.notePlace(w)
 	main := pod.Spec.Containers[slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == simMainContainer })]
 	variable := func(name string) int32 {
 		n, err := strconv.ParseInt(main.Env[slices.IndexFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == name })].Value, 10, 32)

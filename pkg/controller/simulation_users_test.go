@@ -38,6 +38,11 @@ func (s *simulation) setQuota(namespace string) {
 	if s.chance(0.3) {
 		quota.Spec.Hard[corev1.ResourcePods] = *resource.NewQuantity(simPick[int64](s, 2, 3, 4), resource.DecimalSI)
 	}
+	for _, kind := range s.kinds {
+		if s.chance(0.3) {
+			quota.Spec.Hard[kind.QuotaKey()] = *resource.NewQuantity(simPick[int64](s, 2, 4, 6, 8), resource.DecimalSI)
+		}
+	}
 	s.quotas.put(quota)
 	s.wakeQuota(namespace)
 }
@@ -75,7 +80,7 @@ func (s *simulation) drawSpec() v1alpha1.GPUJobSpec {
 	spec := s.plainSpec(simPick[int32](s, 1, 1, 1, 2, 2, 3), simPick[int32](s, 1, 1, 2, 2, 2, 4, 4, 8), simPick(s, "", "", "", "low", "high", "high", "polite"))
 	spec.BackoffLimit = simPick[int32](s, 0, 0, 1, 3)
 	// Most are cut down until they could run, for it is those that compete.
-	for spec.GPUs*spec.Workers > 1 && !s.fitsEmptyCluster(&spec, 1) && s.chance(0.95) {
+	for spec.GPUs*spec.Workers > 1 && !s.fitsEmptyCluster(&spec, 1, inventory.AllKinds) && s.chance(0.95) {
 		if spec.Workers > 1 && s.chance(0.5) {
 			spec.Workers--
 		} else {
@@ -253,8 +258,9 @@ func (s *simulation) deletePodAsUser(w *simWorker, force bool) {
 }
 
 func (s *simulation) deleteSomeClaim() {
-	if claim := simPick(s, s.claims.all...); claim != nil {
-		if s.chance(0.5) {
+	if claim := simPick(s, s.claims.all...); claim != nil && s.ownerOf(claim).job != nil {
+		// On a shared node kube-scheduler would then give the GPUs out again.
+		if s.chance(0.5) && !s.ownerOf(claim).kind.Shared() {
 			s.tearAway(claim)
 			return
 		}

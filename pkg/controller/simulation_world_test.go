@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -47,8 +48,12 @@ type simulation struct {
 	configMaps simTable[*corev1.ConfigMap]
 	warnings   simTable[*corev1.Event]
 	occupancy  map[string]string
+	// emptied is the annotation of that ConfigMap which agents read.
+	emptied string
 
 	machines []*simMachine
+	// kinds are those that a new machine may be of. Without any it is exclusive.
+	kinds []inventory.Kind
 	// leader is nil while no controller runs.
 	leader *simLeader
 	simTruth

@@ -1,0 +1,198 @@
+package controller
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// Scenarios with every kind of node, and with pods that are not GPUJobs on the shared ones.
+
+var simSharedKinds = []inventory.Kind{inventory.Counted, inventory.SharedAgent, inventory.SharedNVIDIA}
+
+func TestSimulatedSharedClusterKeepsTheRulesThroughFaults(t *testing.T) {
+	simWantSeen(t, simulateMany(t, simSharing(simMixed), *simRuns*30/100),
+		"worker on Counted", "worker on SharedAgent", "worker on SharedNVIDIA", "worker on Exclusive", "other pod with GPUs", "taint", "change of kind",
+		"crash", "quota refusal", "promise kept", "ended: GPUsTaken", "ended: Preempted", "ended: GPUFailed", "ended: NodeLost", "preempted by kube-scheduler")
+}
+
+func TestSimulatedRacesOnSharedNodesKeepTheRules(t *testing.T) {
+	simWantSeen(t, simulateMany(t, simSharing(simRaces), *simRuns*30/100), "rollback", "ended: Edited", "ended: GPUsTaken", "taint")
+}
+
+func TestSimulatedStreamOfOtherPodsStarvesNoGang(t *testing.T) {
+	simWantSeen(t, simulateMany(t, simStream, *simRuns*5/100), "taint", "crash")
+}
+
+// simSharing plays a scenario on nodes of any kinds, with other pods coming and going.
+func simSharing(scenario func(*simulation)) func(*simulation) {
+	return func(s *simulation) {
+		// Gangs need several nodes of a kind.
+		usual := simPick(s, simSharedKinds...)
+		s.kinds = []inventory.Kind{usual, usual, usual, simPick(s, simSharedKinds...), inventory.Exclusive}
+		for range s.rand.IntN(12) {
+			s.sometime(simPick(s, 20*time.Second, 2*time.Minute), s.submitOtherPod)
+		}
+		scenario(s)
+	}
+}
+
+// simStream has a gang that needs every GPU wait while other pods, which would always fill them, keep coming.
+func simStream(s *simulation) {
+	s.kinds = []inventory.Kind{simPick(s, simSharedKinds...)}
+	s.addMachine("H100", 2)
+	s.addMachine("H100", 2)
+	s.addNamespace("a", false)
+	s.weather.rejection, s.weather.badPrepare = 0, 0
+	s.begin()
+	stream := func() {
+		s.createOtherPod(s.kinds[0], 1, corev1.RestartPolicyNever, s.between(time.Minute, 2*time.Minute))
+		s.runFor(10 * time.Second)
+	}
+	for range 6 {
+		stream()
+	}
+	gang, submitted := s.create("a", "gang", s.plainSpec(2, 2, ""), s.drawHabits(time.Second)), s.now
+	s.upsetController(60)
+	for s.failure == nil && !gang.object.Status.Phase.Finished() {
+		// The allowance is for requests that hang and controllers that die.
+		if stream(); s.now.Sub(submitted) > 12*time.Minute {
+			s.fail(simRuleNoStarving, "the gang has yet to run: %s", simDescribeJob(gang.object))
+		}
+	}
+	s.calm()
+}
+
+func (s *simulation) submitOtherPod() {
+	if m := simPick(s, s.machines...); m.kind.Shared() {
+		policy := simPick(s, corev1.RestartPolicyNever, corev1.RestartPolicyNever, corev1.RestartPolicyAlways)
+		s.createOtherPod(m.kind, simPick[int64](s, 1, 1, 2), policy, s.between(2*time.Second, 2*time.Minute))
+	}
+}
+
+// createOtherPod asks for GPUs as users do on such nodes. The pod is deleted after its life, whether it ran or not.
+func (s *simulation) createOtherPod(kind inventory.Kind, gpus int64, policy corev1.RestartPolicy, life time.Duration) {
+	pod := &corev1.Pod{
+		ObjectMeta: s.newMeta(metav1.ObjectMeta{Namespace: "other", Name: fmt.Sprint("notebook-", s.next())}),
+		Spec: corev1.PodSpec{
+			SchedulerName: corev1.DefaultSchedulerName, RestartPolicy: policy, TerminationGracePeriodSeconds: new(int64(2)),
+			Containers: []corev1.Container{simContainer(simMainContainer, "notebook", 1)},
+		},
+	}
+	if kind == inventory.Counted {
+		pod.Spec.Containers[0].Resources.Requests[inventory.NVIDIAResource] = *resource.NewQuantity(gpus, resource.DecimalSI)
+	}
+	s.count("other pod with GPUs")
+	s.pods.put(pod)
+	if s.workerByUID[pod.UID].kind = kind; kind != inventory.Counted {
+		s.claims.put(&resourcev1.ResourceClaim{
+			ObjectMeta: s.newMeta(metav1.ObjectMeta{
+				Namespace: pod.Namespace, Name: pod.Name, OwnerReferences: []metav1.OwnerReference{{Kind: "Pod", Name: pod.Name, UID: pod.UID, Controller: new(true)}},
+			}),
+			Spec: resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{
+				{Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: kind.Driver(), Count: gpus}},
+			}}},
+		})
+	}
+	s.after(life, func() {
+		if current := s.pods.current(pod); current != nil {
+			s.deletePod(current, false)
+		}
+	})
+}
+
+// notePlace is for a new worker. On a shared node its place is all that it has until kube-scheduler binds it.
+func (s *simulation) notePlace(w *simWorker) {
+	placement := podset.PlacementOf(w.pod)
+	switch m := s.machine(placement.Node); {
+	case !slices.ContainsFunc(w.pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == v1alpha1.TaintReserved }):
+	case m.kind == inventory.Exclusive:
+		w.kind = inventory.SharedAgent // It has changed since.
+	default:
+		w.kind = m.kind
+	}
+	if s.count("worker on " + string(w.kind.Name())); w.kind.Shared() {
+		w.node = placement.Node
+		for _, d := range placement.Devices {
+			w.gpus = append(w.gpus, d.UUID)
+		}
+	}
+}
+
+// noteStatusSent is noteBindSent for shared nodes, where the status is what launches an attempt.
+func (s *simulation) noteStatusSent(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) {
+	for _, recorded := range status.Workers {
+		for _, w := range slices.Backward(s.workers) {
+			if status.NodeKind != "" && w.pod.Name == recorded.Pod && w.job == s.jobByUID[job.UID] && (!w.stopped || !w.bindSentAt.IsZero()) {
+				if w.bindSentAt.IsZero() && w.rank == 0 && status.AttemptStartTime != nil && status.Attempt == w.number && job.Status.AttemptStartTime == nil {
+					s.checkStart(w)
+				}
+				s.noteBindSent(w.pod)
+				break
+			}
+		}
+	}
+}
+
+// checkSharedRoom runs as a worker's gate is lifted. Only other pods may then be in its way.
+func (s *simulation) checkSharedRoom(w *simWorker) {
+	if w.job.object.Status.AttemptStartTime == nil && w.attempt.recordedAt.IsZero() {
+		s.fail(simRuleBooks, "%s goes to kube-scheduler before a status records its room", w.pod.Name)
+	}
+	gpus := simCounted(w.pod)
+	for _, other := range s.workersWhere(func(o *simWorker) bool {
+		return o != w && o.node == w.node && o.live() && simLaunched(o.pod) && !o.abandoned && len(o.pod.OwnerReferences) > 0
+	}) {
+		gpus += simCounted(other.pod)
+		shares := w.kind != inventory.Counted && slices.ContainsFunc(other.gpus, func(gpu string) bool { return slices.Contains(w.gpus, gpu) })
+		if shares || gpus > int64(len(s.machine(w.node).gpus)) {
+			s.fail(simRuleNoRivals, "%s is sent to %s, where %s has its GPUs", w.pod.Name, w.node, other.pod.Name)
+		}
+	}
+}
+
+// checkSharedBooks is checkBooks for a shared node, where the controller must count every pod's GPUs.
+func (s *simulation) checkSharedBooks(m *simMachine, booked []int) {
+	node := s.nodes.get("", m.name)
+	if m.kind == inventory.Counted && node != nil && int64(len(booked)) < min(s.countedBound(m), int64(inventory.Offered(node))) {
+		s.fail(simRuleBooks, "pods have %d GPUs of %s, and the controller counts %d", s.countedBound(m), m.name, len(booked))
+	}
+}
+
+// checkEmpty runs as a node changes its kind.
+func (s *simulation) checkEmpty(m *simMachine) {
+	for _, claim := range s.claims.all {
+		if podset.NodeOf(claim) == m.name {
+			s.fail(simRuleOneAllocator, "%s changes its kind while claim %s has %v", m.name, claim.Name, s.gpusOf(claim))
+		}
+	}
+}
+
+// checkTaints runs as the controller's change of a node lands.
+func (s *simulation) checkTaints(before, after *corev1.Node) {
+	if hasReservedTaint(after) && !hasReservedTaint(before) {
+		if s.count("taint"); !inventory.LabelledShared(before) {
+			s.fail(simRuleOtherPods, "%s is tainted, and is not shared", before.Name)
+		}
+	}
+}
+
+// lostRoomToOthers reports whether something that is no worker of a living job had GPUs or CPUs of the node since.
+func (s *simulation) lostRoomToOthers(w *simWorker) bool {
+	return slices.ContainsFunc(s.workers, func(other *simWorker) bool {
+		stranger := other.job == nil || other.job.gone || other.abandoned || other.forced || len(other.pod.OwnerReferences) == 0
+		return stranger && other.pod.Spec.NodeName == w.node &&
+			s.pods.historyOf(other.pod).believedSince(w.pod.CreationTimestamp.Time).some(func(v *simVersion) bool { return !v.gone }) ||
+			stranger && other.node == w.node && s.claims.history[simKey(other.pod)].changedSince(w.pod.CreationTimestamp.Time)
+	})
+}
