@@ -5,10 +5,10 @@ LDFLAGS = -s -w -X github.com/gpujob/gpujob/internal/version.version=$(VERSION)
 # go-nvml's own header gives hundreds of these warnings.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help build generate verify lint test demo sandbox bench images kind-up kind-down test-e2e test-pytorch dist
+.PHONY: help build generate verify lint test demo sandbox bench images kind-up kind-down test-e2e test-contention test-pytorch dist
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-17s%s\n", $$1, $$2}' Makefile
 
 build: ## Build the controller, the agent and the kubectl plugin into bin/
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -52,6 +52,9 @@ kind-down: ## Delete that cluster
 
 test-e2e: build ## Run the end-to-end tests on kind
 	hack/kind/test.sh e2e $(ARGS)
+
+test-contention: build ## Race 200 jobs and 200 other GPU pods on kind, while the controller is killed
+	hack/kind/test.sh e2e -test.run=OtherPodsRace -race-size=200 $(ARGS)
 
 test-pytorch: build ## Run real torchrun on kind
 	hack/kind/test.sh pytorch $(ARGS)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes sure that there is a kind cluster of one control plane and two workers.
+# Makes sure that there is a kind cluster of one control plane and three workers.
 # GPUJOB_KIND=stock|local picks the node image; by default it is kind's own if Docker can pull that.
 # shellcheck source=hack/kind/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -30,6 +30,7 @@ config() {
 		  - {hostPath: "$STATE/data", containerPath: /mnt/data}
 		  - {hostPath: "$CACHE/pytorch", containerPath: /mnt/pytorch, readOnly: true}
 		- *worker
+		- *worker
 		kubeadmConfigPatches:
 		- |
 		  kind: ClusterConfiguration
@@ -55,7 +56,7 @@ stock_cluster() {
 		hash -r
 	fi
 	create "$STOCK_NODE_IMAGE" false registry.k8s.io
-	for node in ${WORKERS//,/ }; do
+	for node in "${AGENT_WORKERS[@]}" "$COUNTED_WORKER"; do
 		quietly docker exec "$node" crictl pull "$JOB_IMAGE"
 	done
 }

@@ -16,7 +16,9 @@ COREDNS_VERSION=1.8.4
 CONTAINERD_VERSION=v2.2.10
 
 CLUSTER=gpujob
-WORKERS=$CLUSTER-worker,$CLUSTER-worker2
+# Two workers run the agent, and the third a device plugin.
+AGENT_WORKERS=("$CLUSTER-worker" "$CLUSTER-worker2")
+COUNTED_WORKER=$CLUSTER-worker3
 # The image that examples/hello.yaml and the tests run.
 JOB_IMAGE=docker.io/library/debian:bookworm-slim
 STOCK_NODE_IMAGE=kindest/node:v$K8S_VERSION

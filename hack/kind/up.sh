@@ -8,7 +8,8 @@
 
 cat <<TEXT
 
-gpujob runs on two workers with 8 simulated GPUs each. Try:
+gpujob runs on three workers with 8 simulated GPUs each. Two are exclusive. $COUNTED_WORKER is
+counted: a device plugin offers its GPUs, and other pods can ask for nvidia.com/gpu there. Try:
 
     hack/kind/in.sh kubectl apply -f examples/hello.yaml
     hack/kind/in.sh kubectl get gpujobs

@@ -94,9 +94,13 @@ func groupCards(cards []view.GPU, apart bool) []cardGroup {
 
 func (s *session) printGPUs(report view.GPUsReport, wide, whole bool) {
 	table := s.table()
+	anyShared := slices.ContainsFunc(report.Nodes, func(n view.NodeGPUs) bool { return n.Kind != v1alpha1.NodeExclusive })
 	// add leaves out the columns that the form has no use for.
-	add := func(node, picture, model, memory, indices, uuid string, state display.Cell, detail string) {
+	add := func(node, kind, picture, model, memory, indices, uuid string, state display.Cell, detail string) {
 		row := display.Cells(node)
+		if anyShared {
+			row = append(row, display.Cell{Text: kind})
+		}
 		if whole && !wide {
 			row = append(row, display.Cell{Text: picture})
 		}
@@ -111,13 +115,13 @@ func (s *session) printGPUs(report view.GPUsReport, wide, whole bool) {
 		}
 		table.Add(append(row, state, display.Cell{Text: detail})...)
 	}
-	add("NODE", "CARDS", "MODEL", "MEMORY", "INDEX", "UUID", display.Cell{Text: "STATE"}, "HOLDER/REASON")
+	add("NODE", "KIND", "CARDS", "MODEL", "MEMORY", "INDEX", "UUID", display.Cell{Text: "STATE"}, "HOLDER/REASON")
 	for _, n := range report.Nodes {
 		if len(n.GPUs) == 0 {
-			add(n.Name, "", "-", "-", "-", "-", display.Cell{Text: "no GPUs", Colour: display.Red},
+			add(n.Name, string(n.Kind), "", "-", "-", "-", "-", display.Cell{Text: "no GPUs", Colour: display.Red},
 				"the node "+cmp.Or(n.Closed, "has published none")+"; see 'kubectl gpujob doctor'")
 		}
-		name, picture, lastModel := n.Name, "", ""
+		name, kind, picture, lastModel := n.Name, string(n.Kind), "", ""
 		for _, card := range n.GPUs {
 			picture += cardLooks[card.State].Text
 		}
@@ -130,10 +134,10 @@ func (s *session) printGPUs(report view.GPUsReport, wide, whole bool) {
 			if n.Kind == v1alpha1.NodeCounted {
 				indices = fmt.Sprintf("any %d", len(g.indices))
 			}
-			add(name, picture, model, display.Gi(float64(g.MemoryBytes)), indices, cmp.Or(g.UUID, "-"),
+			add(name, kind, picture, model, display.Gi(float64(g.MemoryBytes)), indices, cmp.Or(g.UUID, "-"),
 				display.Cell{Text: g.State, Colour: cardLooks[g.State].Colour}, cardDetail(g.GPU, n.Closed))
 			if lastModel = g.Model; !wide {
-				name, picture = "", ""
+				name, kind, picture = "", "", ""
 			}
 		}
 	}

@@ -21,6 +21,8 @@ const (
 	maxRefusalBackoff = time.Minute
 	// maxDryRunErrors in a row count as a refusal, as from a webhook that is down.
 	maxDryRunErrors = 5
+	// tryOtherKindAfter so many refusals, a job joins the queue once more although its quota is still full. Another kind of node may be open to it.
+	tryOtherKindAfter = 6
 )
 
 // PodVersion tells apart the pods of one job that admission may treat differently.
@@ -107,7 +109,8 @@ func (a *Admission) DryRunDue(o *Observation, timer *Timer) bool {
 		return false
 	}
 	// A launch was given up, so the server counts something that the scheduler takes to be going.
-	if a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil && cluster.FullByServersCount(o.quotas, a.Usage(o).On(a.Kind)) {
+	overQuota := a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil
+	if overQuota && a.refusals != tryOtherKindAfter && cluster.FullByServersCount(o.quotas, a.Usage(o).On(a.Kind)) {
 		a.backOff(o.Now)
 		a.namespaceVersion = o.NamespaceVersion
 		timer.WaitsFor(a.retryAt)

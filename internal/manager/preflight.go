@@ -30,7 +30,7 @@ var needed = [][3]string{
 	{"", "pods/status", "patch"},
 	{"", "services", "list watch create delete"},
 	{"", "events", "list watch create"},
-	{"", "nodes", "list watch get"},
+	{"", "nodes", "list watch get patch"},
 	{"", "namespaces", "list watch"},
 	{"", "resourcequotas", "list watch"},
 	{"", "persistentvolumes", "list watch"},

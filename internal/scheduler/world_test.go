@@ -253,8 +253,14 @@ func (w *world) hold(id JobID) {
 		for _, d := range slot.GPUs {
 			claim.GPUs = append(claim.GPUs, strings.ToLower(d.UUID))
 		}
-		w.setHold(fmt.Sprintf("claim/%s/%d", id, rank), claim)
-		w.setHold(fmt.Sprintf("pod/%s/%d", id, rank), Hold{Job: id, Namespace: j.Namespace, Node: slot.Node, Requests: j.Demand[0].Requests, Pod: &j.Demand[0].Pod})
+		requests := j.Demand[0].Requests
+		if w.nodes[slot.Node].Kind == inventory.Counted {
+			requests = Resources{inventory.NVIDIAResource: int64(j.Demand[0].GPUs)}
+			maps.Copy(requests, j.Demand[0].Requests)
+		} else {
+			w.setHold(fmt.Sprintf("claim/%s/%d", id, rank), claim)
+		}
+		w.setHold(fmt.Sprintf("pod/%s/%d", id, rank), Hold{Job: id, Namespace: j.Namespace, Node: slot.Node, Requests: requests, Pod: &j.Demand[0].Pod})
 	}
 }
 

@@ -10,8 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/lifecycle"
+	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -295,6 +297,31 @@ func TestSimulatedFaultReportedJustInTimeSpendsNoRetry(t *testing.T) {
 		s.after(simFaultWait-100*time.Millisecond, func() { s.publishSlice(m) })
 		if s.runUntil(func() bool { return job.object.Status.Phase.Finished() }); job.object.Status.Failures > 0 {
 			s.fail(simRuleRetries, "a fault that was reported in time spent a retry")
+		}
+	})
+}
+
+// The simulation runs no pass in the middle of a sync, so this stops one by hand just after its grant has gone.
+func TestSimulatedLaunchedJobKeepsItsTimeLimitAsItsGrantGoes(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		limited := s.plainSpec(1, 4, "")
+		limited.TimeLimitSeconds = new(int32(600))
+		first := cluster.IDOf(s.create("a", "first", limited, s.drawHabits(time.Minute)).object)
+		s.beforeRequest = func(verb, _ string) {
+			if verb != "bind pod" && verb != "lift the gate of" {
+				return
+			}
+			for _, f := range s.leader.feeds {
+				f.catchUp()
+			}
+			s.leader.c.newJobSync(first).replaceGrant()
+			queue := s.leader.c.scheduler.scheduler
+			queue.Enqueue(scheduler.Job{ID: "a/blocked", Namespace: "a", Demand: scheduler.Demand{{Workers: 1, GPUs: 8}}})
+			queue.Pass(s.now)
+			if wait, _ := queue.Explain("a/blocked", s.now); wait.EstimatedStart.IsZero() {
+				s.fail(simRuleBackfill, "the job behind has no start to go by: %+v", wait)
+			}
+			queue.Dequeue("a/blocked")
 		}
 	})
 }

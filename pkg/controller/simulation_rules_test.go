@@ -111,6 +111,13 @@ func (s *simulation) checkBooks() {
 			}
 		}
 	}
+	for _, job := range s.jobs.all {
+		for _, w := range job.Status.Workers {
+			for _, d := range w.Devices {
+				may[d.UUID] = may[d.UUID] || job.Status.NodeKind != "" && s.pods.get(job.Namespace, w.Pod) != nil && w.EndTime == nil
+			}
+		}
+	}
 	mustBook := func(rule string, w *simWorker, gpus []string) {
 		for _, gpu := range gpus {
 			may[gpu] = true
@@ -255,7 +262,9 @@ func (s *simulation) checkNewAttempt(first *simWorker) {
 	job := first.job
 	a := &simAttempt{number: first.number, launchedAt: s.now, workers: make([]*simWorker, first.spec.workers)}
 	// On shared nodes pods that were rolled back have had a place too.
-	together := func(w *simWorker) bool { return !w.kind.Shared() || w.bindSentAt.Equal(first.bindSentAt) || !w.gone && !first.gone }
+	together := func(w *simWorker) bool {
+		return !w.kind.Shared() || w.bindSentAt.Equal(first.bindSentAt) || !w.gone && !first.gone
+	}
 	for _, w := range s.workers {
 		if w.job == job && w.number == a.number && w.rank < first.spec.workers && w.node != "" && together(w) && w.attempt == nil && w.spec == first.spec {
 			a.workers[w.rank] = w
@@ -270,7 +279,8 @@ func (s *simulation) checkNewAttempt(first *simWorker) {
 			s.fail(simRuleFit, "the workers of %s are given two models of GPU or kinds of node", job.object.Name)
 		}
 	}
-	if earlier := job.attempt(a.number); earlier != nil && !earlier.onlyRecorded() && !s.leftNoTrace(earlier, first.creator, s.pods.historyOf(first.pod)[0].storedAt) {
+	if earlier := job.attempt(a.number); earlier != nil && !earlier.onlyRecorded() && !s.hasNamesake(first) &&
+		!s.leftNoTrace(earlier, first.creator, s.pods.historyOf(first.pod)[0].storedAt) {
 		s.fail(simRuleGang, "attempt %d of %s is launched twice", a.number, job.object.Name)
 	}
 	job.attempts, job.promise = append(job.attempts, a), nil

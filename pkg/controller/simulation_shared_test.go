@@ -131,17 +131,25 @@ func (s *simulation) notePlace(w *simWorker) {
 
 // noteStatusSent is noteBindSent for shared nodes, where the status is what launches an attempt.
 func (s *simulation) noteStatusSent(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) {
-	for _, recorded := range status.Workers {
-		for _, w := range slices.Backward(s.workers) {
-			if status.NodeKind != "" && w.pod.Name == recorded.Pod && w.job == s.jobByUID[job.UID] && (!w.stopped || !w.bindSentAt.IsZero()) {
-				if w.bindSentAt.IsZero() && w.rank == 0 && status.AttemptStartTime != nil && status.Attempt == w.number && job.Status.AttemptStartTime == nil {
-					s.checkStart(w)
-				}
-				s.noteBindSent(w.pod)
-				break
-			}
-		}
+	if status.NodeKind == "" || job.Status.NodeKind != "" && job.Status.Attempt == status.Attempt {
+		return
 	}
+	for _, recorded := range status.Workers {
+		named := s.workersWhere(func(w *simWorker) bool { return w.pod.Name == recorded.Pod && w.job == s.jobByUID[job.UID] })
+		w := named[len(named)-1]
+		if w.bindSentAt.IsZero() && w.rank == 0 {
+			s.checkStart(w)
+		}
+		s.noteBindSent(w.pod)
+	}
+}
+
+// hasNamesake reports whether a late write has made a second pod of the worker's name.
+// Not promised, "At most once": on a shared node that pod passes for the worker.
+func (s *simulation) hasNamesake(w *simWorker) bool {
+	return w.kind.Shared() && slices.ContainsFunc(s.workers, func(other *simWorker) bool {
+		return other != w && other.job == w.job && other.pod.Name == w.pod.Name && (!other.stopped || !other.gone)
+	})
 }
 
 // checkSharedRoom runs as a worker's gate is lifted. Only other pods may then be in its way.

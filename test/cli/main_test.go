@@ -40,7 +40,7 @@ func run(m *testing.M) (code int, err error) {
 	}
 	ctx := context.Background()
 	if cluster, err = localcluster.Start(ctx, localcluster.Options{
-		NoScheduler: true, ControllerManagerFlags: []string{"--kube-api-qps=200", "--kube-api-burst=400"},
+		ControllerManagerFlags: []string{"--kube-api-qps=200", "--kube-api-burst=400"},
 	}); err != nil {
 		return 1, err
 	}

@@ -47,7 +47,7 @@ func TestNodeIsMovedOverFromTheGPUOperator(t *testing.T) {
 	kubectl(t, "label", "node", nodeB, v1alpha1.LabelEnabled+"-")
 	offer(gpusPerNode)
 	// Through kube-scheduler, which waits for the kubelet to report the capacity.
-	u.apply(`{apiVersion: v1, kind: Pod, metadata: {name: old}, spec: {terminationGracePeriodSeconds: 1,
+	u.apply(`{apiVersion: v1, kind: Pod, metadata: {name: old}, spec: {terminationGracePeriodSeconds: 1, nodeSelector: {kubernetes.io/hostname: ` + nodeB + `},
   containers: [{name: main, image: "` + image + `", command: [sleep, "3600"], resources: {limits: {nvidia.com/gpu: 1}}}]}}`)
 	u.kubectl("wait", "pod/old", "--for=condition=Ready", "--timeout="+patience.String())
 
@@ -115,7 +115,7 @@ func TestUpgradeRestartsNoJob(t *testing.T) {
 	// The next version is this one under another name.
 	manifests := kubectl(t, "kustomize", kindManifests)
 	for _, name := range []string{controller, agent} {
-		for _, node := range []string{controlPlane, nodeA, nodeB} {
+		for _, node := range []string{controlPlane, nodeA, nodeB, nodeC} {
 			full := "docker.io/library/" + name
 			docker(t, "exec", node, "ctr", "--namespace=k8s.io", "images", "tag", "--force", full+":dev", full+":next")
 		}
@@ -151,7 +151,7 @@ func TestUninstallLeavesNothingAndInstallWorksAgain(t *testing.T) {
 	kubectl(t, "delete", "resourceslices", "--ignore-not-found", "--field-selector=spec.driver="+inventory.Driver)
 	eventually(t, "everything to go", func() error {
 		all := kubectl(t, "get", "--all-namespaces", "-o", "name",
-			"namespaces,crds,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings,resourceslices")
+			"namespaces,crds,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings,resourceslices,deviceclasses")
 		left := lineWith(all, "gpujob") + u.kubectl("get", "pods,resourceclaims,services", "-o", "name")
 		if left != "" {
 			return fmt.Errorf("left: %s", left)

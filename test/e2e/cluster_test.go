@@ -14,7 +14,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
-	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
 const (
@@ -65,22 +64,20 @@ func kill(t *testing.T, pod corev1.Pod) {
 	docker(t, "exec", pod.Spec.NodeName, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", id)
 }
 
-// published returns the GPUs that a node's agent offers.
-func published(t *testing.T, node string) []gpu.Device {
+func allSlices(t *testing.T) (slices []*resourcev1.ResourceSlice) {
 	t.Helper()
 	list, err := kube.ResourceV1().ResourceSlices().List(ctx, metav1.ListOptions{})
 	must(t, err)
-	var slices []*resourcev1.ResourceSlice
 	for i := range list.Items {
 		slices = append(slices, &list.Items[i])
 	}
-	return inventory.Decode(node, slices)
+	return slices
 }
 
 func awaitHealthyGPUs(t *testing.T, node string, want int) {
 	t.Helper()
 	eventually(t, fmt.Sprintf("%d healthy GPUs on %s", want, node), func() error {
-		healthy, devices := 0, published(t, node)
+		healthy, devices := 0, inventory.Decode(node, allSlices(t))
 		for _, device := range devices {
 			if device.Fault == "" {
 				healthy++

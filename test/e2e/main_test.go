@@ -5,6 +5,8 @@
 //
 // Tests that disturb the cluster, or need all of it, run one at a time and leave
 // it as they found it. The others run side by side afterwards.
+//
+// Between tests nodeA and nodeB are exclusive. nodeC runs the device plugin, and lacks the label that lets gpujob use it.
 package e2e
 
 import (
@@ -16,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
 )
 
@@ -25,6 +28,7 @@ const (
 	controlPlane    = "gpujob-control-plane"
 	nodeA           = "gpujob-worker"
 	nodeB           = "gpujob-worker2"
+	nodeC           = "gpujob-worker3"
 	gpusPerNode     = 8
 	image           = "debian:bookworm-slim"
 	sharedDir       = "/mnt/data"
@@ -47,7 +51,19 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	fmt.Println("Kubernetes, its kubelets and the containers are real. The GPUs are simulated.")
-	os.Exit(m.Run())
+	code, err := run(m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func run(m *testing.M) (code int, err error) {
+	if err := setLabel(nodeC, v1alpha1.LabelShared, false); err != nil {
+		return 0, err
+	}
+	return m.Run(), setLabel(nodeC, v1alpha1.LabelShared, true)
 }
 
 func connect() error {

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -44,6 +45,21 @@ func TestPyTorchAllReducesAcrossNodesWithNoRendezvousFlags(t *testing.T) {
 	u := newUser(t)
 	name := u.applyExample("torchrun.yaml", cpuTorch, sized(2, 2), func(spec *v1alpha1.GPUJobSpec) { spec.BackoffLimit = 0 })
 	checkAllReduce(u, u.awaitPhase(name, v1alpha1.PhaseSucceeded))
+}
+
+func TestPyTorchAllReducesOnCountedNodesBesideADeployment(t *testing.T) {
+	useCounted(t, nodeA, nodeC)
+	u := newUser(t)
+	servers := u.deployOnEach(3, nodeA, nodeC)
+	name := u.applyExample("torchrun.yaml", cpuTorch, onShared, sized(2, 2), func(spec *v1alpha1.GPUJobSpec) { spec.BackoffLimit = 0 })
+	job := u.awaitPhase(name, v1alpha1.PhaseSucceeded)
+	checkAllReduce(u, job)
+	for _, server := range servers {
+		u.checkStillRuns(server)
+		if !slices.ContainsFunc(job.Status.Workers, func(w v1alpha1.WorkerStatus) bool { return w.Node == server.Spec.NodeName }) {
+			t.Errorf("no worker ran beside %s on %s", server.Name, server.Spec.NodeName)
+		}
+	}
 }
 
 func TestPyTorchSavesOnSuspendAndResumesWithMoreGPUs(t *testing.T) {

@@ -26,7 +26,8 @@ type user struct {
 	namespace string
 }
 
-// newUser makes a namespace. When the test ends it deletes the jobs, and checks that they leave nothing.
+// newUser makes a namespace. When the test ends it deletes the jobs, checks that they leave nothing,
+// and waits for any other pods to go.
 func newUser(t *testing.T) *user {
 	t.Helper()
 	created, err := kube.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "e2e-"}}, metav1.CreateOptions{})
@@ -39,6 +40,7 @@ func newUser(t *testing.T) *user {
 		defer kubectl(t, "delete", "namespace", u.namespace, "--wait=false")
 		u.kubectl("delete", "gpujobs", "--all")
 		u.awaitNothingLeft()
+		u.deleteOtherPods()
 	})
 	eventually(t, "the namespace's account", func() error {
 		_, err := kube.CoreV1().ServiceAccounts(u.namespace).Get(ctx, "default", metav1.GetOptions{})
@@ -107,13 +109,14 @@ func on(node string) option {
 }
 
 func mounting(hostPath, path string) option {
-	return func(spec *v1alpha1.GPUJobSpec) {
-		pod := &spec.Template.Spec
-		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "host", VolumeSource: corev1.VolumeSource{
-			HostPath: &corev1.HostPathVolumeSource{Path: hostPath, Type: ptr.To(corev1.HostPathDirectoryOrCreate)},
-		}})
-		pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "host", MountPath: path})
-	}
+	return func(spec *v1alpha1.GPUJobSpec) { mount(&spec.Template.Spec, hostPath, path) }
+}
+
+func mount(pod *corev1.PodSpec, hostPath, path string) {
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "host", VolumeSource: corev1.VolumeSource{
+		HostPath: &corev1.HostPathVolumeSource{Path: hostPath, Type: ptr.To(corev1.HostPathDirectoryOrCreate)},
+	}})
+	pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "host", MountPath: path})
 }
 
 func shell(name, script string) corev1.Container {
