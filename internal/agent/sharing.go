@@ -39,7 +39,7 @@ func newSharing(cfg Config, node *nodeWatch, books *ledger) *sharing {
 
 // wantsShared is false beside a device plugin, because kube-scheduler would give out each GPU under both names.
 func wantsShared(node *corev1.Node) bool {
-	return inventory.LabelledShared(node) && inventory.Offered(node) == 0
+	return inventory.LabelledShared(node) && inventory.AllocatableGPUs(node) == 0
 }
 
 func modeName(shared bool) string {

@@ -30,7 +30,7 @@ func namesOf(nodes []view.Node, keep func(view.Node) bool) (names []string) {
 
 func (d *doctor) checkKinds(nodes []view.Node) {
 	var counts []string
-	for kind := range inventory.Kinds {
+	for kind := range inventory.NumKinds {
 		if n := len(namesOf(nodes, func(n view.Node) bool { return n.Kind == kind })); n > 0 {
 			d.kinds, counts = d.kinds|kind.Set(), append(counts, fmt.Sprintf("%d %s", n, kind))
 		}
@@ -93,7 +93,7 @@ func (d *doctor) checkDeviceClasses(ctx context.Context, nodes []view.Node) {
 
 	leftover := namesOf(nodes, func(n view.Node) bool {
 		_, listed := n.Status.Allocatable[inventory.NVIDIAResource]
-		return listed && n.Kind == inventory.SharedAgent && inventory.Offered(n.Node) == 0
+		return listed && n.Kind == inventory.SharedAgent && inventory.AllocatableGPUs(n.Node) == 0
 	})
 	switch {
 	case !exists:

@@ -100,8 +100,8 @@ func (c *Cache) ClosedReason(node *corev1.Node) string {
 		return ClosedTurningExclusive
 	case changing:
 		return ClosedTurningShared
-	case kind == inventory.Counted && inventory.Divided(node) != "":
-		return "has GPUs that are " + inventory.Divided(node) + ", and a worker needs whole ones"
+	case kind == inventory.Counted && inventory.SharingStrategy(node) != "":
+		return "has GPUs that are " + inventory.SharingStrategy(node) + ", and a worker needs whole ones"
 	case inventory.Drained(node):
 		return ClosedDrained
 	case slices.ContainsFunc(c.podsClosing(node), podset.Abandoned):
@@ -120,7 +120,7 @@ func (c *Cache) ClosedReason(node *corev1.Node) string {
 // out its GPUs, or still has some. It is worded to follow the node's name, and is empty if nothing does.
 func (c *Cache) OtherGPUManager(node *corev1.Node) string {
 	kind, published := c.KindOf(node), c.slicesOn(node.Name)
-	if kind != inventory.Counted && inventory.Offered(node) > 0 {
+	if kind != inventory.Counted && inventory.AllocatableGPUs(node) > 0 {
 		return "also offers " + inventory.NVIDIAResource
 	}
 	for _, driver := range []string{inventory.NVIDIADriver, inventory.Driver} {

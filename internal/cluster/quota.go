@@ -96,7 +96,7 @@ func QuotaOfClass(quotas []*corev1.ResourceQuota, pod *corev1.Pod, class string)
 // LimitedKinds returns the kinds of node whose GPUs any of these quotas counts.
 func LimitedKinds(quotas []*corev1.ResourceQuota) (kinds inventory.KindSet) {
 	for _, quota := range quotas {
-		for kind := range inventory.Kinds {
+		for kind := range inventory.NumKinds {
 			if _, limited := quota.Spec.Hard[kind.QuotaKey()]; limited {
 				kinds |= kind.Set()
 			}

@@ -117,7 +117,7 @@ func UsageOfWorkers(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Usage {
 	for key := range usage.Amounts {
 		usage.Amounts[key] *= workers
 	}
-	for kind := range inventory.Kinds {
+	for kind := range inventory.NumKinds {
 		if usage.ByKind[kind] = (scheduler.Resources{kind.QuotaKey(): workers * int64(job.Spec.GPUs)}); kind != inventory.Counted {
 			usage.ByKind[kind][countClaims] = workers
 		}
@@ -137,7 +137,7 @@ func (c *Cache) UsageOfAttempt(job *v1alpha1.GPUJob, workers scheduler.Usage, cl
 	if count > 1 && c.Service(job.Namespace, podset.ServiceName(job)) == nil {
 		add(corev1.ResourceServices, 1)
 	}
-	for kind := range inventory.Kinds {
+	for kind := range inventory.NumKinds {
 		if count > 1 && (viaKubeScheduler || kind.Shared()) {
 			usage.ByKind[kind] = maps.Clone(usage.ByKind[kind])
 			usage.ByKind[kind][corev1.ResourceConfigMaps], usage.ByKind[kind]["count/"+corev1.ResourceConfigMaps] = 1, 1 // It is the barrier.

@@ -55,6 +55,12 @@ func (t *Translator) workerAt(key types.NamespacedName) sharedWorker {
 	return w
 }
 
+// AllocatedByController reports whether a claim has GPUs of an exclusive node. Users cannot forge that.
+func (c *Cache) AllocatedByController(claim *resourcev1.ResourceClaim) bool {
+	node := podset.NodeOf(claim)
+	return node != "" && podset.ForExclusiveNode(claim) && !c.ModeOf(node).Shared
+}
+
 // ownerOfClaim returns the job whose GPUs an allocated claim holds, or "". former is the last answer for it.
 func (t *Translator) ownerOfClaim(claim *resourcev1.ResourceClaim, former scheduler.JobID) scheduler.JobID {
 	labelled, pod := LabelledJob(claim), t.cache.Pod(claim.Namespace, claim.Name)

@@ -21,11 +21,11 @@ const (
 	// SharedAgent nodes run the agent, and SharedNVIDIA nodes NVIDIA's DRA driver.
 	SharedAgent
 	SharedNVIDIA
-	// Kinds is how many there are.
-	Kinds
+	// NumKinds is how many there are.
+	NumKinds
 )
 
-var kindNames = [Kinds]v1alpha1.NodeKind{v1alpha1.NodeExclusive, v1alpha1.NodeCounted, v1alpha1.NodeSharedAgent, v1alpha1.NodeSharedNVIDIA}
+var kindNames = [NumKinds]v1alpha1.NodeKind{v1alpha1.NodeExclusive, v1alpha1.NodeCounted, v1alpha1.NodeSharedAgent, v1alpha1.NodeSharedNVIDIA}
 
 func (k Kind) Name() v1alpha1.NodeKind { return kindNames[k] }
 
@@ -34,18 +34,18 @@ func KindNamed(name v1alpha1.NodeKind) Kind { return Kind(max(slices.Index(kindN
 
 // String is the kind in a sentence, before "node".
 func (k Kind) String() string {
-	return [Kinds]string{"exclusive", "counted", "shared DRA", "NVIDIA DRA"}[k]
+	return [NumKinds]string{"exclusive", "counted", "shared agent", "NVIDIA DRA"}[k]
 }
 
 // Shared reports whether kube-scheduler allocates, and other pods may have GPUs too.
 func (k Kind) Shared() bool { return k != Exclusive }
 
 // Driver is the DRA driver, and also the DeviceClass, of such nodes' GPUs. It is empty for Counted.
-func (k Kind) Driver() string { return [Kinds]string{Driver, "", Driver, NVIDIADriver}[k] }
+func (k Kind) Driver() string { return [NumKinds]string{Driver, "", Driver, NVIDIADriver}[k] }
 
 // QuotaKey is the key of a ResourceQuota under which Kubernetes counts the GPUs of such nodes.
 func (k Kind) QuotaKey() corev1.ResourceName {
-	return [Kinds]corev1.ResourceName{QuotaKey, CountedQuotaKey, QuotaKey, NVIDIAQuotaKey}[k]
+	return [NumKinds]corev1.ResourceName{QuotaKey, CountedQuotaKey, QuotaKey, NVIDIAQuotaKey}[k]
 }
 
 // IsGPUQuotaKey reports whether the key is that of any kind.
@@ -55,11 +55,13 @@ func IsGPUQuotaKey(key corev1.ResourceName) bool {
 
 type KindSet uint8
 
-const AllKinds KindSet = 1<<Kinds - 1
+const AllKinds KindSet = 1<<NumKinds - 1
 
 func (k Kind) Set() KindSet { return 1 << k }
 
 func (s KindSet) Has(k Kind) bool { return s&k.Set() != 0 }
+
+func (s KindSet) AnyShared() bool { return s&^Exclusive.Set() != 0 }
 
 func (s KindSet) Len() int { return bits.OnesCount8(uint8(s)) }
 
@@ -68,7 +70,7 @@ func (s KindSet) First() KindSet { return s & -s }
 
 func (s KindSet) All() iter.Seq[Kind] {
 	return func(yield func(Kind) bool) {
-		for k := range Kinds {
+		for k := range NumKinds {
 			if s.Has(k) && !yield(k) {
 				return
 			}

@@ -51,8 +51,8 @@ func firstLabel(node *corev1.Node, keys []string) (key, value string) {
 	return "", ""
 }
 
-// Offered is how many healthy GPUs the device plugin reports.
-func Offered(node *corev1.Node) int { return countOf(node.Status.Allocatable) }
+// AllocatableGPUs is how many healthy GPUs the device plugin reports.
+func AllocatableGPUs(node *corev1.Node) int { return countOf(node.Status.Allocatable) }
 
 func countOf(list corev1.ResourceList) int {
 	amount := list[NVIDIAResource]
@@ -64,7 +64,7 @@ func CountedGPUs(node *corev1.Node) []gpu.Device {
 	_, model := firstLabel(node, modelLabels)
 	_, memory := firstLabel(node, memoryLabels)
 	mebibytes, _ := strconv.ParseUint(memory, 10, 31) // 0 is for unknown.
-	healthy := Offered(node)
+	healthy := AllocatableGPUs(node)
 	devices := make([]gpu.Device, max(countOf(node.Status.Capacity), healthy))
 	for i := range devices {
 		// A label cannot hold the spaces of the model's name.
@@ -76,8 +76,8 @@ func CountedGPUs(node *corev1.Node) []gpu.Device {
 	return devices
 }
 
-// Divided says how the device plugin offers parts of GPUs as whole ones, or is empty.
-func Divided(node *corev1.Node) string {
+// SharingStrategy says how the device plugin offers parts of GPUs as whole ones, or is empty.
+func SharingStrategy(node *corev1.Node) string {
 	_, model := firstLabel(node, modelLabels)
 	replicas, _ := strconv.Atoi(node.Labels["nvidia.com/gpu.replicas"])
 	switch {

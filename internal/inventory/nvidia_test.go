@@ -44,7 +44,7 @@ func TestDividedGPUsAreRecognised(t *testing.T) {
 		`{cloud.google.com/gke-gpu-sharing-strategy: time-sharing}`:        "time-sliced",
 		`{nvidia.com/gpu.product: A100-SXM4-40GB-MIG-1g.5gb}`:              "divided by MIG",
 	} {
-		if got := Divided(parse[corev1.Node](t, "metadata: {labels: "+labels+"}")); got != want {
+		if got := SharingStrategy(parse[corev1.Node](t, "metadata: {labels: "+labels+"}")); got != want {
 			t.Errorf("%s: got %q, want %q", labels, got, want)
 		}
 	}

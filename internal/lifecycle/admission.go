@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +22,6 @@ const (
 	maxRefusalBackoff = time.Minute
 	// maxDryRunErrors in a row count as a refusal, as from a webhook that is down.
 	maxDryRunErrors = 5
-	// tryOtherKindAfter so many refusals, a job joins the queue once more although its quota is still full. Another kind of node may be open to it.
-	tryOtherKindAfter = 6
 )
 
 // PodVersion tells apart the pods of one job that admission may treat differently.
@@ -109,14 +108,30 @@ func (a *Admission) DryRunDue(o *Observation, timer *Timer) bool {
 		return false
 	}
 	// A launch was given up, so the server counts something that the scheduler takes to be going.
-	overQuota := a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil
-	if overQuota && a.refusals != tryOtherKindAfter && cluster.FullByServersCount(o.quotas, a.Usage(o).On(a.Kind)) {
+	if a.refusal != nil && a.refusal.Name == scheduler.ReasonQuotaExceeded && o.Attempt == nil && a.fullOnEveryKind(o) {
 		a.backOff(o.Now)
 		a.namespaceVersion = o.NamespaceVersion
 		timer.WaitsFor(a.retryAt)
 		return false
 	}
 	return true
+}
+
+func (a *Admission) fullOnEveryKind(o *Observation) bool {
+	for kind := range o.nodeKinds.All() {
+		if !cluster.FullByServersCount(o.quotas, a.Usage(o).On(kind)) {
+			return false
+		}
+	}
+	return true
+}
+
+// KindToCheck is the kind of node whose pod a dry run should try: that of the last launch, or else any that there is.
+func (a *Admission) KindToCheck(o *Observation) inventory.Kind {
+	if o.nodeKinds.Has(a.Kind) {
+		return a.Kind
+	}
+	return slices.Collect(o.nodeKinds.All())[0]
 }
 
 // DryRun is the server's answer about a podset.Draft.

@@ -169,7 +169,7 @@ func (a *Attempt) observeWorkers(cache *cluster.Cache, r Remembered, current clu
 }
 
 func isExclusiveClaimOf(claim *resourcev1.ResourceClaim, pod *corev1.Pod, cache *cluster.Cache) bool {
-	return podset.Serves(claim, pod) && podset.ForExclusiveNode(claim) && !cache.ModeOf(podset.NodeOf(claim)).Shared
+	return podset.Serves(claim, pod) && cache.AllocatedByController(claim)
 }
 
 // lacksClaim is for a pod that is live and not being deleted.

@@ -31,15 +31,15 @@ func (w *worker) hardwareFailure() *v1alpha1.AttemptRecord {
 
 // countFell returns a record if the worker's counted node offers fewer GPUs than at the start. Nothing tells whose is missing.
 func (w *worker) countFell() *v1alpha1.AttemptRecord {
-	if w.node == nil || inventory.Offered(w.node) >= int(w.NodeGPUs) {
+	if w.node == nil || inventory.AllocatableGPUs(w.node) >= int(w.NodeGPUs) {
 		return nil
 	}
-	return w.cause(v1alpha1.ReasonGPUFailed, "may have lost a GPU: the node's count fell from %d to %d", w.NodeGPUs, inventory.Offered(w.node))
+	return w.cause(v1alpha1.ReasonGPUFailed, "may have lost a GPU: the node's count fell from %d to %d", w.NodeGPUs, inventory.AllocatableGPUs(w.node))
 }
 
 // countTooLow is countFell if one of this attempt's GPUs must be among the missing. A device plugin's restart gives a count of 0.
 func (a *Attempt) countTooLow(w *worker) *v1alpha1.AttemptRecord {
-	if fell := w.countFell(); fell != nil && inventory.Offered(w.node) > 0 && inventory.Offered(w.node) < a.gpusOn(w.Node) {
+	if fell := w.countFell(); fell != nil && inventory.AllocatableGPUs(w.node) > 0 && inventory.AllocatableGPUs(w.node) < a.gpusOn(w.Node) {
 		return fell
 	}
 	return nil

@@ -16,6 +16,8 @@ const (
 	historyLength = 5
 	// keptFailures is how many failed attempts keep a pod, so that its log can be read.
 	keptFailures = 3
+	// maxRaceTime bounds what a lost race is not charged for, since a user can hold a start back and then take its room.
+	maxRaceTime = time.Minute
 )
 
 func LastEnded(status *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
@@ -90,6 +92,7 @@ func (w *worker) endTime(earliest, now time.Time) time.Time {
 // closeAttempt moves an attempt whose pods have all ended into the history.
 func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 	s, end := &d.Status, d.Attempt.Started
+	anyStarted := slices.ContainsFunc(d.Attempt.workers, (*worker).started)
 	for i := range s.Workers {
 		w := &s.Workers[i]
 		if cause.Reason == v1alpha1.ReasonTimeLimit && w.Phase != corev1.PodSucceeded {
@@ -102,7 +105,7 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 	}
 	cause.EndTime = timestamp(end)
 	held := end.Sub(d.Attempt.Started)
-	lostRace := cause.Reason == v1alpha1.ReasonGPUsTaken
+	lostRace := cause.Reason == v1alpha1.ReasonGPUsTaken && !anyStarted && held < maxRaceTime
 	if !lostRace {
 		s.HeldSeconds, s.GPUSeconds = int64(usage.HeldTime(s, end).Seconds()), int64(usage.GPUSeconds(s, end))
 	}

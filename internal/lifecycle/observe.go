@@ -9,6 +9,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -38,6 +40,8 @@ type Remembered struct {
 	Barrier    BarrierWrite
 	// Cycle is set if the job's spec.after leads back to it; see FindCycles.
 	Cycle []string
+	// NodeKinds are those that the cluster has, or can get.
+	NodeKinds inventory.KindSet
 	// LeftoversSince is since when every Observation has had leftovers, or zero.
 	LeftoversSince time.Time
 }
@@ -72,6 +76,7 @@ type Observation struct {
 	// NamespaceVersion changes with the namespace's labels, which set its pod security.
 	NamespaceVersion string
 	quotas           []*corev1.ResourceQuota
+	nodeKinds        inventory.KindSet
 	priority         cluster.Priority
 	volumes          cluster.VolumeNeeds
 	// whyNotRaised is what keeps the attempt from taking on a higher priority.
@@ -90,7 +95,7 @@ type earlierPod struct {
 
 func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.Time) *Observation {
 	o := &Observation{
-		cache: cache, barrier: r.Barrier,
+		cache: cache, barrier: r.Barrier, nodeKinds: cmp.Or(r.NodeKinds, inventory.Exclusive.Set()),
 		Job: job, Spec: r.Spec, Now: now, Number: NextAttempt(&job.Status), launching: r.Launching, leftoversSince: r.LeftoversSince,
 		Service: cache.Service(job.Namespace, podset.ServiceName(job)),
 	}
@@ -175,9 +180,14 @@ func (o *Observation) promise() *v1alpha1.Promise {
 
 func (o *Observation) warnings() []string {
 	warnings := slices.Clip(o.Spec.warnings)
-	if a := o.Attempt; a != nil {
-		if quota, key := cluster.IneffectiveQuota(o.quotas, a.Kind); quota != nil {
-			warnings = append(warnings, fmt.Sprintf("quota %s limits %s, which does not count GPUJobs on %s nodes: use the key %s", quota.Name, key, a.Kind, a.Kind.QuotaKey()))
+	// Which quota counts is known only once the job has had nodes.
+	if status := &o.Job.Status; o.Attempt != nil || len(status.Workers) > 0 {
+		kind := inventory.KindNamed(status.NodeKind)
+		if o.Attempt != nil {
+			kind = o.Attempt.Kind
+		}
+		if quota, key := cluster.IneffectiveQuota(o.quotas, kind); quota != nil {
+			warnings = append(warnings, fmt.Sprintf("quota %s limits %s, which does not count GPUJobs on %s nodes: use the key %s", quota.Name, key, kind, kind.QuotaKey()))
 		}
 	}
 	if o.Attempt != nil && o.missing != nil && o.missing.Name == ReasonPriorityClassMissing {

@@ -44,8 +44,8 @@ type QueueState struct {
 	Turn       time.Time
 	// Preemptor is the job for which this one must stop.
 	Preemptor *scheduler.Job
-	// LostNodes are where other pods have taken the room of its unbound workers.
-	LostNodes []string
+	// TakenNodes are where other pods have taken the room of its unbound workers.
+	TakenNodes []string
 }
 
 func (q *QueueState) hasRoom() bool {
@@ -120,29 +120,24 @@ func (o *Observation) queueEntry(admission *Admission, avoid []string) *schedule
 	entry := cluster.WaitingJob(o.Job, o.priority.Value, cluster.Restrict(admission.Demand, o.volumes, avoid), admission.Usage(o))
 	entry.SureToStart = o.sureToStart(admission)
 	entry.MayPreempt = entry.SureToStart && o.priority.Preempts
-	if lost := o.lostRace(); lost != nil {
-		entry.LostRace, entry.Turn = true, cmp.Or(entry.Turn, lost.StartTime.Time)
-	}
-	// A start that a dead leader left half made had its turn. Users cannot allocate a claim on an exclusive node, so they cannot forge this.
+	entry.LostRace = o.lostRace()
+	// A start that a dead leader left half made had its turn.
 	for _, claim := range o.leftovers.Claims {
-		if entry.Turn.IsZero() && podset.ForExclusiveNode(claim) && podset.NodeOf(claim) != "" && !o.cache.ModeOf(podset.NodeOf(claim)).Shared {
+		if entry.Turn.IsZero() && o.cache.AllocatedByController(claim) {
 			entry.Turn = claim.CreationTimestamp.Time
 		}
 	}
 	return &entry
 }
 
-// lostRace returns the record of the latest attempt if that was of the current spec, and lost its room to another pod.
-func (o *Observation) lostRace() *v1alpha1.AttemptRecord {
+// lostRace reports whether the latest attempt was of the current spec, and lost its room to another pod.
+func (o *Observation) lostRace() bool {
 	status := &o.Job.Status
 	record := status.Stopping
 	if o.Attempt == nil {
 		record = LastEnded(status)
 	}
-	if record == nil || record.Reason != v1alpha1.ReasonGPUsTaken || record.StartTime == nil || status.Revision != o.Spec.Revision {
-		return nil
-	}
-	return record
+	return record != nil && record.Reason == v1alpha1.ReasonGPUsTaken && status.Revision == o.Spec.Revision
 }
 
 // sureToStart reports whether room is all that the job lacks. Nobody is evicted for a pod that might

@@ -134,7 +134,7 @@ func (d *decision) failureToStart(w *worker) *v1alpha1.AttemptRecord {
 		return nil
 	}
 	// A pod that kube-scheduler has yet to answer for may be bound by now.
-	if slices.Contains(d.queue.LostNodes, w.Node) && (w.unschedulable() != nil || podset.Live(w.pod) && podset.Gated(w.pod)) {
+	if slices.Contains(d.queue.TakenNodes, w.Node) && (w.unschedulable() != nil || podset.Live(w.pod) && podset.Gated(w.pod)) {
 		return w.cause(v1alpha1.ReasonGPUsTaken, "lost its room to a pod that kube-scheduler placed first")
 	}
 	if c := w.unschedulable(); c != nil && !d.timer.WaitsFor(c.LastTransitionTime.Add(unschedulableGrace)) {

@@ -1,9 +1,10 @@
 package podset
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
-	"slices"
 
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -15,8 +16,10 @@ import (
 func Demand(job *v1alpha1.GPUJob) scheduler.Demand { return DemandOf(job, Draft(job)) }
 
 // Draft returns a pod like the job's workers, for sizing and dry runs. No worker has its name.
-func Draft(job *v1alpha1.GPUJob) *corev1.Pod {
-	pod := Pod(job, 0, 0)
+func Draft(job *v1alpha1.GPUJob) *corev1.Pod { return DraftOn(inventory.Exclusive, job) }
+
+func DraftOn(kind inventory.Kind, job *v1alpha1.GPUJob) *corev1.Pod {
+	pod := PodOn(kind, job, 0, 0)
 	// The API server does this to pods, but not to templates.
 	for _, c := range containers(&pod.Spec) {
 		for name, limit := range c.Resources.Limits {

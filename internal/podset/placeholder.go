@@ -39,8 +39,13 @@ func IsPlaceholder(pod *corev1.Pod) bool {
 }
 
 // Placeholders returns one for each worker. Their names change with their spec.
-func Placeholders(job *v1alpha1.GPUJob, set scheduler.PodSet) []*corev1.Pod {
+func Placeholders(job *v1alpha1.GPUJob, scaleUp scheduler.ScaleUp) []*corev1.Pod {
+	set := scaleUp.PodSet
 	spec := placeholderSpec(set)
+	if scaleUp.HasReservation {
+		// The autoscaler then counts the room that is kept for the job, and adds only the rest.
+		spec.Tolerations = append(spec.Tolerations, reservedToleration)
+	}
 	encoded, _ := json.Marshal(spec) // A spec has nothing that JSON cannot hold.
 	digest := sha256.Sum256(append(encoded, job.UID...))
 	pods := make([]*corev1.Pod, set.Workers)
@@ -58,15 +63,16 @@ func placeholderSpec(set scheduler.PodSet) corev1.PodSpec {
 	amounts := merged(set.Requests, scheduler.Resources{inventory.NVIDIAResource: int64(set.GPUs)})
 	delete(amounts, corev1.ResourcePods)
 	resources := amounts.List()
-	ports := slices.Clone(set.Pod.HostPorts)
-	for i := range ports {
-		ports[i].ContainerPort = ports[i].HostPort
+	var ports []corev1.ContainerPort
+	for _, port := range set.Pod.HostPorts {
+		if port.ContainerPort = port.HostPort; !slices.Contains(ports, port) {
+			ports = append(ports, port)
+		}
 	}
 	spec := corev1.PodSpec{
 		SchedulerName: placeholderName, AutomountServiceAccountToken: new(false), RestartPolicy: corev1.RestartPolicyNever,
 		NodeSelector: merged(set.NodeSelector, map[string]string{v1alpha1.LabelShared: "true"}),
-		// With the toleration, the autoscaler counts the room that is reserved for the job, and adds only the rest.
-		Tolerations: append(slices.Clone(set.Tolerations), reservedToleration),
+		Tolerations:  slices.Clone(set.Tolerations),
 		Containers: []corev1.Container{{
 			Name: "placeholder", Image: placeholderName, ImagePullPolicy: corev1.PullNever, Ports: ports,
 			Resources: corev1.ResourceRequirements{Requests: resources, Limits: resources},

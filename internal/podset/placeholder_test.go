@@ -21,10 +21,10 @@ func TestAPlaceholderNeedsASharedNodeThatSuitsTheJobAndItsVolumes(t *testing.T) 
 		}
 		return selector
 	}
-	pods := Placeholders(&v1alpha1.GPUJob{}, scheduler.PodSet{
+	pods := Placeholders(&v1alpha1.GPUJob{}, scheduler.ScaleUp{PodSet: scheduler.PodSet{
 		Workers: 2, GPUs: 1, VolumeNodes: []*corev1.NodeSelector{either("zone", "a", "b"), nil},
 		Affinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: either("pool", "x", "y")},
-	})
+	}})
 	for labels, want := range map[[3]string]bool{
 		{"a", "y", "true"}: true, {"b", "x", "true"}: true, {"c", "x", "true"}: false, {"a", "z", "true"}: false, {"a", "x", "false"}: false,
 	} {

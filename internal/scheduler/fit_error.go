@@ -85,7 +85,7 @@ func (s *Scheduler) checkRules(j *job) *fitError {
 
 func (s *Scheduler) describePool(class *requestClass) string {
 	model := "on one GPU model"
-	if present := s.kindsPresent(); present.Len() > 1 {
+	if present := s.NodeKinds(); present.Len() > 1 {
 		model += " and kind of node"
 	}
 	if class.Within == "" {

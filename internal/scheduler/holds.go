@@ -47,7 +47,7 @@ func (h Hold) owner() jobKey {
 	case h.Job != "":
 		return jobKey{id: h.Job}
 	case !h.hasGPUs():
-		return jobKey{node: h.Node}
+		return jobKey{node: h.Node, stays: h.Stays}
 	case h.Stays:
 		return jobKey{node: h.Node, hasGPUs: true, stays: true}
 	}
@@ -93,7 +93,7 @@ func (s *Scheduler) removeHoldFrom(on *jobOnNode, key string) {
 	if j := on.job; j.terminating && j.granted() {
 		s.notify(j) // Its grant may have waited for this.
 	}
-	if s.holdsChanged(on); !on.job.isOtherPods() {
+	if s.holdsChanged(on); !on.job.neverEnds() {
 		s.roomFreed(on.node) // If the room is also granted, nothing came free. A preemptor may still fit now.
 	}
 }
@@ -104,7 +104,7 @@ func (s *Scheduler) podsGone(owner *job, pods podGroup) {
 }
 
 func (s *Scheduler) holdsChanged(on *jobOnNode) {
-	if on.job.isOtherPods() && on.node.hasGPUs {
+	if on.job.neverEnds() && on.node.hasGPUs {
 		s.capacityVersion++
 	}
 	on.sumHolds()
@@ -185,7 +185,7 @@ func (n *node) roomFor(j *job, gone func(*job) bool) room {
 func (n *node) roomWhenEmpty() room {
 	r := room{n.usable, n.allocatable}
 	for _, on := range n.jobs {
-		if on.job.isOtherPods() {
+		if on.job.neverEnds() {
 			r = r.minus(on.held)
 		}
 	}

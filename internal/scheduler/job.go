@@ -6,15 +6,18 @@ import (
 )
 
 // jobKey names an owner of room. That is a GPUJob, or else on one node: a namespace's
-// other pods and claims with GPUs, the pods with GPUs that stay, or the pods with none.
+// other pods and claims with GPUs that run to an end, or all pods that are alike in hasGPUs and stays.
 type jobKey struct {
 	id              JobID
 	namespace, node string
 	hasGPUs, stays  bool
 }
 
-// isOtherPods reports whether the owner is taken never to end.
-func (j *job) isOtherPods() bool { return j.key.id == "" && (!j.key.hasGPUs || j.key.stays) }
+// neverEnds is true of pods that always restart. On an exclusive node it is true of all
+// that have no GPUs, because no taint would keep their successors off.
+func (j *job) neverEnds() bool {
+	return j.key.id == "" && (j.key.stays || !j.key.hasGPUs && (len(j.nodes) == 0 || !j.nodes[0].node.kind.Shared()))
+}
 
 // job is all that is known of one owner. It exists while it waits, runs or holds anything.
 type job struct {

@@ -137,6 +137,7 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 	// Every job's GPUs are found again, since a reboot may have reordered them.
 	for _, on := range n.jobs {
 		on.sumHolds()
+		s.releases.track(on.job) // Whether other pods are taken to end depends on the kind.
 		if n.kind != inventory.Counted {
 			on.granted.gpus = n.locate(on.grantedNames)
 		}

@@ -55,7 +55,7 @@ func searchFor(j *job, reservations reservationPolicy) search {
 
 // searchEmptyCluster starts a search with no GPUJob on any node.
 func searchEmptyCluster(j *job) search {
-	return search{job: j, future: (*node).roomWhenEmpty, gone: func(other *job) bool { return !other.isOtherPods() }}
+	return search{job: j, future: (*node).roomWhenEmpty, gone: func(other *job) bool { return !other.neverEnds() }}
 }
 
 func (s *Scheduler) roomOn(q search, n *node) room {

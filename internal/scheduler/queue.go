@@ -14,7 +14,7 @@ type queued struct {
 	class *requestClass
 	// needs is the charge of spec.Usage on each kind of node, and mostNeeded the most of any.
 	// need is the most on the kinds that class allows; see restrictTo.
-	needs            [inventory.Kinds]charge
+	needs            [inventory.NumKinds]charge
 	need, mostNeeded charge
 	// turn is zero unless keepTurn has fixed the job's place.
 	turn time.Time

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"maps"
 
 	"github.com/gpujob/gpujob/internal/inventory"
@@ -11,11 +12,11 @@ import (
 
 // setNeeds is for a job that is in no sub-queue.
 func (j *job) setNeeds(ns *namespace) {
-	j.needs, j.need, j.mostNeeded = [inventory.Kinds]charge{}, nil, nil
+	j.needs, j.need, j.mostNeeded = [inventory.NumKinds]charge{}, nil, nil
 	if ns == nil || len(ns.limits) == 0 {
 		return
 	}
-	for kind := range inventory.Kinds {
+	for kind := range inventory.NumKinds {
 		j.needs[kind] = ns.chargeOf(j.spec.Usage.On(kind))
 	}
 	j.restrictTo(inventory.AllKinds)
@@ -91,7 +92,7 @@ func (s *Scheduler) selectKinds(j *job) {
 
 // kindsThatFit returns the kinds whose nodes could take the job, or those that exist if none could.
 func (s *Scheduler) kindsThatFit(q *subQueue) (kinds inventory.KindSet) {
-	present := max(s.kindsPresent(), inventory.Exclusive.Set())
+	present := cmp.Or(s.NodeKinds(), inventory.Exclusive.Set())
 	if q.first.need == nil || q.fitError != nil || present.Len() == 1 {
 		return present
 	}
@@ -103,8 +104,9 @@ func (s *Scheduler) kindsThatFit(q *subQueue) (kinds inventory.KindSet) {
 	return kinds
 }
 
-func (s *Scheduler) kindsPresent() (kinds inventory.KindSet) {
-	for kind := range inventory.Kinds {
+// NodeKinds returns those of the nodes with GPUs.
+func (s *Scheduler) NodeKinds() (kinds inventory.KindSet) {
+	for kind := range inventory.NumKinds {
 		if s.nodesOfKind[kind] > 0 {
 			kinds |= kind.Set()
 		}

@@ -58,7 +58,7 @@ func newReleaseTimes() releaseTimes {
 func (t *releaseTimes) track(j *job) {
 	r := &j.release
 	r.gpus = max(r.gpus, j.chargedGPUs)
-	switch hasRoom := len(j.nodes) > 0 && !j.isOtherPods(); {
+	switch hasRoom := len(j.nodes) > 0 && !j.neverEnds(); {
 	case hasRoom && !r.tracked:
 		r.tracked, r.since, r.reviewAt = true, never, already
 		t.byReview.ReplaceOrInsert(j)

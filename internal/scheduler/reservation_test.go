@@ -51,7 +51,7 @@ func TestABigJobBehindAnEndlessStreamStartsInBoundedTime(t *testing.T) {
 			w := newWorld(t, boxes(3)...)
 			// The big job's namespace holds more than the stream's ever can.
 			for i := range 30 {
-				w.setHold(string(numbered("idle", i)), Hold{Namespace: "lab", Node: "elsewhere", GPUs: []string{string(numbered("gpu", i))}})
+				w.setHold(string(numbered("idle", i)), Hold{Job: "idle", Namespace: "lab", Node: "elsewhere", GPUs: []string{string(numbered("gpu", i))}})
 			}
 			s := &stream{world: w, options: []option{in("sweep")}, ends: map[JobID]time.Time{}, lasts: func() time.Duration {
 				// Most are short, so that the estimate for the rest is wrong.

@@ -14,6 +14,8 @@ type ScaleUp struct {
 	Job JobID
 	// PodSet needs no Selector. Its NodeSelector says as much in a label that autoscalers know.
 	PodSet PodSet
+	// HasReservation is set if nodes are tainted for this job, and not only for others.
+	HasReservation bool
 }
 
 // ScaleUps returns the first waiting jobs that lack only nodes, with at most maxGPUs between them.
@@ -40,7 +42,7 @@ func (s *Scheduler) ScaleUps(maxGPUs int, paused func(JobID) bool) (scaleUps []S
 			break // Smaller jobs do not pass it, or it might never ask.
 		}
 		quotaAhead[ns].add(j.needs[inventory.Counted], 1)
-		scaleUps = append(scaleUps, ScaleUp{j.key.id, c.podSet})
+		scaleUps = append(scaleUps, ScaleUp{j.key.id, c.podSet, len(j.wait.ReservedNodes) > 0})
 	}
 	return scaleUps
 }
@@ -138,7 +140,7 @@ func (s *Scheduler) dependsOnOtherPods(j *job) bool {
 // poolLabelFor returns the inventory.PoolLabel of the first counted node that would take a worker if it were empty.
 func (s *Scheduler) poolLabelFor(class *requestClass) (key, value string) {
 	for n := range s.byName.Ascend {
-		if n.kind == inventory.Counted && class.filter(n) == passesFilters && class.mostWorkersIn(n, n.roomWithNoPods()) > 0 {
+		if n.kind == inventory.Counted && inventory.SharingStrategy(n.object) == "" && class.filter(n) == passesFilters && class.mostWorkersIn(n, n.roomWithNoPods()) > 0 {
 			return inventory.PoolLabel(n.object)
 		}
 	}

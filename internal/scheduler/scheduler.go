@@ -9,12 +9,13 @@
 //
 // Room must also be within the namespace's quotas (quota.go), keep the rules between
 // pods (pod_filters.go), and span as few domains of the network as it can (domains.go).
-// What differs on nodes that other pods use too is in shared_nodes.go, counted.go and quota_kinds.go.
+// What differs on nodes that other pods use too is in other_pods.go, node_taints.go, lost_race.go, counted.go and quota_kinds.go.
 // scale_up.go picks the jobs for which an autoscaler should add nodes.
 package scheduler
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/google/btree"
 	"k8s.io/apimachinery/pkg/labels"
@@ -49,7 +50,7 @@ type Scheduler struct {
 	// byName has every GPU node, closed the closed ones, and byFree the open ones that have a free GPU.
 	byName, closed *btree.BTreeG[*node]
 	byFree         *btree.BTreeG[freeGPUs]
-	nodesOfKind    [inventory.Kinds]int
+	nodesOfKind    [inventory.NumKinds]int
 	// capacityVersion changes whenever the room on an empty cluster may have. nodesChangedAt is its value at a GPU node's last change.
 	capacityVersion, nodesChangedAt uint64
 	runsByPriority                  map[int32]int
@@ -132,6 +133,12 @@ func (s *Scheduler) Counts() (free, held, unhealthy int) {
 		}
 	}
 	return free, held, unhealthy
+}
+
+// InUse reports whether any GPU of the node is held or granted.
+func (s *Scheduler) InUse(node string) bool {
+	n := s.nodes[node]
+	return n != nil && slices.ContainsFunc(n.jobs, func(on *jobOnNode) bool { return on.heldCount > 0 || on.hasGrant() })
 }
 
 func (s *Scheduler) Occupancy() map[string][]int {

@@ -55,7 +55,7 @@ func TestAWorkerLosesARaceOnlyToAnotherPod(t *testing.T) {
 	w.setHold("worker", Hold{Job: "job", Namespace: "lab", Node: "a", Requests: Resources{inventory.NVIDIAResource: 3}, Unbound: true})
 	lost := func(want ...string) {
 		t.Helper()
-		if got := w.LostNodes("job"); !slices.Equal(got, want) {
+		if got := w.TakenNodes("job"); !slices.Equal(got, want) {
 			t.Fatalf("it has lost %v, want %v", got, want)
 		}
 	}
@@ -128,7 +128,7 @@ func TestAQuotaKeyClosesOnlyItsKindOfNode(t *testing.T) {
 	submit := func(id JobID, gpus int) {
 		j := w.spec(id, gpus)
 		j.Usage = Usage{}
-		for kind := range inventory.Kinds {
+		for kind := range inventory.NumKinds {
 			j.Usage.ByKind[kind] = Resources{kind.QuotaKey(): int64(gpus)}
 		}
 		w.enqueue(j)
@@ -201,7 +201,8 @@ func TestNoScaleUpForAJobThatNewNodesMightNotStart(t *testing.T) {
 
 func TestAScaleUpAsksForNodesLikeOneThatSuits(t *testing.T) {
 	const key = corev1.LabelInstanceTypeStable
-	w := newWorld(t, box("a", 1, counted, labelled(key, "small")), box("b", 4, counted, ofA100, labelled(key, "old")), box("c", 4, counted, labelled(key, "new")))
+	w := newWorld(t, box("0", 8, counted, cordoned, labelled(key, "sliced"), labelled("nvidia.com/gpu.replicas", "2")),
+		box("a", 1, counted, labelled(key, "small")), box("b", 4, counted, ofA100, labelled(key, "old")), box("c", 4, counted, labelled(key, "new")))
 	w.run("edited", 4, models("A100"))
 	w.runOtherPod("other", "c", 4, false)
 	w.submit("edited", 4, workers(3))
@@ -212,4 +213,22 @@ func TestAScaleUpAsksForNodesLikeOneThatSuits(t *testing.T) {
 			t.Errorf("%s asks for %s, want %s", s.Job, got, want)
 		}
 	}
+}
+
+func TestPodsWithNoGPUsThatEndCannotStarveAJobOnASharedNode(t *testing.T) {
+	w := newWorld(t)
+	// The pod is heard of before its node.
+	batch := Hold{Namespace: "other", Node: "a", Requests: Resources{"cpu": 40_000}}
+	w.setHold("batch", batch)
+	w.setNode(box("a", 4, counted))
+	w.submit("job", 1, cpus(32))
+	w.wantStarted()
+	w.wantWait("job", ReasonInsufficientResources)
+	w.wantTainted("a")
+
+	batch.Stays = true
+	w.setHold("batch", batch)
+	w.wantStarted()
+	w.wantWait("job", ReasonTooLarge)
+	w.wantTainted()
 }

@@ -123,7 +123,7 @@ func (s *Scheduler) refreshFit(q *subQueue) {
 	}
 }
 
-// stateOf goes by the last refreshFit.
+// stateOf goes by the last refreshFit. It leaves the first job restricted to the kinds of node that its quota allows.
 func (s *Scheduler) stateOf(q *subQueue) eligibility {
 	switch s.selectKinds(q.first); {
 	case q.fitError != nil:

@@ -37,13 +37,13 @@ type Node struct {
 type Hold struct {
 	// Job is empty for what belongs to no GPUJob.
 	Job JobID
-	// Namespace is charged for the GPUs.
+	// Namespace is charged for a job's GPUs.
 	Namespace string
 	Node      string
 	// GPUs are named as by inventory.NameOn. On a counted node Requests has their number instead.
 	GPUs     []string
 	Requests Resources
-	// Stays is for GPUs of no job. It is set if their pod always restarts.
+	// Stays is for what belongs to no job. It is set if its pod always restarts.
 	Stays bool
 	// Unbound is set for a worker that is about to be bound to this node.
 	Unbound bool
@@ -77,7 +77,7 @@ type Usage struct {
 	Scope   *PodScope
 	Amounts Resources
 	// ByKind is what a job that waits would add to Amounts on each kind of node.
-	ByKind [inventory.Kinds]Resources
+	ByKind [inventory.NumKinds]Resources
 }
 
 func (u Usage) equal(other Usage) bool {

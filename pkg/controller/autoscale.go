@@ -13,69 +13,80 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
-	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-const (
-	// placeholdersDelay gathers the passes of a busy queue into one sync. Autoscalers are slower than this.
-	placeholdersDelay = 500 * time.Millisecond
-	// scaleUpPause is how long a job leaves the cap to others after its timeout. Autoscalers remove idle nodes within it.
-	scaleUpPause = 15 * time.Minute
-)
+// placeholdersDelay gathers the passes of a busy queue into one sync. Autoscalers are slower than this.
+const placeholdersDelay = 500 * time.Millisecond
 
 // syncPlaceholders makes the placeholders of the jobs that need new nodes, and deletes all others.
 // It goes by the pods as they are, so it also removes those from when --autoscale was on.
 func (c *controller) syncPlaceholders(ctx context.Context) (requeueAt time.Time, err error) {
-	existing := c.cache.AllPlaceholders()
-	paused, requeueAt := c.pauseTimedOut(existing)
-	wanted, known := c.wantedPlaceholders(paused)
-	if !known {
-		return time.Time{}, nil // The first pass queues this again.
+	timer := lifecycle.Timer{Now: c.clock.Now()}
+	var scaleUps []scheduler.ScaleUp
+	if known := true; c.options.Autoscale {
+		if scaleUps, known = c.scheduler.scaleUps(c.options.AutoscaleMaxGPUs, c.pausedScaleUps(&timer)); !known {
+			return time.Time{}, nil // The first pass queues this again.
+		}
+	}
+	jobs, wanted, names := make([]*v1alpha1.GPUJob, len(scaleUps)), make([][]*corev1.Pod, len(scaleUps)), sets.New[string]()
+	for i, s := range scaleUps {
+		if jobs[i] = c.cache.Job(s.Job); jobs[i] != nil {
+			wanted[i] = podset.Placeholders(jobs[i], s)
+		}
+		for _, pod := range wanted[i] {
+			names.Insert(pod.Name)
+		}
 	}
 
 	// Deleting comes first, so that the cap holds throughout.
-	names := sets.New[string]()
-	for _, pod := range wanted {
-		names.Insert(pod.Name)
+	err = c.deletePlaceholders(ctx, slices.DeleteFunc(c.cache.AllPlaceholders(), func(pod *corev1.Pod) bool { return names.Has(pod.Name) }))
+	for i, s := range scaleUps {
+		if jobs[i] != nil {
+			err = cmp.Or(err, c.askForNodes(ctx, s.Job, jobs[i].Status.Attempt, wanted[i]))
+			timer.WaitsFor(c.scaleUps.get(s.Job).deadline)
+		}
 	}
-	err = c.deletePlaceholders(ctx, slices.DeleteFunc(existing, func(pod *corev1.Pod) bool { return names.Has(pod.Name) }))
-	for _, pod := range wanted {
-		err = cmp.Or(err, c.ensurePlaceholder(ctx, pod))
-	}
-	return requeueAt, err
+	return timer.Next, err
 }
 
-// pauseTimedOut returns the jobs that may not ask for nodes now, and when that next changes, or zero.
-func (c *controller) pauseTimedOut(placeholders []*corev1.Pod) (paused sets.Set[scheduler.JobID], next time.Time) {
-	now := c.clock.Now()
+// pausedScaleUps returns the jobs whose time is up. It forgets those that have started since, or may ask again.
+func (c *controller) pausedScaleUps(timer *lifecycle.Timer) sets.Set[scheduler.JobID] {
+	paused := sets.New[scheduler.JobID]()
+	for id, s := range c.scaleUps.all() {
+		switch job := c.cache.Job(id); {
+		case job == nil || job.Status.Attempt != s.attempt || !timer.WaitsFor(s.deadline.Add(scaleUpPause)):
+			c.scaleUps.forget(id)
+		case s.pausedAt(timer.Now):
+			paused.Insert(id)
+		}
+	}
+	return paused
+}
+
+func (c *controller) askForNodes(ctx context.Context, id scheduler.JobID, attempt int32, placeholders []*corev1.Pod) (err error) {
+	since := c.clock.Now()
+	if existing := c.cache.PlaceholdersOf(id); len(existing) > 0 {
+		since = existing[0].CreationTimestamp.Time // The last leader made it.
+	}
+	request := scaleUp{attempt: attempt, deadline: since.Add(c.options.AutoscaleTimeout)}
 	for _, pod := range placeholders {
-		if deadline := pod.CreationTimestamp.Add(c.options.AutoscaleTimeout); !now.Before(deadline) {
-			c.scaleUpPauses.add(cluster.PlaceholderFor(pod), now.Add(scaleUpPause))
-		} else if next.IsZero() || deadline.Before(next) {
-			next = deadline
+		if err = c.ensurePlaceholder(ctx, pod); err != nil {
+			request.err = err.Error()
+			break
 		}
 	}
-	paused, firstEnd := c.scaleUpPauses.current(now)
-	if next.IsZero() || !firstEnd.IsZero() && firstEnd.Before(next) {
-		next = firstEnd
+	if c.scaleUps.record(id, request) {
+		c.enqueueJob(id)
 	}
-	return paused, next
-}
-
-func (c *controller) wantedPlaceholders(paused sets.Set[scheduler.JobID]) (pods []*corev1.Pod, known bool) {
-	if !c.options.Autoscale {
-		return nil, true
+	if c.scaleUps.get(id).pausedAt(c.clock.Now()) {
+		c.enqueuePlaceholders()
 	}
-	scaleUps, known := c.scheduler.scaleUps(c.options.AutoscaleMaxGPUs, paused)
-	for _, scaleUp := range scaleUps {
-		if job := c.cache.Job(scaleUp.Job); job != nil {
-			pods = append(pods, podset.Placeholders(job, scaleUp.PodSet)...)
-		}
-	}
-	return pods, known
+	return err
 }
 
 func (c *controller) ensurePlaceholder(ctx context.Context, wanted *corev1.Pod) (err error) {
@@ -84,7 +95,7 @@ func (c *controller) ensurePlaceholder(ctx context.Context, wanted *corev1.Pod) 
 		if pod, err = c.client.CreatePod(ctx, wanted, false); apierrors.IsAlreadyExists(err) {
 			return nil // The cache is behind, and its change queues this again.
 		} else if err != nil {
-			return fmt.Errorf("creating a placeholder for job %s: %w", cluster.PlaceholderFor(wanted), err)
+			return fmt.Errorf("creating a placeholder: %w", err)
 		}
 	}
 	if podset.Condition(pod, corev1.PodScheduled, corev1.ConditionFalse) != nil {
@@ -114,8 +125,11 @@ func (c *controller) enqueuePlaceholders() {
 
 // describeScaleUp ends the message of a job that waits for room.
 func (s *jobSync) describeScaleUp() string {
-	switch {
-	case s.timer.WaitsFor(s.scaleUpPauses.endOf(s.id)):
+	switch request := s.scaleUps.get(s.id); {
+	case request.err != "" && s.timer.WaitsFor(request.deadline):
+		return "; the autoscaler cannot be asked for nodes: " + request.err
+	case request.pausedAt(s.timer.Now):
+		s.timer.WaitsFor(request.deadline.Add(scaleUpPause))
 		return fmt.Sprintf("; the autoscaler did not add enough nodes within %s, and will be asked again", display.Duration(s.options.AutoscaleTimeout))
 	case len(s.cache.PlaceholdersOf(s.id)) > 0:
 		return "; waiting for the autoscaler to add nodes"

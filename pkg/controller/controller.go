@@ -31,7 +31,6 @@ import (
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/informer"
-	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
 )
@@ -93,14 +92,13 @@ type environment struct {
 
 type controller struct {
 	*environment
-	jobs      jobStates
-	scheduler *schedulerCache
-	limiter   *namespaceLimiter
-	status    *statusWriter
-	cycles    dependencyCycles
-	// taintPauses has the nodes that must stay untainted, and scaleUpPauses the jobs that may have no placeholders.
-	taintPauses   pauses[string]
-	scaleUpPauses pauses[scheduler.JobID]
+	jobs        jobStates
+	scheduler   *schedulerCache
+	limiter     *namespaceLimiter
+	status      *statusWriter
+	cycles      dependencyCycles
+	taintPauses taintPauses
+	scaleUps    scaleUpTracker
 	// published is nil unless the occupancy ConfigMap is known to hold it. It belongs to that key's sync.
 	published *occupancy
 	// started is set before the first sync. Until then every job is in the work queue anyway.

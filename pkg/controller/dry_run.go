@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -17,6 +18,7 @@ const dryRunsPerNamespace = 2
 // It has a key of its own because a webhook may take 30 s to answer.
 type pendingDryRun struct {
 	job     *v1alpha1.GPUJob
+	kind    inventory.Kind
 	purpose purpose
 	// result has only its versions until done is set.
 	result lifecycle.DryRun
@@ -29,7 +31,7 @@ func (s *jobSync) startDryRun(observed *lifecycle.Observation) {
 		return
 	}
 	pending := &pendingDryRun{
-		job: observed.Job, purpose: dryRunWaiting,
+		job: observed.Job, kind: s.state.admission.KindToCheck(observed), purpose: dryRunWaiting,
 		result: lifecycle.DryRun{Version: version, NamespaceVersion: observed.NamespaceVersion},
 	}
 	if observed.WaitsForDryRun() {
@@ -48,7 +50,7 @@ func (c *controller) syncDryRun(ctx context.Context, id scheduler.JobID) {
 	if pending == nil || pending.done.Load() || !c.limiter.acquire(dryRunKey(id), pending.purpose, dryRunsPerNamespace) {
 		return
 	}
-	pending.result.Pod, pending.result.Err = c.client.CreatePod(ctx, podset.Draft(pending.job), true)
+	pending.result.Pod, pending.result.Err = c.client.CreatePod(ctx, podset.DraftOn(pending.kind, pending.job), true)
 	pending.done.Store(true)
 	c.enqueueJob(id)
 }

@@ -129,7 +129,7 @@ func (h handlers) podChanged(before, after *corev1.Pod) {
 	}
 	if before == nil || after == nil || cluster.AffectsScheduling(before, after) {
 		h.scheduler.podChanged(cmp.Or(before, after))
-		h.sharedPodChanged(pod, after == nil)
+		h.sharedPodChanged(before, after)
 	}
 	h.enqueueJob(id)
 	switch {
@@ -142,12 +142,13 @@ func (h handlers) podChanged(before, after *corev1.Pod) {
 }
 
 // sharedPodChanged does nothing for a pod that cannot bear on a shared node.
-func (h handlers) sharedPodChanged(pod *corev1.Pod, deleted bool) {
+func (h handlers) sharedPodChanged(before, after *corev1.Pod) {
+	pod := cmp.Or(after, before)
 	if cluster.CountedGPUsOf(pod) > 0 {
 		h.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
 	}
-	if cluster.IsDaemonPod(pod) && (deleted || podset.Terminal(pod)) && hasReservedTaint(h.cache.Node(pod.Spec.NodeName)) {
-		h.taintPauses.add(pod.Spec.NodeName, h.clock.Now().Add(daemonPodPause))
+	if cluster.IsDaemonPod(pod) && podset.Live(before) && !podset.Live(after) && hasReservedTaint(h.cache.Node(pod.Spec.NodeName)) {
+		h.taintPauses.add(pod.Spec.NodeName, h.clock.Now())
 		h.enqueueTaints()
 	}
 }
@@ -174,7 +175,7 @@ func (h handlers) nodeChanged(before, after *corev1.Node) {
 	if hasReservedTaint(before) || hasReservedTaint(after) || after != nil && inventory.LabelledShared(after) {
 		h.enqueueTaints()
 	}
-	if before != nil && after != nil && inventory.Ready(before) == inventory.Ready(after) && inventory.Offered(before) == inventory.Offered(after) &&
+	if before != nil && after != nil && inventory.Ready(before) == inventory.Ready(after) && inventory.AllocatableGPUs(before) == inventory.AllocatableGPUs(after) &&
 		inventory.LabelledShared(before) == inventory.LabelledShared(after) &&
 		before.Spec.Unschedulable == after.Spec.Unschedulable && maps.Equal(before.Annotations, after.Annotations) {
 		h.scheduler.nodeChanged(name) // Nothing has changed that a running job cares about.

@@ -71,7 +71,7 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 		w := &l.Workers[rank]
 		w.Pod, w.Phase = l.Pods[rank].Name, corev1.PodPending
 		if node := s.cache.Node(w.Node); node != nil && l.Kind == inventory.Counted {
-			w.NodeGPUs = int32(inventory.Offered(node))
+			w.NodeGPUs = int32(inventory.AllocatableGPUs(node))
 		}
 	}
 	bindings := s.launcher.Commit(l)

@@ -20,8 +20,7 @@ import (
 // syncNode gives up the pods on a lost node. Nothing there will report their end, so their
 // claims would hold the namespace's quota for ever. It goes by claims, since a pod's job may have been deleted.
 func (c *controller) syncNode(ctx context.Context, name string) (requeueAt time.Time, err error) {
-	// A claim that kube-scheduler allocated is left to Kubernetes, which would hand its GPUs out at once.
-	claims := slices.DeleteFunc(c.cache.ClaimsOn(name), func(claim *resourcev1.ResourceClaim) bool { return !podset.ForExclusiveNode(claim) })
+	claims := slices.DeleteFunc(c.cache.ClaimsOn(name), func(claim *resourcev1.ResourceClaim) bool { return !c.mayGiveUp(claim) })
 	workers := c.cache.WorkersOn(name)
 	if len(claims)+len(workers) == 0 {
 		return time.Time{}, nil
@@ -56,6 +55,16 @@ func (c *controller) syncNode(ctx context.Context, name string) (requeueAt time.
 		}
 	}
 	return requeueAt, err
+}
+
+// mayGiveUp is for workers' claims on the agent's GPUs. On a shared node kube-scheduler can hand those
+// out as soon as the node is back, and only the agent makes sure that the old pod has ended.
+func (c *controller) mayGiveUp(claim *resourcev1.ResourceClaim) bool {
+	if node := c.cache.Node(podset.NodeOf(claim)); c.cache.AllocatedByController(claim) && (node == nil || !c.cache.KindOf(node).Shared()) {
+		return true
+	}
+	pod := c.cache.Pod(claim.Namespace, claim.Name)
+	return inventory.ClaimedFrom(claim) == inventory.Driver && pod != nil && podset.Serves(claim, pod) && (podset.Abandoned(pod) || isInStatus(pod, c.cache))
 }
 
 // isLost takes nil for a deleted node. For one that is not ready, it also says when that will count as lost.

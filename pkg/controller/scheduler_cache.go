@@ -158,7 +158,7 @@ func (sc *schedulerCache) request(id scheduler.JobID, r lifecycle.Request, now t
 		sc.dequeue(id)
 	}
 
-	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id), LostNodes: s.LostNodes(id)}
+	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id), TakenNodes: s.TakenNodes(id)}
 	if r.Blocked != nil {
 		return state // Any room that it has is for an earlier spec.
 	}
@@ -265,9 +265,9 @@ func (sc *schedulerCache) emptiedNodes(now time.Time) (changes []string, waiting
 	return changes, waiting
 }
 
-func (sc *schedulerCache) hasSharedNodes() bool {
+func (sc *schedulerCache) nodeKinds() inventory.KindSet {
 	defer sc.lock()()
-	return sc.scheduler.HasSharedNodes()
+	return sc.scheduler.NodeKinds()
 }
 
 // nodesToTaint takes those that are tainted now. It reports false until the first pass.
@@ -275,7 +275,7 @@ func (sc *schedulerCache) nodesToTaint(tainted sets.Set[string]) (nodes sets.Set
 	defer sc.lock()()
 	nodes = sc.scheduler.NodesToTaint()
 	for node := range tainted {
-		if sc.scheduler.WorkersAreComing(node) {
+		if sc.scheduler.HasUnboundWorkers(node) {
 			nodes.Insert(node)
 		}
 	}

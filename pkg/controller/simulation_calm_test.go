@@ -89,7 +89,7 @@ func (s *simulation) couldRun(job *v1alpha1.GPUJob) bool {
 		if pods > 0 && int64(spec.Workers) > left {
 			return false
 		}
-		for kind := range inventory.Kinds {
+		for kind := range inventory.NumKinds {
 			key := kind.QuotaKey()
 			if hard := simAmount(quota.Spec.Hard, key); hard > 0 && int64(spec.Workers*spec.GPUs) > hard-simAmount(quota.Status.Used, key) {
 				kinds &^= kind.Set()

@@ -204,7 +204,7 @@ func (s *simulation) usableGPUs(m *simMachine) (usable []string) {
 		return nil
 	}
 	if m.kind == inventory.Counted {
-		return m.gpus[:inventory.Offered(node)]
+		return m.gpus[:inventory.AllocatableGPUs(node)]
 	}
 	for i, d := range slice.Spec.Devices {
 		if simHealthy(d) && node.Annotations[v1alpha1.AnnotationCordonGPUs] != m.gpus[i] {

@@ -172,7 +172,7 @@ func (s *simulation) checkSharedRoom(w *simWorker) {
 // checkSharedBooks is checkBooks for a shared node, where the controller must count every pod's GPUs.
 func (s *simulation) checkSharedBooks(m *simMachine, booked []int) {
 	node := s.nodes.get("", m.name)
-	if m.kind == inventory.Counted && node != nil && int64(len(booked)) < min(s.countedBound(m), int64(inventory.Offered(node))) {
+	if m.kind == inventory.Counted && node != nil && int64(len(booked)) < min(s.countedBound(m), int64(inventory.AllocatableGPUs(node))) {
 		s.fail(simRuleBooks, "pods have %d GPUs of %s, and the controller counts %d", s.countedBound(m), m.name, len(booked))
 	}
 }

@@ -131,7 +131,7 @@ func (s *simulation) openTables() {
 	})
 	s.slices.open(s, "slice", nil, simDescribeSlice)
 	s.nodes.open(s, "node", func(*corev1.Node, bool) { s.wakeScheduler() }, func(n *corev1.Node) string {
-		return fmt.Sprintf("ready=%t cordoned=%t reserved=%t offers=%d %v", simReady(n), n.Spec.Unschedulable, hasReservedTaint(n), inventory.Offered(n), n.Annotations)
+		return fmt.Sprintf("ready=%t cordoned=%t reserved=%t offers=%d %v", simReady(n), n.Spec.Unschedulable, hasReservedTaint(n), inventory.AllocatableGPUs(n), n.Annotations)
 	})
 	s.namespaces.open(s, "namespace", nil, func(ns *corev1.Namespace) string { return fmt.Sprint(ns.Labels) })
 	s.quotas.open(s, "quota", nil, func(q *corev1.ResourceQuota) string {

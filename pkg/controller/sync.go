@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/launch"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -90,7 +91,11 @@ func (s *jobSync) getJob() *v1alpha1.GPUJob {
 
 func (s *jobSync) observe(job *v1alpha1.GPUJob) *lifecycle.Observation {
 	s.timer.Now = s.clock.Now()
-	observed := lifecycle.Observe(job, s.cache, s.state.remembered(s.cycles.of(job)), s.timer.Now)
+	remembered := s.state.remembered(s.cycles.of(job))
+	if remembered.NodeKinds = s.scheduler.nodeKinds(); s.options.Autoscale {
+		remembered.NodeKinds |= inventory.Counted.Set()
+	}
+	observed := lifecycle.Observe(job, s.cache, remembered, s.timer.Now)
 	s.state.update(observed)
 	return observed
 }
@@ -131,7 +136,7 @@ func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueSt
 	switch entry := request.Entry; {
 	case entry == nil:
 	case entry.LostRace:
-		entry.Turn = cmp.Or(state.turn, entry.Turn)
+		entry.Turn, state.turn = cmp.Or(state.turn, entry.Turn), time.Time{}
 	case !observed.HasLeftovers():
 		entry.Turn = time.Time{} // Only a new leader reads the turn from the status. Later the scheduler's own is newer.
 	}

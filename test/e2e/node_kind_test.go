@@ -41,7 +41,7 @@ func getNode(t *testing.T, name string) *corev1.Node {
 func awaitOffered(t *testing.T, node string, want int) {
 	t.Helper()
 	eventually(t, fmt.Sprintf("%s to offer %d %s", node, want, inventory.NVIDIAResource), func() error {
-		if got := inventory.Offered(getNode(t, node)); got != want {
+		if got := inventory.AllocatableGPUs(getNode(t, node)); got != want {
 			return fmt.Errorf("it offers %d", got)
 		}
 		return nil

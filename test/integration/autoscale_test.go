@@ -152,9 +152,18 @@ func TestAutoscalingKeepsToItsCapAndGivesUpAfterItsTimeout(t *testing.T) {
 	w.consistently("it does not ask again at once", func() bool { return len(w.placeholders()) == 0 })
 	behind.awaitQueued("did not add enough nodes within 2s")
 
-	// Turning the flag off leaves none behind.
+	behind.edit(gpus(2))
+	w.consistently("an edit does not end the pause", func() bool { return len(w.placeholders()) == 0 })
+
+	// A placeholder that is refused is reported.
 	second.Kill()
+	system := &world{T: t, ctx: w.ctx, ns: localcluster.SystemNamespace}
+	system.quota("pods", "0")
 	third := w.startController(localcluster.ControllerOptions{Flags: []string{"--autoscale"}})
+	behind.awaitQueued("cannot be asked", "exceeded quota")
+	system.kubectl("", "delete", "quota", "quota")
+
+	// Turning the flag off leaves none behind.
 	w.eventually("jobs ask again", func() bool { return len(w.placeholders()) > 0 })
 	third.Kill()
 	w.startController(localcluster.ControllerOptions{})

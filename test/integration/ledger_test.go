@@ -120,7 +120,7 @@ func (l *ledger) record(object any, gone bool) {
 	case *corev1.Node:
 		l.nodes[object.Name] = object
 		namespace, _, _ = strings.Cut(object.Name, "-")
-		line = fmt.Sprintf("node %s offers %d, reserved: %v", object.Name, inventory.Offered(object), isReserved(object))
+		line = fmt.Sprintf("node %s offers %d, reserved: %v", object.Name, inventory.AllocatableGPUs(object), isReserved(object))
 	}
 	if gone {
 		line += ", gone"

@@ -3,6 +3,8 @@ package integration
 import (
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -70,7 +72,11 @@ func TestOnALostSharedNodeOnlyWorkersAreGivenUp(t *testing.T) {
 	onSharedKinds(t, func(w *world, kind inventory.Kind) {
 		w.attemptsMayOverlap = true
 		dead := w.node("a", "dgx-h100:2", ofKind(kind))
-		j := w.run("job", 1)
+		// A counted pod leaves the quota at the end of its grace period, and a claim of NVIDIA's driver with its node.
+		if kind != inventory.SharedNVIDIA {
+			w.quota(string(kind.QuotaKey()), "2")
+		}
+		j := w.run("job", 1, podSpec(func(p *corev1.PodSpec) { p.TerminationGracePeriodSeconds = new(int64(1)) }))
 		other := w.runPod("other", w.asksFor(kind, 1))
 		spare := w.node("b", "dgx-h100:1", ofKind(kind))
 		w.must(dead.PowerOff(w.ctx))

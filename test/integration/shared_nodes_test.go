@@ -86,7 +86,7 @@ func TestAJobOnSharedNodesIsEditedAndRetried(t *testing.T) {
 func TestAGangStaysOnOneKindOfNode(t *testing.T) {
 	w := parallel(t)
 	var nodes []*localcluster.Node
-	for kind := range inventory.Kinds {
+	for kind := range inventory.NumKinds {
 		nodes = append(nodes, w.node(fmt.Sprint(int(kind)), "dgx-h100:1", ofKind(kind)))
 	}
 	j := w.submit("gang", 1, workers(2))

@@ -242,3 +242,15 @@ func TestTheNextLeaderRemovesLeftoverTaintsAndKeepsThoseInUse(t *testing.T) {
 		return len(network.Requests(func(r localcluster.Request) bool { return r.IsWrite() && r.Resource == "nodes" && r.Name == kept.Name })) == 0
 	})
 }
+
+// It runs alone, because the dry run goes by the kinds of node that the whole cluster has.
+func TestNobodyIsEvictedForAPodThatCountedNodesWouldRefuse(t *testing.T) {
+	w := alone(t)
+	w.node("a", "dgx-h100:4", ofKind(inventory.Counted))
+	low := w.run("low", 2)
+	w.kubectl(`{apiVersion: v1, kind: LimitRange, metadata: {name: gpus},
+  spec: {limits: [{type: Pod, max: {nvidia.com/gpu: 2}}]}}`, "create", "-f-")
+	w.eventually("the limit is in force", func() bool { _, err := w.admit(w.asksFor(inventory.Counted, 4)); return err != nil })
+	w.submit("urgent", 4, w.priority(10, corev1.PreemptLowerPriority)).awaitQueued("would be refused", "nvidia.com/gpu")
+	w.stayUndisturbed(low)
+}

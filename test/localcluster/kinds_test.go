@@ -36,8 +36,8 @@ func TestACountedNodeOffersItsHealthyGPUsAndRejectsAPodBeyondThem(t *testing.T) 
 	object, err := shared.Kube.CoreV1().Nodes().Get(t.Context(), node.Name, metav1.GetOptions{})
 	must(t, err)
 	got, want := inventory.CountedGPUs(object), node.Devices()[0]
-	if len(got) != 2 || inventory.Offered(object) != 1 || got[0].Model != want.Model || got[0].Memory != want.Memory ||
-		!inventory.LabelledShared(object) || inventory.Enabled(object) || inventory.Divided(object) != "" {
+	if len(got) != 2 || inventory.AllocatableGPUs(object) != 1 || got[0].Model != want.Model || got[0].Memory != want.Memory ||
+		!inventory.LabelledShared(object) || inventory.Enabled(object) || inventory.SharingStrategy(object) != "" {
 		t.Errorf("the node has the labels %v and the GPUs %+v", object.Labels, got)
 	}
 	second := createPod(t, node, "second", Behaviour{}, func(pod *corev1.Pod) { asksFor(1)(pod); pod.Spec.NodeName = node.Name })

@@ -12,10 +12,10 @@ import (
 
 // kindWords name the kinds of node in -nodes, and kindNotes explain them.
 var (
-	kindWords = [inventory.Kinds]string{
+	kindWords = [inventory.NumKinds]string{
 		inventory.Exclusive: "exclusive", inventory.Counted: "counted", inventory.SharedAgent: "shared", inventory.SharedNVIDIA: "nvidia-dra",
 	}
-	kindNotes = [inventory.Kinds]string{
+	kindNotes = [inventory.NumKinds]string{
 		inventory.Exclusive:    "for GPUJobs alone, with gpujob's agent",
 		inventory.Counted:      "shared, with NVIDIA's device plugin: any pod may ask for nvidia.com/gpu",
 		inventory.SharedAgent:  "shared, with gpujob's agent: any pod may claim from the DeviceClass gpu.gpujob.dev",
