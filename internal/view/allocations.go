@@ -63,7 +63,7 @@ func (c *Cluster) allocations(nodes []Node) allocations {
 		if n.Kind == inventory.Counted {
 			c.addCountedPods(all, n)
 		}
-		if n.Kind == inventory.Counted && !(c.AllPods && c.AllJobs) || n.Kind != inventory.Counted && !c.AllClaims {
+		if n.Kind == inventory.Counted && (!c.AllPods || !c.AllJobs) || n.Kind != inventory.Counted && !c.AllClaims {
 			c.addOccupied(all, n)
 		}
 	}

@@ -28,7 +28,8 @@ const placeholdersDelay = 500 * time.Millisecond
 func (c *controller) syncPlaceholders(ctx context.Context) (requeueAt time.Time, err error) {
 	timer := lifecycle.Timer{Now: c.clock.Now()}
 	var scaleUps []scheduler.ScaleUp
-	if known := true; c.options.Autoscale {
+	if c.options.Autoscale {
+		var known bool
 		if scaleUps, known = c.scheduler.scaleUps(c.options.AutoscaleMaxGPUs, c.pausedScaleUps(&timer)); !known {
 			return time.Time{}, nil // The first pass queues this again.
 		}

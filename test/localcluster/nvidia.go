@@ -20,8 +20,8 @@ import (
 // nothing from the package inventory, so that it tests how that reads them.
 
 const (
-	nvidiaResource corev1.ResourceName = "nvidia.com/gpu"
-	nvidiaDriver                       = "gpu.nvidia.com"
+	nvidiaResource = corev1.ResourceName("nvidia.com/gpu")
+	nvidiaDriver   = "gpu.nvidia.com"
 )
 
 // devicePluginLabels are those of NVIDIA's GPU feature discovery.
