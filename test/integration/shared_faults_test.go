@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -72,7 +74,7 @@ func TestOnALostSharedNodeOnlyWorkersAreGivenUp(t *testing.T) {
 	onSharedKinds(t, func(w *world, kind inventory.Kind) {
 		w.attemptsMayOverlap = true
 		dead := w.node("a", "dgx-h100:2", ofKind(kind))
-		// A counted pod leaves the quota at the end of its grace period, and a claim of NVIDIA's driver with its node.
+		// A claim of NVIDIA's driver stays in the quota until its node is deleted.
 		if kind != inventory.SharedNVIDIA {
 			w.quota(string(kind.QuotaKey()), "2")
 		}
@@ -80,6 +82,15 @@ func TestOnALostSharedNodeOnlyWorkersAreGivenUp(t *testing.T) {
 		other := w.runPod("other", w.asksFor(kind, 1))
 		spare := w.node("b", "dgx-h100:1", ofKind(kind))
 		w.must(dead.PowerOff(w.ctx))
+		if kind == inventory.Counted {
+			// Kubernetes drops a pod past its grace period at the next recount, within five minutes. A change brings that forward.
+			for pods := 10; len(books.podsEver(j.uid)) < 2; pods++ {
+				w.quota(string(kind.QuotaKey()), "2", "pods", fmt.Sprint(pods))
+				if time.Sleep(time.Second); pods > 70 {
+					w.Fatal("the job has no new pod")
+				}
+			}
+		}
 		j.awaitRestart(v1alpha1.ReasonNodeLost)
 		j.expectOn(spare)
 		other.expectUntouched()

@@ -247,10 +247,10 @@ func TestTheNextLeaderRemovesLeftoverTaintsAndKeepsThoseInUse(t *testing.T) {
 func TestNobodyIsEvictedForAPodThatCountedNodesWouldRefuse(t *testing.T) {
 	w := alone(t)
 	w.node("a", "dgx-h100:4", ofKind(inventory.Counted))
-	low := w.run("low", 2)
+	low, high := w.run("low", 2), w.priority(10, corev1.PreemptLowerPriority)
 	w.kubectl(`{apiVersion: v1, kind: LimitRange, metadata: {name: gpus},
   spec: {limits: [{type: Pod, max: {nvidia.com/gpu: 2}}]}}`, "create", "-f-")
 	w.eventually("the limit is in force", func() bool { _, err := w.admit(w.asksFor(inventory.Counted, 4)); return err != nil })
-	w.submit("urgent", 4, w.priority(10, corev1.PreemptLowerPriority)).awaitQueued("would be refused", "nvidia.com/gpu")
+	w.submit("urgent", 4, high).awaitQueued("would be refused", "maximum nvidia.com/gpu usage per Pod is 2, but")
 	w.stayUndisturbed(low)
 }
