@@ -32,7 +32,7 @@ func run() error {
 
 	switch {
 	case flag.NArg() > 0:
-		return fmt.Errorf("unexpected argument %q; write a switch as --leader-elect=false", flag.Arg(0))
+		return fmt.Errorf("unexpected argument %q; a switch takes its value after =, as in --leader-elect=false", flag.Arg(0))
 	case *printVersion:
 		_, err := fmt.Println("gpujob-controller", version.String())
 		return err

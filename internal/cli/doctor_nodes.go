@@ -153,7 +153,7 @@ func (d *doctor) checkGPUs(nodes []view.Node) {
 	if len(broken) > 0 {
 		d.found(check, resultWarning, repair, "out of service: %s", display.Some(broken, 5))
 	}
-	const moveJobs = "wait, or move its jobs off: kubectl annotate node "
+	const moveJobs = "end the other pods that 'kubectl gpujob gpus' shows there; wait for its jobs, or move them off: kubectl annotate node "
 	closed.each(func(cause, first, all string) {
 		fix := map[string]string{
 			cluster.ClosedDrained:          "when the work there is done: kubectl annotate node " + first + " " + v1alpha1.AnnotationDrain + "-",

@@ -156,6 +156,12 @@ func (s *session) printGPUs(report view.GPUsReport, wide, whole bool) {
 		}
 		s.say("%s", line)
 	}
+	for _, n := range report.Nodes {
+		// No row says this while all of the node's cards are held.
+		if n.Closed != "" && !slices.ContainsFunc(n.GPUs, func(card view.GPU) bool { return card.State == view.GPUClosed }) && len(n.GPUs) > 0 {
+			s.note("%s %s", n.Name, n.Closed)
+		}
+	}
 }
 
 func cardDetail(card view.GPU, closed string) string {

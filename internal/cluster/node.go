@@ -17,8 +17,8 @@ const (
 	ClosedByDevicePluginPod = "runs a pod that requests " + inventory.NVIDIAResource
 	ClosedDrained           = "is drained"
 	ClosedCordoned          = "is cordoned"
-	ClosedTurningShared     = "turns from exclusive to shared once no pod has a GPU there"
-	ClosedTurningExclusive  = "turns from shared to exclusive once no pod has a GPU there"
+	ClosedTurningShared     = "is turning from exclusive to shared, and waits until no pod has a GPU there"
+	ClosedTurningExclusive  = "is turning from shared to exclusive, and waits until no pod has a GPU there"
 )
 
 // KindOf goes by the labels, except that an agent's node is of the kind that the agent says.

@@ -26,6 +26,7 @@ const (
 	ReasonDependencyCycle      = "DependencyCycle"
 	ReasonBackoff              = "Backoff"
 	ReasonRestarting           = "Restarting"
+	ReasonScalingUp            = "ScalingUp"
 	ReasonWaitingForStop       = "WaitingForStop"
 	ReasonCleaningUp           = "CleaningUp"
 	ReasonEditPending          = "EditPending"

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/inventory"
 )
 
 func (s *Scheduler) advise(j *job, reason string, ahead *reserver) (advice []string) {
@@ -17,7 +18,11 @@ func (s *Scheduler) advise(j *job, reason string, ahead *reserver) (advice []str
 		}
 		i := j.shortOf(left)
 		limit, lack := ns.limits[i], j.need[i]-left[i]
-		say("Ask an admin to raise the quota %s from %s to %s.", limit.Quota, limit.quantity(limit.Hard), limit.describe(limit.Hard+lack))
+		quota := limit.Quota
+		if inventory.IsGPUQuotaKey(limit.Key) && s.NodeKinds().Len() > 1 {
+			quota += ", under the key " + string(limit.Key) + ","
+		}
+		say("Ask an admin to raise the quota %s from %s to %s.", quota, limit.quantity(limit.Hard), limit.describe(limit.Hard+lack))
 		if ahead != nil {
 			say("Wait for job %s, which is ahead of it and gets what comes free.", ahead.job.spec.Name)
 		} else if mustWait {

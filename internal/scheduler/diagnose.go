@@ -108,6 +108,11 @@ func (s *Scheduler) inTheWay(j *job, reason string) (ids []JobID) {
 }
 
 func (s *Scheduler) diagnoseNodes(j *job) (nodes []NodeDiagnosis) {
+	if j.waiting() && j.need != nil {
+		// The job is restricted to the kinds that it may get, which says nothing of why the rest are left out.
+		defer j.restrictTo(j.class.kinds)
+		j.restrictTo(s.kindsWithinQuota(j))
+	}
 	q := searchFor(j, ignoreReservations)
 	rules := s.rulesFor(q)
 	for n := range s.byName.Ascend {

@@ -25,7 +25,7 @@ func (s *Scheduler) checkFit(j *job) *fitError {
 		return s.checkRules(j)
 	}
 	if staying := s.otherPodsOn(class).Staying; staying > 0 && s.capacity(class, class.mayUse, (*node).roomWithoutGPUPods) >= class.Workers {
-		const brief = "no job's end would make room, because of other pods that always restart"
+		const brief = "other pods that always restart leave no room"
 		return &fitError{reason: ReasonHeldByOtherPods, brief: brief, detailed: brief + ": " + describeOtherPods(staying)}
 	}
 	// A node that is down or cordoned is tainted for it too, which is not the cause to name.

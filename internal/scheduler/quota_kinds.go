@@ -117,6 +117,19 @@ func (s *Scheduler) NodeKinds() (kinds inventory.KindSet) {
 // closedByQuota returns the kinds that would suit a waiting job, and that selectKinds has left out.
 func (j *job) closedByQuota() inventory.KindSet { return j.subQueue.fitKinds &^ j.class.kinds }
 
+// kindsWithinQuota returns the kinds on which the job's GPUs would keep to the quota now. In a cluster of one kind it returns all.
+func (s *Scheduler) kindsWithinQuota(j *job) inventory.KindSet {
+	kinds, ns := inventory.AllKinds, j.subQueue.ns
+	for i, left := range ns.left(j) {
+		for kind := range inventory.NumKinds {
+			if s.NodeKinds().Len() > 1 && ns.limits[i].Key == kind.QuotaKey() && j.needs[kind][i] > max(left, 0) {
+				kinds &^= kind.Set()
+			}
+		}
+	}
+	return kinds
+}
+
 // preemptForClosedKind looks for victims whose quota would open another kind of node.
 func (s *Scheduler) preemptForClosedKind(j *job) (offers []offer, victims []*job) {
 	closed := j.closedByQuota()

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -59,8 +60,8 @@ func compareCandidates(a, b scaleUpCandidate) int { return a.Compare(b.queueEntr
 // scaleUpCandidates are in queue order. They have as many of each sub-queue as the cap could take.
 func (s *Scheduler) scaleUpCandidates(maxGPUs int, paused func(JobID) bool) (candidates []scaleUpCandidate) {
 	for _, q := range s.subQueues {
-		set, ok := s.podSetToScaleFor(q)
-		if !ok {
+		set, obstacle := s.podSetToScaleFor(q)
+		if obstacle != "" || !q.first.spec.SureToStart {
 			continue
 		}
 		left := maxGPUs
@@ -78,11 +79,35 @@ func (s *Scheduler) scaleUpCandidates(maxGPUs int, paused func(JobID) bool) (can
 	return candidates
 }
 
-// podSetToScaleFor reports false if the jobs might not start on nodes that were added for pods like theirs.
-func (s *Scheduler) podSetToScaleFor(q *subQueue) (PodSet, bool) {
+// WhyNoScaleUp says why a job that waits for room will not ask for nodes when its turn comes, or is empty.
+func (s *Scheduler) WhyNoScaleUp(id JobID, maxGPUs int) string {
+	j := s.queuedJob(id)
+	if j == nil || !j.waiting() {
+		return ""
+	}
+	switch set, obstacle := s.podSetToScaleFor(j.subQueue); {
+	case obstacle != "":
+		return obstacle
+	case set.Workers*set.GPUs > maxGPUs:
+		return fmt.Sprintf("it needs more than the %d GPUs that may be asked for at once", maxGPUs)
+	case !j.hasCountedQuota(j.subQueue.ns.noCharge()):
+		return "its quota keeps it off counted nodes"
+	}
+	return ""
+}
+
+// podSetToScaleFor returns an obstacle if the jobs might not start on nodes that were added for pods like theirs.
+func (s *Scheduler) podSetToScaleFor(q *subQueue) (set PodSet, obstacle string) {
 	j, set := q.first, q.class.PodSet
-	if !j.spec.SureToStart || set.Selector.NVLink && set.GPUs > 1 || set.Within != "" || q.class.namesNodes() || s.dependsOnOtherPods(j) {
-		return PodSet{}, false
+	switch {
+	case set.Selector.NVLink && set.GPUs > 1:
+		return set, "nvlink needs nodes with the agent"
+	case set.Within != "":
+		return set, "they might not be in one " + set.Within
+	case q.class.namesNodes():
+		return set, "it names its nodes"
+	case s.dependsOnOtherPods(j):
+		return set, "it has rules between pods, or a volume that ties it to one node"
 	}
 
 	// A gang needs one model, so it too asks for nodes like one that is there.
@@ -92,7 +117,7 @@ func (s *Scheduler) podSetToScaleFor(q *subQueue) (PodSet, bool) {
 			set.NodeSelector = map[string]string{key: value}
 			maps.Copy(set.NodeSelector, q.class.NodeSelector)
 		} else if selects {
-			return PodSet{}, false
+			return set, "no counted node shows which pool suits its gpuSelector; use a nodeSelector for the pool instead"
 		}
 	}
 
@@ -106,7 +131,7 @@ func (s *Scheduler) podSetToScaleFor(q *subQueue) (PodSet, bool) {
 	if reused < set.Workers {
 		set.Workers -= reused
 	}
-	return set, true
+	return set, ""
 }
 
 // namesNodes reports whether the job asks for nodes by name, which no new node would have.

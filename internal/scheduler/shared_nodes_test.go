@@ -123,24 +123,26 @@ func TestCountedNodesAreNeverOverfilled(t *testing.T) {
 	}
 }
 
+// submitOnAnyKind counts the GPUs under the key of each kind of node, as the controller does.
+func (w *world) submitOnAnyKind(id JobID, gpus int) {
+	j := w.spec(id, gpus)
+	j.Usage = Usage{}
+	for kind := range inventory.NumKinds {
+		j.Usage.ByKind[kind] = Resources{kind.QuotaKey(): int64(gpus)}
+	}
+	w.enqueue(j)
+}
+
 func TestAQuotaKeyClosesOnlyItsKindOfNode(t *testing.T) {
 	w := newWorld(t, box("counted", 4, counted), box("exclusive", 8))
-	submit := func(id JobID, gpus int) {
-		j := w.spec(id, gpus)
-		j.Usage = Usage{}
-		for kind := range inventory.NumKinds {
-			j.Usage.ByKind[kind] = Resources{kind.QuotaKey(): int64(gpus)}
-		}
-		w.enqueue(j)
-	}
 	w.setQuota("lab", gpuLimit(2))
-	submit("first", 4)
+	w.submitOnAnyKind("first", 4)
 	w.wantStarted("first")
 	w.wantAt(w.slots["first"], "counted[]")
-	submit("second", 4)
+	w.submitOnAnyKind("second", 4)
 	w.wantStarted()
 	w.wantWait("second", ReasonInsufficientGPUs, "quota keeps it off exclusive nodes")
-	submit("third", 2)
+	w.submitOnAnyKind("third", 2)
 	w.wantStarted("third")
 	w.wantAt(w.slots["third"], "exclusive[0 1]")
 }
@@ -197,6 +199,11 @@ func TestNoScaleUpForAJobThatNewNodesMightNotStart(t *testing.T) {
 	w.submit("disk", 1, oneNodeVolume)
 	w.submit("port", 1, workers(2), hostPort(80))
 	w.wantScaleUps(64, nil, "disk", "port")
+	for id := range w.waiting {
+		if why := w.WhyNoScaleUp(id, 64); (why == "") != slices.Contains([]JobID{"unchecked", "disk", "port"}, id) {
+			t.Errorf("%s is told %q", id, why)
+		}
+	}
 }
 
 func TestAScaleUpAsksForNodesLikeOneThatSuits(t *testing.T) {
@@ -231,4 +238,18 @@ func TestPodsWithNoGPUsThatEndCannotStarveAJobOnASharedNode(t *testing.T) {
 	w.wantStarted()
 	w.wantWait("job", ReasonTooLarge)
 	w.wantTainted()
+}
+
+func TestADiagnosisBlamesTheQuotaOnlyForTheNodesThatItCloses(t *testing.T) {
+	w := newWorld(t, box("counted", 8, counted), box("exclusive", 8))
+	w.runOtherPod("server", "counted", 2, true)
+	w.setQuota("lab", gpuLimit(0))
+	w.submitOnAnyKind("job", 8)
+	w.wantStarted()
+	d := w.Diagnose("job", w.now)
+	if got := fmt.Sprint(d.Nodes[0].Lacks, "|", d.Nodes[1].Lacks, "|", d.Advice); got != "has 6 of the 8 GPUs free, and 2 are held by pods that are not GPUJobs|"+
+		"is closed to it by the namespace's quota on "+inventory.QuotaKey+"|[Ask an admin to raise the quota gpus, under the key "+inventory.QuotaKey+", from 0 to 8 GPUs.]" {
+		t.Error(got)
+	}
+	w.wantWait("job", ReasonQuotaExceeded)
 }

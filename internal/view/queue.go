@@ -30,7 +30,7 @@ const (
 var (
 	// noRoomReasons are those of a job that lacks only room.
 	noRoomReasons = []string{
-		scheduler.ReasonInsufficientGPUs, scheduler.ReasonFragmented, scheduler.ReasonInsufficientResources,
+		lifecycle.ReasonScalingUp, scheduler.ReasonInsufficientGPUs, scheduler.ReasonFragmented, scheduler.ReasonInsufficientResources,
 		scheduler.ReasonPodConflict, scheduler.ReasonReserved, scheduler.ReasonInQueue,
 	}
 	// neverFitsReasons are those of a job that no other job's end would help.

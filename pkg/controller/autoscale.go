@@ -124,16 +124,21 @@ func (c *controller) enqueuePlaceholders() {
 	c.queue.AddAfter(key{kind: placeholdersKind}, placeholdersDelay)
 }
 
-// describeScaleUp ends the message of a job that waits for room.
-func (s *jobSync) describeScaleUp() string {
+// addScaleUp tells a job that waits for room whether nodes are coming.
+func (s *jobSync) addScaleUp(wait *scheduler.Wait) {
 	switch request := s.scaleUps.get(s.id); {
 	case request.err != "" && s.timer.WaitsFor(request.deadline):
-		return "; the autoscaler cannot be asked for nodes: " + request.err
+		wait.Message += "; the autoscaler cannot be asked for nodes: " + request.err
 	case request.pausedAt(s.timer.Now):
 		s.timer.WaitsFor(request.deadline.Add(scaleUpPause))
-		return fmt.Sprintf("; the autoscaler did not add enough nodes within %s, and will be asked again", display.Duration(s.options.AutoscaleTimeout))
+		wait.Message += fmt.Sprintf("; the autoscaler did not add enough nodes within %s, and will be asked again", display.Duration(s.options.AutoscaleTimeout))
 	case len(s.cache.PlaceholdersOf(s.id)) > 0:
-		return "; waiting for the autoscaler to add nodes"
+		wait.Reason, wait.Message = lifecycle.ReasonScalingUp, wait.Message+"; waiting for the autoscaler to add nodes"
+	case wait.Reason != scheduler.ReasonQuotaExceeded:
+		if why := s.scheduler.whyNoScaleUp(s.id, s.options.AutoscaleMaxGPUs); why != "" {
+			wait.Message += "; no nodes are added for it, because " + why
+		} else {
+			wait.Message += "; it has yet to ask the autoscaler for nodes"
+		}
 	}
-	return ""
 }

@@ -288,6 +288,11 @@ func (sc *schedulerCache) scaleUps(maxGPUs int, paused sets.Set[scheduler.JobID]
 	return sc.scheduler.ScaleUps(maxGPUs, paused.Has), sc.hasPassed
 }
 
+func (sc *schedulerCache) whyNoScaleUp(id scheduler.JobID, maxGPUs int) string {
+	defer sc.lock()()
+	return sc.scheduler.WhyNoScaleUp(id, maxGPUs)
+}
+
 func (sc *schedulerCache) counts() (free, held, unhealthy int) {
 	defer sc.lock()()
 	return sc.scheduler.Counts()

@@ -141,8 +141,8 @@ func (s *jobSync) requestRoom(observed *lifecycle.Observation) lifecycle.QueueSt
 		entry.Turn = time.Time{} // Only a new leader reads the turn from the status. Later the scheduler's own is newer.
 	}
 	queueState := s.scheduler.request(s.id, request, s.timer.Now)
-	if queueState.Wait != nil {
-		queueState.Wait.Message += s.describeScaleUp()
+	if queueState.Wait != nil && s.options.Autoscale {
+		s.addScaleUp(queueState.Wait)
 	}
 
 	// A job that must wait is checked now, so that it reserves and evicts nothing for a pod that would be refused.

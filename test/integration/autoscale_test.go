@@ -66,7 +66,7 @@ func TestAutoscaling(t *testing.T) {
 func scaleFromZero(w *world) {
 	tolerant := corev1.Toleration{Key: "example.com/gpu", Operator: corev1.TolerationOpExists}
 	j := w.submit("gang", 2, workers(2), requests("cpu", "3"), podSpec(func(p *corev1.PodSpec) { p.Tolerations = []corev1.Toleration{tolerant} }))
-	j.awaitQueued(waitsForNodes)
+	w.expect(j.awaitQueued(waitsForNodes).Reason == "ScalingUp", "the reason is %s", j.status().Reason)
 	for _, pod := range w.awaitPlaceholders(2) {
 		w.expect(countedGPUs(&pod) == 2 && pod.Spec.Containers[0].Resources.Requests.Cpu().Value() == 3 && slices.Contains(pod.Spec.Tolerations, tolerant) &&
 			pod.Spec.NodeSelector[v1alpha1.LabelShared] == "true" && pod.Spec.SchedulerName == "gpujob-placeholder", "placeholder %s", w.asJSON(pod.Spec))
@@ -133,11 +133,11 @@ func TestAutoscalingKeepsToItsCapAndGivesUpAfterItsTimeout(t *testing.T) {
 	w := withoutController(t)
 	first := w.startController(localcluster.ControllerOptions{Flags: []string{"--autoscale", "--autoscale-max-gpus=6"}})
 	huge := w.submit("huge", 8)
-	huge.awaitQueued()
+	huge.awaitQueued("more than the 6 GPUs that may be asked for")
 	front := w.submit("front", 4)
 	front.awaitQueued(waitsForNodes)
 	behind := w.submit("behind", 3)
-	behind.awaitQueued()
+	behind.awaitQueued("has yet to ask")
 	asksFor := func(gpus int) func() bool {
 		return func() bool { pods := w.placeholders(); return len(pods) == 1 && countedGPUs(&pods[0]) == gpus }
 	}

@@ -104,7 +104,7 @@ func TestANodeChangesItsKindOnlyOnceItIsEmptyAndSaysSo(t *testing.T) {
 
 			j, pod := w.submit("new", 1, on(node)), w.submitPod("pod", claim, pinnedTo(node))
 			for _, leave := range holders {
-				j.awaitQueued(node.Name, "turns from", "once no pod has a GPU there")
+				j.awaitQueued(node.Name, "is turning from", "until no pod has a GPU there")
 				j.staysQueued()
 				pod.awaitRefused("cannot allocate")
 				w.expect(node.Mode().Shared == from.Shared(), "the node changed while it was in use")
