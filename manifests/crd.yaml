@@ -4311,6 +4311,10 @@ spec:
                         pod:
                           description: The name of its pod.
                           type: string
+                        podUID:
+                          description: The UID of its pod, on a shared node. Another
+                            pod of the same name is not the worker.
+                          type: string
                         rank:
                           description: The worker's number, from 0.
                           format: int32
@@ -4457,6 +4461,10 @@ spec:
                       type: string
                     pod:
                       description: The name of its pod.
+                      type: string
+                    podUID:
+                      description: The UID of its pod, on a shared node. Another pod
+                        of the same name is not the worker.
                       type: string
                     rank:
                       description: The worker's number, from 0.

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,7 +30,7 @@ func (t *Translator) SetWorkers(id scheduler.JobID, kind inventory.Kind, workers
 	for _, w := range workers {
 		key := types.NamespacedName{Namespace: NamespaceOf(id), Name: w.Pod}
 		pod := t.cache.Pod(key.Namespace, key.Name)
-		if _, known := t.workers[key]; known || w.EndTime != nil || !podset.Active(pod) || OwnerOf(pod) != id {
+		if _, known := t.workers[key]; known || w.EndTime != nil || !podset.Active(pod) || OwnerOf(pod) != id || !podset.IsPodOf(w, pod) {
 			continue
 		}
 		t.workers[key] = sharedWorker{job: id, node: w.Node, devices: DeviceNames(kind, w.Devices)}
@@ -63,14 +65,16 @@ func (c *Cache) AllocatedByController(claim *resourcev1.ResourceClaim) bool {
 
 // ownerOfClaim returns the job whose GPUs an allocated claim holds, or "". former is the last answer for it.
 func (t *Translator) ownerOfClaim(claim *resourcev1.ResourceClaim, former scheduler.JobID) scheduler.JobID {
-	labelled, pod := LabelledJob(claim), t.cache.Pod(claim.Namespace, claim.Name)
+	labelled, pods := LabelledJob(claim), t.cache.PodsOf(claim)
 	switch {
 	case !t.kinds[podset.NodeOf(claim)].Shared() && inventory.ClaimedFrom(claim) == inventory.Driver:
 		return labelled
 	case t.isWorkersClaim(claim):
 		return labelled
-	case pod == nil && former == labelled:
-		return former // It is about to be deallocated, and a preemptor may be waiting for it.
+	case slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod != nil }):
+	case len(pods) > 0 || former == labelled && t.cache.Pod(claim.Namespace, claim.Name) == nil:
+		// Its pod is gone, so it is about to be deallocated. A preemptor or the next worker may be waiting for that.
+		return labelled
 	}
 	return ""
 }

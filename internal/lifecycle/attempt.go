@@ -154,6 +154,10 @@ func (a *Attempt) observeWorkers(cache *cluster.Cache, r Remembered, current clu
 		if w.pod, w.node = pods[w.Pod], cache.Node(w.Node); w.node != nil {
 			w.gpus = cache.GPUs(w.node)
 		}
+		if w.pod != nil && !podset.IsPodOf(w.WorkerStatus, w.pod) {
+			w.pod = nil // A late write or a user has made another, which goes once the attempt has ended.
+			continue
+		}
 		history, ok := r.PodHistory(w.Pod, w.pod)
 		w.PodHistory, upToDate = history, upToDate && ok
 		if !podset.Live(w.pod) || podset.Deleting(w.pod) {

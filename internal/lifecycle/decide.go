@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,8 @@ type Plan struct {
 	Status v1alpha1.GPUJobStatus
 	// Undecided is set if the status must wait for the next scheduling pass.
 	Undecided bool
+	// AwaitsStatus is set if the next step waits for Status to be stored.
+	AwaitsStatus bool
 
 	// Launch makes the next attempt. Nothing else is done in the same sync.
 	Launch bool
@@ -53,10 +56,12 @@ type decision struct {
 
 // Decide returns the next step for a job.
 //
-// Three orderings keep a crash harmless. Pods are deleted only once the stored status has
-// the cause, so their exit codes are never taken for an outcome. The pods of a
-// later attempt are made only once the stored status has its number. And pods for
-// shared nodes go to kube-scheduler only once it has their places.
+// These orderings keep a crash harmless:
+//   - Pods are deleted only once the stored status has the cause, so their exit codes are never taken for an outcome.
+//   - The pods of a later attempt are made only once it has their number.
+//   - Pods for shared nodes go to kube-scheduler only once it has their places.
+//   - They are made only while it says Starting, and rolled back only once it does not. A dead
+//     leader's late write of their places then meets a conflict, or finds the pods still there.
 func Decide(o *Observation, queue QueueState, timer *Timer) *Plan {
 	d := &decision{Observation: o, queue: queue, timer: timer, Plan: Plan{Status: *o.Job.Status.DeepCopy(), RollBack: o.leftovers}}
 	d.Status.ObservedGeneration = o.Job.Generation
@@ -120,6 +125,7 @@ func (d *decision) decideAttempt() {
 	a, stored := d.Attempt, d.Job.Status.Stopping
 	cause := stored.DeepCopy()
 	if stored == nil {
+		d.AwaitsStatus = a.Kind.Shared() && d.Job.Status.AttemptStartTime == nil
 		d.recordAttempt()
 		cause = d.stopReason()
 	}
@@ -286,6 +292,10 @@ func (d *decision) decideWaiting() {
 		}
 		return
 	}
+	storedStarting := d.Job.Status.Phase == v1alpha1.PhaseStarting
+	if storedStarting && slices.ContainsFunc(d.leftovers.Pods, podset.Gated) {
+		d.RollBack, d.AwaitsStatus = cluster.Children{}, true
+	}
 	if d.finishOrSuspend() {
 		return
 	}
@@ -295,11 +305,12 @@ func (d *decision) decideWaiting() {
 		d.setPhase(v1alpha1.PhaseQueued, *q.Blocked)
 	case d.backoffUntil().After(d.Now):
 		d.setPhase(v1alpha1.PhaseQueued, backingOff(&d.Status))
-	case q.Grant.State == scheduler.Ready && d.HasLeftovers():
+	case d.AwaitsStatus || q.Grant.State == scheduler.Ready && d.HasLeftovers():
 		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonCleaningUp, "waits for the pods and claims of a start that was rolled back to go"})
 	case q.Grant.State == scheduler.Ready:
 		d.setStarting(d.Number)
-		d.Launch = d.Number == 1 || d.Job.Status.Attempt == d.Number
+		d.AwaitsStatus = d.Number > 1 && d.Job.Status.Attempt != d.Number || q.Grant.Kind.Shared() && !storedStarting
+		d.Launch = !d.AwaitsStatus
 	case q.Grant.State == scheduler.Pending:
 		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonWaitingForStop, q.Grant.Detail})
 	case q.Wait != nil:

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
@@ -138,6 +140,33 @@ func TestPodsAreDeletedOnlyOnceTheCauseIsStored(t *testing.T) {
 	o.Job.Status = p.Status
 	if p = o.decide(); len(p.DeletePods) != 2 {
 		t.Errorf("second decision deletes %d pods, want 2", len(p.DeletePods))
+	}
+}
+
+func TestPodsForSharedNodesAreMadeOnlyOnceStartingIsStored(t *testing.T) {
+	d := twoRunning()
+	d.Attempt, d.queue.Grant = nil, scheduler.Grant{State: scheduler.Ready, Kind: inventory.Counted, Slots: []scheduler.Slot{{Node: "gpu-a"}}}
+	p := d.decide()
+	if p.Launch || !p.AwaitsStatus || p.Status.Phase != v1alpha1.PhaseStarting {
+		t.Fatalf("first decision: %s, launch %t, awaits the status %t", p.Status.Phase, p.Launch, p.AwaitsStatus)
+	}
+	if d.Job.Status = p.Status; !d.decide().Launch {
+		t.Error("the second decision launches nothing")
+	}
+}
+
+func TestGatedPodsAreRolledBackOnlyOnceStartingIsNotStored(t *testing.T) {
+	for _, suspend := range []bool{false, true} {
+		d := twoRunning()
+		d.Attempt, d.Job.Status.Phase, d.Job.Spec.Suspend = nil, v1alpha1.PhaseStarting, suspend
+		d.leftovers.Pods = []*corev1.Pod{{Spec: corev1.PodSpec{SchedulingGates: []corev1.PodSchedulingGate{{Name: podset.Gate}}}}}
+		p := d.decide()
+		if !p.RollBack.Empty() || !p.AwaitsStatus || p.Undecided || p.Status.Phase == v1alpha1.PhaseStarting {
+			t.Fatalf("suspend %t, first decision: %+v", suspend, p)
+		}
+		if d.Job.Status = p.Status; d.decide().RollBack.Empty() {
+			t.Errorf("suspend %t: the second decision rolls nothing back", suspend)
+		}
 	}
 }
 

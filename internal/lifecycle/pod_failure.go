@@ -145,24 +145,12 @@ func (w *worker) interruption() *v1alpha1.AttemptRecord {
 		return byKubelet
 	case w.pod == nil || podset.Deleting(w.pod):
 		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s, which was deleted", w.Pod)
-	case w.misplaced():
-		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s: the one of that name is for another place", w.Pod)
+	case w.kind.Shared() && w.pod.Spec.NodeName != "" && w.pod.Spec.NodeName != w.Node:
+		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s, which was bound to %s", w.Pod, w.pod.Spec.NodeName)
 	case w.lacksClaim():
 		return w.cause(v1alpha1.ReasonPodLost, "lost the claim on its GPUs")
 	case w.bindError != "" && !podset.Launched(w.pod):
 		return w.cause(v1alpha1.ReasonPodRejected, "could not be bound: %s", w.bindError)
 	}
 	return nil
-}
-
-// misplaced can follow a dead leader's late write of the status, which then describes pods that were rolled back.
-func (w *worker) misplaced() bool {
-	switch {
-	case !w.kind.Shared():
-		return false
-	case w.pod.Spec.NodeName != "":
-		return w.pod.Spec.NodeName != w.Node
-	}
-	placement := podset.PlacementOf(w.pod)
-	return placement.Node != w.Node || !slices.Equal(placement.Devices, w.Devices)
 }

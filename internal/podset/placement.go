@@ -62,6 +62,11 @@ func Launched(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName != "" || pod.Spec.SchedulerName != SchedulerName && !Gated(pod)
 }
 
+// IsPodOf reports whether a pod that has a worker's name is the one that was made for it, as far as the status tells.
+func IsPodOf(w v1alpha1.WorkerStatus, pod *corev1.Pod) bool {
+	return w.PodUID == "" || w.PodUID == pod.UID
+}
+
 // Gated reports whether the pod still has our gate.
 func Gated(pod *corev1.Pod) bool {
 	return slices.Contains(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: Gate})

@@ -19,10 +19,11 @@ func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan
 		return s.launch(ctx, observed, queue)
 	}
 	job := observed.Job
-	errs := []error{
-		s.openGateAfter(s.launcher.DeleteLeftovers(ctx, plan.RollBack)),
-		s.launcher.DeletePods(ctx, plan.DeletePods),
+	var errs []error
+	if !plan.AwaitsStatus {
+		errs = append(errs, s.openGateAfter(s.launcher.DeleteLeftovers(ctx, plan.RollBack)))
 	}
+	errs = append(errs, s.launcher.DeletePods(ctx, plan.DeletePods))
 	if plan.CreateService {
 		errs = append(errs, s.launcher.CreateService(ctx, job))
 	}

@@ -70,6 +70,9 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 	for rank := range l.Workers {
 		w := &l.Workers[rank]
 		w.Pod, w.Phase = l.Pods[rank].Name, corev1.PodPending
+		if l.Kind.Shared() {
+			w.PodUID = l.Pods[rank].UID // Elsewhere the claim's allocation has it.
+		}
 		if node := s.cache.Node(w.Node); node != nil && l.Kind == inventory.Counted {
 			w.NodeGPUs = int32(inventory.AllocatableGPUs(node))
 		}

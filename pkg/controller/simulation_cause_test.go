@@ -104,8 +104,7 @@ func (s *simulation) cameTrue(job *simJob, a *simAttempt, cause v1alpha1.Attempt
 			return !w.startedAt.IsZero() && w.startedAt.Before(s.sender.began) && len(a.workers) > 1
 		})
 	case v1alpha1.ReasonPodLost:
-		return s.wasLost(a.workers[*cause.Rank]) || s.hasNamesake(a.workers[*cause.Rank]) ||
-			a.onlyRecorded() && some(func(w *simWorker) bool { return w.stopped && w.creator != s.sender.leader })
+		return s.wasLost(a.workers[*cause.Rank])
 	case v1alpha1.ReasonStartTimeout:
 		due := born.Add(time.Duration(ptr.Deref(job.object.Spec.StartTimeoutSeconds, 1800)) * time.Second)
 		// Not promised, "A start that is reported late": the worker's start had not reached the controller when it stopped.

@@ -262,9 +262,7 @@ func (s *simulation) checkNewAttempt(first *simWorker) {
 	job := first.job
 	a := &simAttempt{number: first.number, launchedAt: s.now, workers: make([]*simWorker, first.spec.workers)}
 	// On shared nodes pods that were rolled back have had a place too.
-	together := func(w *simWorker) bool {
-		return !w.kind.Shared() || w.bindSentAt.Equal(first.bindSentAt) || !w.gone && !first.gone
-	}
+	together := func(w *simWorker) bool { return !w.kind.Shared() || w.bindSentAt.Equal(first.bindSentAt) }
 	for _, w := range s.workers {
 		if w.job == job && w.number == a.number && w.rank < first.spec.workers && w.node != "" && together(w) && w.attempt == nil && w.spec == first.spec {
 			a.workers[w.rank] = w
@@ -279,17 +277,10 @@ func (s *simulation) checkNewAttempt(first *simWorker) {
 			s.fail(simRuleFit, "the workers of %s are given two models of GPU or kinds of node", job.object.Name)
 		}
 	}
-	if earlier := job.attempt(a.number); earlier != nil && !earlier.onlyRecorded() && !s.hasNamesake(first) &&
-		!s.leftNoTrace(earlier, first.creator, s.pods.historyOf(first.pod)[0].storedAt) {
+	if earlier := job.attempt(a.number); earlier != nil && !s.leftNoTrace(earlier, first.creator, s.pods.historyOf(first.pod)[0].storedAt) {
 		s.fail(simRuleGang, "attempt %d of %s is launched twice", a.number, job.object.Name)
 	}
 	job.attempts, job.promise = append(job.attempts, a), nil
-}
-
-// onlyRecorded reports whether the attempt is on shared nodes, and has got no further than a status.
-// Not promised, "At most once": a dead leader's late write can tell of pods that the next has rolled back.
-func (a *simAttempt) onlyRecorded() bool {
-	return !slices.ContainsFunc(a.workers, func(w *simWorker) bool { return !w.kind.Shared() || simLaunched(w.pod) })
 }
 
 // leftNoTrace reports whether a later leader had, at this time, no means of knowing that the attempt was launched.

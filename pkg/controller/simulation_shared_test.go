@@ -27,7 +27,7 @@ func TestSimulatedSharedClusterKeepsTheRulesThroughFaults(t *testing.T) {
 }
 
 func TestSimulatedRacesOnSharedNodesKeepTheRules(t *testing.T) {
-	simWantSeen(t, simulateMany(t, simSharing(simRaces), *simRuns*30/100), "rollback", "ended: Edited", "ended: GPUsTaken", "taint")
+	simWantSeen(t, simulateMany(t, simSharing(simRaces), *simRuns*60/100), "rollback", "ended: Edited", "ended: GPUsTaken", "taint")
 }
 
 func TestSimulatedStreamOfOtherPodsStarvesNoGang(t *testing.T) {
@@ -135,21 +135,12 @@ func (s *simulation) noteStatusSent(job *v1alpha1.GPUJob, status *v1alpha1.GPUJo
 		return
 	}
 	for _, recorded := range status.Workers {
-		named := s.workersWhere(func(w *simWorker) bool { return w.pod.Name == recorded.Pod && w.job == s.jobByUID[job.UID] })
-		w := named[len(named)-1]
+		w := s.workerByUID[recorded.PodUID]
 		if w.bindSentAt.IsZero() && w.rank == 0 {
 			s.checkStart(w)
 		}
 		s.noteBindSent(w.pod)
 	}
-}
-
-// hasNamesake reports whether a late write has made a second pod of the worker's name.
-// Not promised, "At most once": on a shared node that pod passes for the worker.
-func (s *simulation) hasNamesake(w *simWorker) bool {
-	return w.kind.Shared() && slices.ContainsFunc(s.workers, func(other *simWorker) bool {
-		return other != w && other.job == w.job && other.pod.Name == w.pod.Name && (!other.stopped || !other.gone)
-	})
 }
 
 // checkSharedRoom runs as a worker's gate is lifted. Only other pods may then be in its way.

@@ -49,8 +49,8 @@ func (s *statusState) latest(cached *v1alpha1.GPUJob) *v1alpha1.GPUJob {
 
 // write stores the status if it has changed and is due, on the condition that the job is
 // still the version that was read. If it is not due, the job will be synced again when it is.
-func (w *statusWriter) write(ctx context.Context, job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus, state *statusState, timer *lifecycle.Timer) (written bool, err error) {
-	before := &job.Status
+func (w *statusWriter) write(ctx context.Context, job *v1alpha1.GPUJob, plan *lifecycle.Plan, state *statusState, timer *lifecycle.Timer) (written bool, err error) {
+	before, status := &job.Status, &plan.Status
 	if equality.Semantic.DeepEqual(before, status) {
 		state.changedAt = time.Time{}
 		return false, nil
@@ -58,7 +58,7 @@ func (w *statusWriter) write(ctx context.Context, job *v1alpha1.GPUJob, status *
 	if state.changedAt.IsZero() {
 		state.changedAt = timer.Now
 	}
-	if !isUrgent(before, status) {
+	if !plan.AwaitsStatus && !isUrgent(before, status) {
 		firstQueued := before.Phase == "" && status.Phase == v1alpha1.PhaseQueued // No start is about to replace that.
 		if !firstQueued && timer.WaitsFor(state.changedAt.Add(statusDelay)) {
 			return false, nil
@@ -93,16 +93,11 @@ func (w *statusWriter) writeNow(ctx context.Context, job *v1alpha1.GPUJob, statu
 func isUrgent(before, after *v1alpha1.GPUJobStatus) bool {
 	settled := after.Phase == v1alpha1.PhaseRunning || after.Phase == v1alpha1.PhaseSuspended || after.Phase.Finished()
 	return settled && after.Phase != before.Phase ||
-		lifecycle.NewlyEnded(before, after) != nil || placesSharedWorkers(before, after) ||
+		lifecycle.NewlyEnded(before, after) != nil ||
 		before.Attempt != after.Attempt && after.AttemptStartTime == nil ||
 		before.ObservedGeneration != after.ObservedGeneration && after.ObservedGeneration > 1 ||
 		!equality.Semantic.DeepEqual(before.Stopping, after.Stopping) ||
 		!equality.Semantic.DeepEqual(before.Promised, after.Promised)
-}
-
-// placesSharedWorkers reports whether the change is the one that pods wait for before they go to kube-scheduler.
-func placesSharedWorkers(before, after *v1alpha1.GPUJobStatus) bool {
-	return before.AttemptStartTime == nil && after.AttemptStartTime != nil && after.NodeKind != ""
 }
 
 // onlyWaits reports whether the job has no pods, and its place at the front of the queue is unchanged.

@@ -156,7 +156,7 @@ func (s *jobSync) writeStatus(ctx context.Context, job *v1alpha1.GPUJob, plan *l
 	if plan.Undecided {
 		return nil
 	}
-	written, err := s.status.write(ctx, job, &plan.Status, &s.state.status, &s.timer)
+	written, err := s.status.write(ctx, job, plan, &s.state.status, &s.timer)
 	if !written {
 		return err
 	}
@@ -164,7 +164,7 @@ func (s *jobSync) writeStatus(ctx context.Context, job *v1alpha1.GPUJob, plan *l
 	if ended {
 		s.state.avoided.Record(&plan.Status, s.timer.Now)
 	}
-	if ended || plan.Status.Stopping != nil || plan.Status.Attempt != job.Status.Attempt || placesSharedWorkers(&job.Status, &plan.Status) {
+	if ended || plan.Status.Stopping != nil || plan.Status.Attempt != job.Status.Attempt || plan.AwaitsStatus {
 		s.enqueueJob(s.id) // The next step waited for this write.
 	}
 	return nil

@@ -3,6 +3,7 @@ package v1alpha1
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Phase is where a job stands.
@@ -200,6 +201,10 @@ type WorkerStatus struct {
 	// The name of its pod.
 	// +optional
 	Pod string `json:"pod,omitempty"`
+
+	// The UID of its pod, on a shared node. Another pod of the same name is not the worker.
+	// +optional
+	PodUID types.UID `json:"podUID,omitempty"`
 
 	// The node that it was given.
 	// +optional
