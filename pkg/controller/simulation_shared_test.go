@@ -34,6 +34,26 @@ func TestSimulatedStreamOfOtherPodsStarvesNoGang(t *testing.T) {
 	simWantSeen(t, simulateMany(t, simStream, *simRuns*5/100), "taint", "crash")
 }
 
+func TestSimulatedSecondPodOfAWorkersNameIsNotTheWorker(t *testing.T) {
+	simulateStaged(t, 0, func(s *simulation) {
+		s.kinds = []inventory.Kind{inventory.Counted}
+		s.addMachine("H100", 8)
+		job := s.create("a", "replaced", s.plainSpec(1, 1, ""), s.drawHabits(time.Minute))
+		s.stepUntil(func() bool { return len(s.pods.all) > 0 })
+		made := s.pods.all[0]
+		s.runFor(5 * time.Second)
+		// The controller never sees the name unused.
+		s.pods.feed.stalledUntil = s.now.Add(time.Second)
+		s.deletePodAsUser(job.attempts[0].workers[0], true)
+		if _, err := s.createPod(made, false); err != nil {
+			t.Error(err)
+		}
+		if s.runFor(30 * time.Second); job.object.Status.Attempt != 2 {
+			s.fail(simRuleGang, "the worker was deleted, and the job is %s", simDescribeJob(job.object))
+		}
+	})
+}
+
 // simSharing plays a scenario on nodes of any kinds, with other pods coming and going.
 func simSharing(scenario func(*simulation)) func(*simulation) {
 	return func(s *simulation) {
