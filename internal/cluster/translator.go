@@ -31,6 +31,8 @@ type Translator struct {
 	scheduler *scheduler.Scheduler
 	// claims are the allocated ones. One that is deleted while allocated stays until its pod ends.
 	claims map[types.NamespacedName]*trackedClaim
+	// keptFor names, by pod, the claims that stay only until it ends. The cache no longer links them to it.
+	keptFor map[types.NamespacedName]sets.Set[string]
 	// workers are those on shared nodes, and kinds has the nodes that are not exclusive.
 	workers map[types.NamespacedName]sharedWorker
 	kinds   map[string]inventory.Kind
@@ -49,6 +51,7 @@ func NewTranslator(c *Cache, s *scheduler.Scheduler) *Translator {
 	return &Translator{
 		cache: c, scheduler: s, claims: map[types.NamespacedName]*trackedClaim{}, limited: sets.New[string](),
 		workers: map[types.NamespacedName]sharedWorker{}, kinds: map[string]inventory.Kind{},
+		keptFor: map[types.NamespacedName]sets.Set[string]{},
 	}
 }
 
@@ -140,10 +143,15 @@ func (t *Translator) SyncPod(seen *corev1.Pod) {
 	key := types.NamespacedName{Namespace: seen.Namespace, Name: seen.Name}
 	t.syncPod(key)
 	t.syncClaim(key)
+	claims := sets.List(t.keptFor[key])
+	delete(t.keptFor, key)
 	for _, claim := range byIndex[*resourcev1.ResourceClaim](t.cache, byPod, key.String()) {
 		if claim.Name != key.Name {
-			t.syncClaim(types.NamespacedName{Namespace: key.Namespace, Name: claim.Name})
+			claims = append(claims, claim.Name)
 		}
+	}
+	for _, name := range claims {
+		t.syncClaim(types.NamespacedName{Namespace: key.Namespace, Name: name})
 	}
 	if node := nodeClosedBy(seen); node != "" {
 		t.SyncNode(node)
@@ -208,7 +216,7 @@ func (t *Translator) HoldsGPUsFor(pod *corev1.Pod) bool {
 }
 
 // Tracked counts the claims and workers that are remembered.
-func (t *Translator) Tracked() int { return len(t.claims) + len(t.workers) }
+func (t *Translator) Tracked() int { return len(t.claims) + len(t.keptFor) + len(t.workers) }
 
 func (t *Translator) syncClaim(key types.NamespacedName) {
 	holdKey := "claim/" + key.String()
@@ -216,14 +224,14 @@ func (t *Translator) syncClaim(key types.NamespacedName) {
 	if tracked != nil && (claim == nil || claim.UID != tracked.claim.UID) {
 		// A claim that is deleted under a running pod keeps its GPUs. An abandoned pod closes its whole node instead.
 		if slices.ContainsFunc(t.cache.PodsOf(tracked.claim), podset.Active) {
-			claim = tracked.claim
+			claim = t.keepForItsPods(tracked.claim)
 		} else {
 			tracked = nil
 		}
 	}
 	if tracked != nil && podset.NodeOf(claim) == "" && slices.ContainsFunc(t.cache.PodsOf(tracked.claim), isActiveAndBound) {
 		// The pod has ended, and its watch is behind. Without its claim it would pass for one that stays, and break a preemptor's grant.
-		claim = tracked.claim
+		claim = t.keepForItsPods(tracked.claim)
 	}
 	if claim == nil || podset.NodeOf(claim) == "" {
 		delete(t.claims, key)
@@ -243,6 +251,17 @@ func (t *Translator) syncClaim(key types.NamespacedName) {
 	t.syncClaimUsage(holdKey, claim, tracked.owner)
 	node, devices := inventory.Claimed(claim)
 	t.scheduler.SetHold(holdKey, scheduler.Hold{Job: tracked.owner, Namespace: key.Namespace, Node: node, GPUs: devices, Stays: slices.ContainsFunc(pods, Stays)})
+}
+
+// keepForItsPods has the claim synced again when one of its pods changes. A pod's own name always is.
+func (t *Translator) keepForItsPods(claim *resourcev1.ResourceClaim) *resourcev1.ResourceClaim {
+	for _, pod := range t.cache.PodsOf(claim) {
+		if podset.Active(pod) && pod.Name != claim.Name {
+			key := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+			t.keptFor[key] = sets.New(claim.Name).Union(t.keptFor[key])
+		}
+	}
+	return claim
 }
 
 func isActiveAndBound(pod *corev1.Pod) bool { return podset.Active(pod) && pod.Spec.NodeName != "" }

@@ -89,6 +89,29 @@ func (tr *translation) diagnose() scheduler.Diagnosis {
 	return tr.scheduler.Diagnose(IDOf(job), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
 }
 
+func TestAClaimFromATemplateThatIsSeenToGoFirstIsFreedWithItsPod(t *testing.T) {
+	for name, release := range map[string]func(*translation){
+		"deleted": (*translation).deleteClaim,
+		"deallocated": func(tr *translation) {
+			claim := tr.claim.DeepCopy()
+			claim.Status = resourcev1.ResourceClaimStatus{}
+			tr.cache.Add(claim)
+			tr.SyncClaim(claim)
+		},
+	} {
+		pod, claim := newWorker()
+		claim.Name, claim.Labels = pod.Name+"-gpus-x7k2p", nil
+		tr := &translation{NewTranslator(NewSnapshot(newNode(), newSlice(inventory.Driver), pod, claim), scheduler.New()), t, pod, claim}
+		tr.SyncAll()
+		if release(tr); tr.Tracked() == 0 {
+			t.Errorf("%s: the claim is forgotten while its pod runs", name)
+		}
+		if tr.setPod(ended(pod)); tr.Tracked() != 0 {
+			t.Errorf("%s: the claim is still held after its pod has ended", name)
+		}
+	}
+}
+
 func TestTheTranslatorFollowsPodsClaimsNodesAndQuotas(t *testing.T) {
 	const noCPU = scheduler.ReasonInsufficientResources
 	leavingPod := func(grace int64) func(*translation) {

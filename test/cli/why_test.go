@@ -67,7 +67,8 @@ func TestWhyExplainsQuotasSelectorsSlowStartsAndCrashes(t *testing.T) {
 
 	u.admin().kubectl("", "create", "quota", "gpus", "--hard="+inventory.QuotaKey+"=2")
 	u.ok("run greedy --gpus 2 -- train")
-	u.soon("why greedy", "QuotaExceeded", "quota gpus from 2 to 3", "/typo Starting 1")
+	// The key is named while another test has a shared node.
+	u.soon("why greedy", "QuotaExceeded", "quota gpus(, under the key "+inventory.QuotaKey+",)? from 2 to 3", "/typo Starting 1")
 }
 
 func TestWithinAsksForOneDomainAndDoctorShowsThem(t *testing.T) {

@@ -186,6 +186,8 @@ func TestAPodWithAWorkersLabelsCountsAsAnotherPod(t *testing.T) {
 		// It always restarts, so that the job which needs its GPU reserves nothing.
 		pod := tenant.poolPod(copied.Name)
 		pod.Labels, pod.Annotations, pod.Spec.RestartPolicy = copied.Labels, copied.Annotations, corev1.RestartPolicyAlways
+		// It names a job that exists, since the unallocated claims of one that does not are deleted.
+		pod.Labels[v1alpha1.LabelJobUID] = string(tenant.submit("named", 1, suspended(true)).uid)
 		if kind == inventory.Counted {
 			tenant.asksFor(kind, 1)(pod)
 		} else {
