@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Regenerates deepcopy, the clientset, listers, informers and the CRD from pkg/apis.
+# Regenerates deepcopy, the clientset, listers, informers and the CRDs from pkg/apis.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

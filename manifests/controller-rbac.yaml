@@ -15,8 +15,11 @@ rules:
     verbs: [list, watch, delete]
   # finalizers lets pods block their job's deletion in the foreground.
   - apiGroups: [gpujob.dev]
-    resources: [gpujobs/status, gpujobs/finalizers]
+    resources: [gpujobs/status, gpujobs/finalizers, gpuquotas/status]
     verbs: [update]
+  - apiGroups: [gpujob.dev]
+    resources: [gpuquotas]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, get, create, patch, delete]
@@ -44,7 +47,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, resourcequotas, persistentvolumes, persistentvolumeclaims]
     verbs: [list, watch]
-  # The empty ConfigMap that lets a gang's containers start. It cannot read any.
+  # The empty ConfigMap that lets a gang's containers start. It can read none in users' namespaces.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
@@ -93,6 +96,14 @@ rules:
     resources: [configmaps]
     resourceNames: [gpujob-occupancy]
     verbs: [update]
+  # The accounts, a month in each.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      [gpujob-usage-00, gpujob-usage-01, gpujob-usage-02, gpujob-usage-03, gpujob-usage-04,
+       gpujob-usage-05, gpujob-usage-06, gpujob-usage-07, gpujob-usage-08, gpujob-usage-09,
+       gpujob-usage-10, gpujob-usage-11, gpujob-usage-12, gpujob-usage-13, gpujob-usage-14]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

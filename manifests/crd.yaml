@@ -87,7 +87,7 @@ spec:
               backoffLimit:
                 description: |-
                   Retries after the job's own failures; 0 by default. Edits, suspension,
-                  preemption, drains, lost nodes and failed GPUs do not count.
+                  preemption, reclaim, drains, lost nodes and failed GPUs do not count.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
@@ -4004,7 +4004,8 @@ spec:
               timeLimitSeconds:
                 description: |-
                   How long the job may hold GPUs, summed over attempts; past it the job
-                  fails. A limit lets the job start early in gaps that it fits.
+                  fails. A limit lets the job start early in gaps that it fits. A GPUQuota
+                  may set a default and a maximum.
                 format: int32
                 maximum: 2147483647
                 minimum: 1
@@ -4076,6 +4077,10 @@ spec:
                   From this time on, that job may send it back to the queue.
                 format: date-time
                 type: string
+              borrowed:
+                description: Set while the job runs beyond its team's guarantee, and
+                  so can be reclaimed.
+                type: boolean
               completionTime:
                 description: When the job succeeded or failed.
                 format: date-time
@@ -4182,8 +4187,19 @@ spec:
                       description: That worker's exit code.
                       format: int32
                       type: integer
+                    gpuSeconds:
+                      description: Its part of the job's gpuSeconds.
+                      format: int64
+                      type: integer
+                    gpus:
+                      description: The GPUs of all of its workers, once it has ended.
+                      format: int32
+                      type: integer
                     message:
                       description: The cause in a sentence.
+                      type: string
+                    model:
+                      description: Their model.
                       type: string
                     node:
                       description: That worker's node.
@@ -4218,6 +4234,10 @@ spec:
               message:
                 description: The same in a sentence for people.
                 type: string
+              model:
+                description: The model of the GPUs that the job holds now, if their
+                  nodes say.
+                type: string
               nextPriority:
                 description: The priority at which a running job waits for its next
                   attempt, if that differs.
@@ -4248,7 +4268,8 @@ spec:
                 - Failed
                 type: string
               priority:
-                description: The value of the job's PriorityClass.
+                description: The value of the job's PriorityClass, or its GPUQuota's
+                  maxPriority if that is lower.
                 format: int32
                 type: integer
               promised:
@@ -4331,6 +4352,10 @@ spec:
               reason:
                 description: Why the job is not running, in one word for programs.
                 type: string
+              reclaimableTime:
+                description: From when a job that borrows can be reclaimed.
+                format: date-time
+                type: string
               reservedNodes:
                 description: The nodes that are reserved for this job while it waits.
                 items:
@@ -4371,8 +4396,19 @@ spec:
                     description: That worker's exit code.
                     format: int32
                     type: integer
+                  gpuSeconds:
+                    description: Its part of the job's gpuSeconds.
+                    format: int64
+                    type: integer
+                  gpus:
+                    description: The GPUs of all of its workers, once it has ended.
+                    format: int32
+                    type: integer
                   message:
                     description: The cause in a sentence.
+                    type: string
+                  model:
+                    description: Their model.
                     type: string
                   node:
                     description: That worker's node.
@@ -4402,6 +4438,11 @@ spec:
                 - attempt
                 - reason
                 type: object
+              timeLimitSeconds:
+                description: The time limit in force, where a GPUQuota has a default
+                  or a maximum.
+                format: int32
+                type: integer
               turnTime:
                 description: When this waiting job was fixed ahead of the others of
                   its priority, whatever fair share says later.
@@ -4485,4 +4526,177 @@ spec:
       scale:
         specReplicasPath: .spec.workers
         statusReplicasPath: .status.activeWorkers
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: gpuquotas.gpujob.dev
+spec:
+  group: gpujob.dev
+  names:
+    kind: GPUQuota
+    listKind: GPUQuotaList
+    plural: gpuquotas
+    shortNames:
+    - gq
+    singular: gpuquota
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.guaranteed
+      name: Guaranteed
+      type: integer
+    - jsonPath: .spec.maxGPUs
+      name: Max
+      type: integer
+    - jsonPath: .status.held
+      name: Held
+      type: integer
+    - jsonPath: .status.borrowed
+      name: Borrowed
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.warnings[0]
+      name: Warning
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: GPUQuota gives the team of its namespace a guarantee of GPUs,
+          and caps.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What the team is sure to get, and what it may not pass.
+            properties:
+              defaultTimeSeconds:
+                description: The time limit of a job that has none. Defaults to maxTimeSeconds.
+                format: int32
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+              guaranteed:
+                description: |-
+                  GPUs that the team gets back from other teams' borrowers. The entries add
+                  up, and their sum is the team's weight in fair share.
+                items:
+                  description: Guarantee is a number of GPUs, perhaps of one model.
+                  properties:
+                    gpus:
+                      description: How many GPUs.
+                      format: int32
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
+                    model:
+                      description: The model, matched as in a job's gpuSelector. Without
+                        one, any.
+                      maxLength: 64
+                      pattern: '[A-Za-z0-9]'
+                      type: string
+                  required:
+                  - gpus
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+              maxGPUs:
+                description: The most GPUs that the team's jobs hold at once, borrowed
+                  ones included.
+                format: int32
+                maximum: 1000000
+                minimum: 0
+                type: integer
+              maxGPUsPerUser:
+                description: The same for each user. Jobs that name no user count
+                  as one user's.
+                format: int32
+                maximum: 1000000
+                minimum: 0
+                type: integer
+              maxGraceSeconds:
+                description: A longer terminationGracePeriodSeconds counts as this.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              maxPriority:
+                description: A PriorityClass with a higher value counts as this.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              maxTimeSeconds:
+                description: A job with a longer time limit does not start.
+                format: int32
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .defaultTimeSeconds
+              message: must be at most maxTimeSeconds
+              rule: '!has(self.defaultTimeSeconds) || !has(self.maxTimeSeconds) ||
+                self.defaultTimeSeconds <= self.maxTimeSeconds'
+          status:
+            description: What the team holds and waits for.
+            properties:
+              borrowed:
+                description: The part of that which is held by jobs that can be reclaimed.
+                format: int32
+                type: integer
+              guaranteed:
+                description: The sum of the guarantee's entries.
+                format: int32
+                type: integer
+              held:
+                description: What the team's jobs hold.
+                format: int32
+                type: integer
+              observedGeneration:
+                description: The metadata.generation that this status answers.
+                format: int64
+                type: integer
+              waiting:
+                description: What the team's queued jobs ask for.
+                format: int32
+                type: integer
+              warnings:
+                description: Why the cluster cannot keep the guarantee.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: a namespace has one GPUQuota, and its name must be default
+          rule: self.metadata.name == 'default'
+    served: true
+    storage: true
+    subresources:
       status: {}

@@ -12,3 +12,4 @@ resources:
   - agent.yaml
   - device-class.yaml
   - user-roles.yaml
+  - user-policy.yaml

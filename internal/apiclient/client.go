@@ -74,6 +74,12 @@ func (c client) DeleteJob(ctx context.Context, job *v1alpha1.GPUJob) error {
 	return send(ctx, c.jobs.GPUJobV1alpha1().GPUJobs(job.Namespace).Delete, job.Name, deleteOptions(job, true))
 }
 
+func (c client) UpdateQuotaStatus(ctx context.Context, quota *v1alpha1.GPUQuota, status v1alpha1.GPUQuotaStatus) error {
+	body := &v1alpha1.GPUQuota{ObjectMeta: quota.ObjectMeta, Status: status}
+	_, err := call(ctx, c.jobs.GPUJobV1alpha1().GPUQuotas(quota.Namespace).UpdateStatus, body, metav1.UpdateOptions{})
+	return err
+}
+
 func (c client) CreatePod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error) {
 	var options metav1.CreateOptions
 	if dryRun {
@@ -109,6 +115,12 @@ func (c client) AddPodCondition(ctx context.Context, pod *corev1.Pod, condition 
 
 func (c client) DeletePod(ctx context.Context, pod *corev1.Pod, ifUnchanged bool) error {
 	return send(ctx, c.kube.CoreV1().Pods(pod.Namespace).Delete, pod.Name, deleteOptions(pod, ifUnchanged))
+}
+
+func (c client) ShortenGrace(ctx context.Context, pod *corev1.Pod, seconds int64) error {
+	options := deleteOptions(pod, false)
+	options.GracePeriodSeconds = &seconds
+	return send(ctx, c.kube.CoreV1().Pods(pod.Namespace).Delete, pod.Name, options)
 }
 
 func (c client) PodOutput(ctx context.Context, pod *corev1.Pod, container string) (string, error) {
@@ -152,6 +164,15 @@ func (c client) DeleteService(ctx context.Context, service *corev1.Service) erro
 
 func (c client) CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error {
 	_, err := call(ctx, c.kube.CoreV1().ConfigMaps(configMap.Namespace).Create, configMap, metav1.CreateOptions{})
+	return err
+}
+
+func (c client) GetConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
+	return call(ctx, c.kube.CoreV1().ConfigMaps(namespace).Get, name, metav1.GetOptions{})
+}
+
+func (c client) UpdateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error {
+	_, err := call(ctx, c.kube.CoreV1().ConfigMaps(configMap.Namespace).Update, configMap, metav1.UpdateOptions{})
 	return err
 }
 

@@ -18,11 +18,12 @@ import (
 )
 
 // Interface is every request that the controller makes, other than lists, watches and
-// events. Each write to an existing object is conditional on its UID. The two
-// status updates, SetTaints, DeleteJob and a delete with ifUnchanged are also conditional on its resourceVersion.
+// events. Each write to an existing object is conditional on its UID. The
+// updates, SetTaints, DeleteJob and a delete with ifUnchanged are also conditional on its resourceVersion.
 type Interface interface {
 	UpdateStatus(ctx context.Context, job *v1alpha1.GPUJob, status v1alpha1.GPUJobStatus) (*v1alpha1.GPUJob, error)
 	DeleteJob(ctx context.Context, job *v1alpha1.GPUJob) error
+	UpdateQuotaStatus(ctx context.Context, quota *v1alpha1.GPUQuota, status v1alpha1.GPUQuotaStatus) error
 
 	CreatePod(ctx context.Context, pod *corev1.Pod, dryRun bool) (*corev1.Pod, error)
 	GetPod(ctx context.Context, namespace, name string) (*corev1.Pod, error)
@@ -31,6 +32,7 @@ type Interface interface {
 	AnnotatePod(ctx context.Context, pod *corev1.Pod, key, value string) error
 	AddPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error
 	DeletePod(ctx context.Context, pod *corev1.Pod, ifUnchanged bool) error
+	ShortenGrace(ctx context.Context, pod *corev1.Pod, seconds int64) error
 	PodOutput(ctx context.Context, pod *corev1.Pod, container string) (string, error)
 
 	CreateClaim(ctx context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error)
@@ -42,6 +44,8 @@ type Interface interface {
 	CreateService(ctx context.Context, service *corev1.Service) error
 	DeleteService(ctx context.Context, service *corev1.Service) error
 	CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error
+	GetConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error)
+	UpdateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error
 	GetNode(ctx context.Context, name string) (*corev1.Node, error)
 	SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error
 	PutOccupancy(ctx context.Context, data, annotations map[string]string) error

@@ -23,6 +23,8 @@ type change struct {
 	dryRun bool
 	// endedIsFine is set where a job that has ended is what the user wanted.
 	endedIsFine bool
+	// meetsCaps is set if a GPUQuota can have a say in the change.
+	meetsCaps bool
 	// check, if set, may refuse a job.
 	check func(*v1alpha1.GPUJob) error
 	// plan returns the fields to set, or none, and the words for the outcome.
@@ -44,7 +46,10 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 	var result error
 	ended := 0
 	for _, job := range jobs {
-		var err error
+		var (
+			changed *v1alpha1.GPUJob
+			err     error
+		)
 		spec, outcome := c.plan(job)
 		switch finished := job.Status.Phase.Finished(); {
 		case finished && len(c.names) == 0:
@@ -59,7 +64,7 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 				err = c.check(job)
 			}
 			if err == nil {
-				err = s.patchSpec(ctx, job, spec, c.dryRun)
+				changed, err = s.patchSpec(ctx, job, spec, c.dryRun)
 			}
 			if c.dryRun {
 				outcome += " (dry run)"
@@ -72,7 +77,9 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 			s.tell("error: %s: %s", c.title(job), explain(err))
 			result = exitFailed
 		default:
-			s.say("%s %s", c.title(job), outcome)
+			if s.say("%s %s", c.title(job), outcome); c.meetsCaps && changed != nil && len(jobs) == 1 {
+				s.noteCaps(ctx, changed)
+			}
 		}
 	}
 	if ended > 0 {
@@ -83,20 +90,20 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 
 // patchSpec sets fields and touches no others: an update would drop whatever
 // this build cannot decode. The UID keeps it off a new job of the same name.
-func (s *session) patchSpec(ctx context.Context, job *v1alpha1.GPUJob, spec map[string]any, dryRun bool) error {
+func (s *session) patchSpec(ctx context.Context, job *v1alpha1.GPUJob, spec map[string]any, dryRun bool) (*v1alpha1.GPUJob, error) {
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": job.UID}, "spec": spec})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	options := metav1.PatchOptions{FieldManager: fieldManager}
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	_, err = s.jobs(job.Namespace).Patch(ctx, job.Name, types.MergePatchType, patch, options)
+	changed, err := s.jobs(job.Namespace).Patch(ctx, job.Name, types.MergePatchType, patch, options)
 	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("it was deleted meanwhile: %w", err)
+		return nil, fmt.Errorf("it was deleted meanwhile: %w", err)
 	}
-	return err
+	return changed, err
 }
 
 func notEnded(job *v1alpha1.GPUJob) bool { return !job.Status.Phase.Finished() }

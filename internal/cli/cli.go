@@ -97,7 +97,7 @@ func newRoot(s *session) *cobra.Command {
 	group("Submit:", newRun(s), newConvert(s))
 	group("Follow:", newList(s), newWhy(s), newLogs(s), newExec(s), newTop(s), newWait(s), newUsage(s))
 	group("Change:", newResize(s), newSuspend(s), newResume(s), newCancel(s))
-	group("Cluster:", newGPUs(s), newDoctor(s))
+	group("Cluster:", newGPUs(s), newTeams(s), newDoctor(s))
 	return root
 }
 

@@ -47,11 +47,7 @@ func (s *session) readCluster(ctx context.Context) (*view.Cluster, error) {
 		return nil, err
 	}
 	c := &view.Cluster{Cache: cache}
-	if c.AllJobs, err = s.readWidest(func(namespace string) error {
-		jobs, err := s.listJobs(ctx, namespace, "")
-		addAll(cache, jobs)
-		return err
-	}); err != nil {
+	if c.AllJobs, err = s.readVisibleJobs(ctx, cache); err != nil {
 		return nil, err
 	}
 	claims, err := s.kube.ResourceV1().ResourceClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
@@ -68,6 +64,15 @@ func (s *session) readCluster(ctx context.Context) (*view.Cluster, error) {
 		return c, nil
 	}
 	return c, s.readOccupancy(ctx, c)
+}
+
+// readVisibleJobs reports whether it read those of all namespaces.
+func (s *session) readVisibleJobs(ctx context.Context, cache *cluster.Cache) (all bool, err error) {
+	return s.readWidest(func(namespace string) error {
+		jobs, err := s.listJobs(ctx, namespace, "")
+		addAll(cache, jobs)
+		return err
+	})
 }
 
 // readWidest reads all namespaces, or else the user's own, or else nothing. It reports whether it read all.

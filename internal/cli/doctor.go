@@ -46,6 +46,8 @@ type doctor struct {
 	findings []finding
 	// kinds are those of the nodes. It is empty if they could not be read.
 	kinds inventory.KindSet
+	// gpusByModel is nil then.
+	gpusByModel map[string]int
 }
 
 func newDoctor(s *session) *cobra.Command {
@@ -54,8 +56,8 @@ func newDoctor(s *session) *cobra.Command {
 		Use:   "doctor",
 		Short: "Check the installation, and say how to fix it",
 		Long: `Check Kubernetes, the CRD, the admission policies, the controller, the nodes and their
-agents and GPUs, the network's topology, other GPU managers, DeviceClasses, quotas and
-your own rights. The exit status is 1 if there is a problem. What you may not read
+agents and GPUs, the network's topology, other GPU managers, DeviceClasses, quotas,
+guarantees, the accounts and your own rights. The exit status is 1 if there is a problem. What you may not read
 is reported as unknown.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -67,6 +69,8 @@ is reported as unknown.`,
 				d.checkController(ctx)
 				d.checkNodes(ctx)
 				d.checkQuotas(ctx)
+				d.checkTeams(ctx)
+				d.checkAccounts(ctx)
 				d.checkAccess(ctx)
 			}
 			if ctx.Err() != nil {
@@ -148,6 +152,8 @@ func (d *doctor) checkCRD() {
 	case d.unread(check, "the API's groups", err):
 	case !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == "gpujobs/status" }):
 		d.found(check, resultProblem, installFix, "gpujobs has no status subresource")
+	case !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == "gpuquotas" }):
+		d.found(check, resultProblem, installFix, "gpuquotas is not served, so the CRDs are from an earlier release")
 	default:
 		d.found(check, resultOK, "", "%s is served", v1alpha1.SchemeGroupVersion)
 	}

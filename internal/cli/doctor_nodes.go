@@ -26,6 +26,12 @@ func (d *doctor) checkNodes(ctx context.Context) {
 	}
 	podsErr := d.s.readPods(ctx, cache, metav1.NamespaceAll, "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
 	nodes, others := view.Nodes(cache)
+	d.gpusByModel = map[string]int{}
+	for _, n := range nodes {
+		for _, device := range n.GPUs {
+			d.gpusByModel[device.Model]++
+		}
+	}
 	if len(nodes) == 0 {
 		name, hint := "NODE", ""
 		if len(others) > 0 {

@@ -12,7 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -34,7 +36,8 @@ those that wait for something else, then the rest. A running job whose edit
 waits for room is among the waiting.
 
 GPUS is held/wanted. TIME is time holding GPUs/limit. START is when a waiting
-job should start, where the time limits of the jobs before it tell.`,
+job should start, where the time limits of the jobs before it tell. A job marked
+(borrowed) runs beyond its team's guarantee, and can be reclaimed.`,
 		Example: `  kubectl gpujob list -A --active
   kubectl gpujob list -l gpujob.dev/array=sweep -w`,
 		ValidArgsFunction: completeJobs(s, nil),
@@ -53,13 +56,9 @@ func (o *listOptions) run(ctx context.Context, s *session, args []string) error 
 	if err != nil {
 		return err
 	}
-	everyone := jobs
-	if o.allNamespaces && o.selector != "" { // jobs that are left out still count for their namespace
-		if everyone, err = s.listJobs(ctx, "", ""); err != nil {
-			return err
-		}
+	if err := o.sort(ctx, s, jobs); err != nil {
+		return err
 	}
-	view.SortQueue(jobs, everyone)
 	if o.active {
 		jobs = slices.DeleteFunc(jobs, func(job *v1alpha1.GPUJob) bool { return job.Status.Phase.Finished() })
 	}
@@ -75,6 +74,22 @@ func (o *listOptions) run(ctx context.Context, s *session, args []string) error 
 		return err
 	}
 	return o.follow(ctx, s, jobs, show)
+}
+
+func (o *listOptions) sort(ctx context.Context, s *session, jobs []*v1alpha1.GPUJob) (err error) {
+	cache, everyone := cluster.NewSnapshot(), jobs
+	teams := view.NewTeams(cache, usage.FairShare{}, s.now())
+	if len(jobs) > 1 && view.AnyWaits(jobs) {
+		if o.selector != "" { // Jobs that are left out still count for their team and user.
+			if everyone, err = s.listJobs(ctx, o.scope(s), ""); err != nil {
+				return err
+			}
+		}
+		addAll(cache, everyone)
+		teams, err = s.readQueueOrder(ctx, cache)
+	}
+	teams.SortQueue(jobs)
+	return err
 }
 
 type showJobs func(jobs []*v1alpha1.GPUJob, deleted bool) error
@@ -154,7 +169,7 @@ func (o *listOptions) header() []display.Cell {
 		names = slices.Insert(names, 0, "NAMESPACE")
 	}
 	if o.output.wide() {
-		names = append(names, "DEVICES", "PRIORITY", "AGE", "MESSAGE")
+		names = append(names, "DEVICES", "PRIORITY", "AGE", "USER", "MESSAGE")
 	}
 	return display.Cells(names...)
 }
@@ -165,6 +180,9 @@ func (o *listOptions) row(job *v1alpha1.GPUJob, deleted bool, now time.Time) []d
 	if r.TimeLimit > 0 {
 		used += "/" + display.Duration(r.TimeLimit)
 	}
+	if r.Borrowed {
+		r.NodesOrReason += " (borrowed)"
+	}
 	row := display.Cells(r.Name, "", fmt.Sprintf("%d/%d", r.HeldGPUs, r.WantedGPUs), used,
 		cmp.Or(r.Start, "-"), strconv.Itoa(int(r.Restarts)), cmp.Or(r.NodesOrReason, "-"))
 	if row[1] = stateCell(r.State); deleted {
@@ -174,7 +192,7 @@ func (o *listOptions) row(job *v1alpha1.GPUJob, deleted bool, now time.Time) []d
 		row = slices.Insert(row, 0, display.Cell{Text: r.Namespace})
 	}
 	if o.output.wide() {
-		row = append(row, display.Cells(cmp.Or(r.Devices, "-"), strconv.Itoa(int(r.Priority)), display.Duration(r.Age), r.Message)...)
+		row = append(row, display.Cells(cmp.Or(r.Devices, "-"), strconv.Itoa(int(r.Priority)), display.Duration(r.Age), cmp.Or(r.User, "-"), r.Message)...)
 	}
 	return row
 }

@@ -55,7 +55,7 @@ size, and is then restarted. A new time limit restarts nothing.`,
 	cmd.Flags().StringVar(&gpus, "gpus", "", "GPUs for each worker, as N or MODEL:N")
 	cmd.Flags().Int32Var(&o.workers, "workers", 0, "Number of workers")
 	cmd.Flags().StringVar(&limit, "time", "", "Time limit, counting what is already used")
-	c := &change{plan: o.plan, check: func(job *v1alpha1.GPUJob) error {
+	c := &change{plan: o.plan, meetsCaps: true, check: func(job *v1alpha1.GPUJob) error {
 		// "--time 2h" is easily meant as two hours more.
 		if used := usage.HeldTime(&job.Status, s.now()); o.seconds != 0 && used >= seconds(o.seconds) {
 			return fmt.Errorf("it has already used %s, so a limit of %s would end it now: --time is the total", display.Duration(used), limit)

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -95,10 +96,20 @@ func (o *runOptions) run(ctx context.Context, s *session, name string, command [
 	if err := s.connect(); err != nil {
 		return err
 	}
+	user, err := s.whoAmI(ctx)
+	if err != nil {
+		return err
+	}
+	if o.dryRun == "none" { // Anyone may apply what a dry run prints.
+		setUser(user, jobs...)
+	}
 	if jobs, err = o.submit(ctx, s, name, jobs); err != nil {
 		return err
 	}
-	if err := o.report(s, name, jobs); err != nil || o.dryRun != "none" {
+	submitted := jobs[0].DeepCopy()
+	setUser(user, submitted)
+	err = o.report(s, name, jobs)
+	if s.noteCaps(ctx, submitted); err != nil || o.dryRun != "none" {
 		return err
 	}
 	switch {
@@ -141,6 +152,25 @@ func (o *runOptions) submit(ctx context.Context, s *session, name string, jobs [
 		created = append(created, stored)
 	}
 	return created, nil
+}
+
+func (s *session) whoAmI(ctx context.Context) (string, error) {
+	review, err := s.kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if apierrors.IsForbidden(err) {
+		s.note("the cluster will not say who you are, so the job names no user")
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	return review.Status.UserInfo.Username, nil
+}
+
+func setUser(user string, jobs ...*v1alpha1.GPUJob) {
+	for _, job := range jobs {
+		if user != "" {
+			metav1.SetMetaDataAnnotation(&job.ObjectMeta, v1alpha1.AnnotationUser, user)
+		}
+	}
 }
 
 // resolveAfter lets the name of an array stand for its jobs.

@@ -30,7 +30,7 @@ func (s *session) interact(ctx context.Context, job *v1alpha1.GPUJob, tty bool) 
 
 	last, stop := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
 	defer stop()
-	if cause := s.patchSpec(last, job, map[string]any{"cancel": true}, false); cause != nil {
+	if _, cause := s.patchSpec(last, job, map[string]any{"cancel": true}, false); cause != nil {
 		s.tell("error: %s may still hold its GPUs; end it with 'kubectl gpujob cancel %[1]s': %v", job.Name, cause)
 	} else {
 		s.tell("%s cancelled", job.Name)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -14,17 +15,39 @@ import (
 
 func newUsage(s *session) *cobra.Command {
 	var (
-		sel    selection
-		output format
+		sel     selection
+		output  format
+		history historyFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "usage [NAME...]",
-		Short: "Show GPU-hours by job and namespace",
+		Short: "Show GPU-hours by job, or from the accounts by namespace, user, model or day",
 		Long: `Show the GPU-hours of jobs, running attempts included, largest first. A job
-that has been deleted no longer counts; the controller's metric
-gpujob_gpu_seconds_total is the lasting record.`,
+that has been deleted no longer counts.
+
+With --since, --until or --by, show the accounts instead. They keep at least 400
+days and outlive jobs and namespaces. They are for all namespaces unless -n names
+one, and reading them takes the ClusterRole ` + usageRole + `.`,
+		Example: `  kubectl gpujob usage -A
+  kubectl gpujob usage --since 2026-11-01 --until 2026-12-01 --by namespace,user -o csv`,
 		ValidArgsFunction: completeJobs(s, nil),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
+			if history.given(cmd) {
+				query, err := history.query(cmd)
+				if len(args) > 0 || sel.selector != "" {
+					err = errors.New("the accounts do not know single jobs: leave out the names and -l, or else --since, --until and --by")
+				}
+				if err != nil {
+					return err
+				}
+				if !sel.allNamespaces {
+					query.Namespace = *s.flags.Namespace
+				}
+				return s.showHistory(cmd.Context(), query, output)
+			}
+			if output.value == "csv" {
+				return errors.New("-o csv is for the accounts: add --since, --until or --by")
+			}
 			jobs, err := s.readJobs(cmd.Context(), &sel, args)
 			switch {
 			case err != nil:
@@ -40,31 +63,33 @@ gpujob_gpu_seconds_total is the lasting record.`,
 		}),
 	}
 	sel.addForReading(cmd)
-	output.addTo(cmd, "json", "yaml", "wide")
+	history.addTo(cmd)
+	output.addTo(cmd, "json", "yaml", "wide", "csv")
 	return cmd
 }
 
-func (s *session) printUsage(report view.UsageReport) {
-	hours := func(h float64) string {
-		if h > 0 && math.Round(h*100) == 0 {
-			return "<0.01"
-		}
-		return fmt.Sprintf("%.2f", h)
+func describeHours(h float64) string {
+	if h > 0 && math.Round(h*100) == 0 {
+		return "<0.01"
 	}
+	return fmt.Sprintf("%.2f", h)
+}
+
+func (s *session) printUsage(report view.UsageReport) {
 	jobs, namespaces := s.table(), s.table()
 	jobs.Add(display.Cells("NAMESPACE", "NAME", "STATE", "GPUS", "TIME", "GPU-HOURS")...)
 	for _, job := range report.Jobs {
 		jobs.Add(display.Cells(job.Namespace, job.Name, job.State, fmt.Sprint(job.GPUs),
-			display.Duration(time.Duration(job.HeldSeconds)*time.Second), hours(job.GPUHours))...)
+			display.Duration(time.Duration(job.HeldSeconds)*time.Second), describeHours(job.GPUHours))...)
 	}
 	namespaces.Add(display.Cells("NAMESPACE", "JOBS", "GPUS HELD", "GPU-HOURS")...)
 	var held int32
 	for _, sum := range report.Namespaces {
 		held += sum.GPUsHeld
-		namespaces.Add(display.Cells(sum.Namespace, strconv.Itoa(sum.Jobs), fmt.Sprint(sum.GPUsHeld), hours(sum.GPUHours))...)
+		namespaces.Add(display.Cells(sum.Namespace, strconv.Itoa(sum.Jobs), fmt.Sprint(sum.GPUsHeld), describeHours(sum.GPUHours))...)
 	}
 	if len(report.Namespaces) > 1 {
-		namespaces.Add(display.Cells("(all)", strconv.Itoa(len(report.Jobs)), fmt.Sprint(held), hours(report.GPUHours))...)
+		namespaces.Add(display.Cells("(all)", strconv.Itoa(len(report.Jobs)), fmt.Sprint(held), describeHours(report.GPUHours))...)
 	}
 	s.write(s.Out, jobs.Flush()+"\n"+namespaces.Flush())
 }

@@ -53,14 +53,15 @@ func (s *session) why(ctx context.Context, job *v1alpha1.GPUJob) *view.WhyReport
 	case view.NeedsCluster:
 		if in.Cluster, err = s.readClusterFor(ctx, job); apierrors.IsForbidden(err) {
 			s.note("%s", noInventory("what each node lacks is not shown"))
-			err = nil
+			in.NamespaceJobs, err = s.readNamespaceJobs(ctx, job.Namespace)
+		}
+		if in.Cluster != nil {
+			in.Teams, err = s.readQueueOrder(ctx, in.Cluster.Cache)
+		} else if err == nil {
+			in.Teams, err = s.readQueueOrder(ctx, in.NamespaceJobs)
 		}
 	case view.NeedsNamespaceJobs:
-		var jobs []*v1alpha1.GPUJob
-		if jobs, err = s.listJobs(ctx, job.Namespace, ""); err == nil {
-			in.NamespaceJobs = cluster.NewSnapshot()
-			addAll(in.NamespaceJobs, jobs)
-		}
+		in.NamespaceJobs, err = s.readNamespaceJobs(ctx, job.Namespace)
 	case view.NeedsPods:
 		in.Pods, err = s.attemptPods(ctx, job, job.Status.Attempt, -1)
 	case view.NeedsNothing:
@@ -73,6 +74,16 @@ func (s *session) why(ctx context.Context, job *v1alpha1.GPUJob) *view.WhyReport
 		s.note("other namespaces' pods and waiting jobs are hidden from you, so a node may have less room than it shows")
 	}
 	return report
+}
+
+func (s *session) readNamespaceJobs(ctx context.Context, namespace string) (*cluster.Cache, error) {
+	jobs, err := s.listJobs(ctx, namespace, "")
+	if err != nil {
+		return nil, err
+	}
+	cache := cluster.NewSnapshot()
+	addAll(cache, jobs)
+	return cache, nil
 }
 
 // readClusterFor adds what else bears on one job, as far as it can be read.

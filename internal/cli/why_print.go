@@ -79,7 +79,8 @@ func factRows(job *v1alpha1.GPUJob, r *view.WhyReport, now time.Time, wide bool)
 		add("Edit waits", r.EditWaits)
 	}
 	row := view.RowOf(job, now)
-	add("Submitted", display.Duration(row.Age)+" ago")
+	add("Submitted", strings.TrimSuffix(display.Duration(row.Age)+" ago by "+r.User, " by "))
+	add("Guarantee", describeGuarantee(r, now))
 	used := display.Duration(row.HeldTime)
 	if row.TimeLimit > 0 {
 		add("Time used", used+" of "+display.Duration(row.TimeLimit))
@@ -95,6 +96,7 @@ func factRows(job *v1alpha1.GPUJob, r *view.WhyReport, now time.Time, wide bool)
 	if r.Ahead != nil {
 		add("Place in queue", strconv.Itoa(*r.Ahead+1))
 	}
+	add("Behind", describeBehind(r.Behind))
 	if wide {
 		add("Reserved nodes", strings.Join(r.ReservedNodes, ", "))
 	} else {
@@ -102,6 +104,33 @@ func factRows(job *v1alpha1.GPUJob, r *view.WhyReport, now time.Time, wide bool)
 	}
 	add("Should start", row.Start)
 	return rows
+}
+
+func describeGuarantee(r *view.WhyReport, now time.Time) string {
+	switch from := r.ReclaimableTime; {
+	case from != nil && from.Sub(now) >= time.Second:
+		return "it runs beyond its team's, and can be reclaimed in " + display.Duration(from.Sub(now))
+	case from != nil:
+		return "it runs beyond its team's, and can be reclaimed now"
+	case r.FitsGuarantee == nil:
+		return ""
+	case *r.FitsGuarantee:
+		return "it fits its team's, so it comes before jobs that would borrow"
+	}
+	return "it does not fit what is left of its team's, so it would borrow"
+}
+
+func describeBehind(b view.Behind) string {
+	var parts []string
+	add := func(jobs int, what string) {
+		if jobs > 0 {
+			parts = append(parts, display.Count(jobs, "job")+" "+what)
+		}
+	}
+	add(b.Guaranteed, "within a guarantee")
+	add(b.OtherTeams, "of teams that have used less of their share lately")
+	add(b.Teammates, "of teammates who have used less lately")
+	return strings.Join(parts, "; ")
 }
 
 // nodeRows puts nodes with the same lack on one row, those nearest to fitting first.

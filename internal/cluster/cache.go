@@ -29,6 +29,7 @@ type Resource = reflect.Type
 
 var (
 	Jobs              = reflect.TypeFor[*v1alpha1.GPUJob]()
+	GPUQuotas         = reflect.TypeFor[*v1alpha1.GPUQuota]()
 	Pods              = reflect.TypeFor[*corev1.Pod]()
 	Claims            = reflect.TypeFor[*resourcev1.ResourceClaim]()
 	Slices            = reflect.TypeFor[*resourcev1.ResourceSlice]()
@@ -54,7 +55,7 @@ type Cache struct {
 func NewCache(indexerOf func(Resource) cache.Indexer) *Cache {
 	indexers := map[Resource]cache.Indexer{}
 	for _, resource := range []Resource{
-		Jobs, Pods, Claims, Slices, Nodes, Namespaces, Quotas, PriorityClasses, VolumeClaims, Volumes, StorageClasses, DisruptionBudgets, Services, Events,
+		Jobs, GPUQuotas, Pods, Claims, Slices, Nodes, Namespaces, Quotas, PriorityClasses, VolumeClaims, Volumes, StorageClasses, DisruptionBudgets, Services, Events,
 	} {
 		indexers[resource] = indexerOf(resource)
 		utilruntime.Must(indexers[resource].AddIndexers(indexes[resource]))

@@ -17,6 +17,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -61,11 +62,11 @@ func Restrict(demand scheduler.Demand, volumes VolumeNeeds, avoid []string) sche
 }
 
 // WaitingJob is the scheduler's view of a job that asks for room.
-func WaitingJob(job *v1alpha1.GPUJob, priority int32, demand scheduler.Demand, usage scheduler.Usage) scheduler.Job {
+func WaitingJob(job *v1alpha1.GPUJob, priority int32, demand scheduler.Demand, quotaUsage scheduler.Usage) scheduler.Job {
 	left, _ := podset.TimeLeft(job, &job.Status)
 	return scheduler.Job{
-		ID: IDOf(job), Namespace: job.Namespace, Name: job.Name, Created: job.CreationTimestamp.Time,
-		Priority: priority, Turn: TurnOf(job), Limit: max(left, 0), Demand: demand, Usage: usage,
+		ID: IDOf(job), Namespace: job.Namespace, Name: job.Name, User: usage.UserOf(job), Created: job.CreationTimestamp.Time,
+		Priority: priority, Turn: TurnOf(job), Limit: max(left, 0), Demand: demand, Usage: quotaUsage,
 	}
 }
 
@@ -79,9 +80,11 @@ func TurnOf(job *v1alpha1.GPUJob) time.Time {
 
 // RunningJob is the scheduler's view of a job whose attempt began at started. backfillEnd is as in its status, or zero.
 func RunningJob(job *v1alpha1.GPUJob, priority int32, started, backfillEnd time.Time) scheduler.Run {
-	run := scheduler.Run{ID: IDOf(job), Priority: priority, Started: started, Deadline: podset.Deadline(job, started), Stopping: job.Status.Stopping != nil}
-	run.BackfillEnd = backfillEnd
-	return run
+	status := &job.Status
+	return scheduler.Run{
+		ID: IDOf(job), User: usage.UserOf(job), Priority: priority, Model: status.Model, Guaranteed: status.AttemptStartTime != nil && !status.Borrowed,
+		Started: started, Deadline: podset.Deadline(job, started), BackfillEnd: backfillEnd, Stopping: status.Stopping != nil,
+	}
 }
 
 // BackfillEndOf is zero if the status has none.
@@ -114,6 +117,11 @@ func IDOf(job *v1alpha1.GPUJob) scheduler.JobID { return jobID(job.Namespace, jo
 func NamespaceOf(id scheduler.JobID) string {
 	namespace, _, _ := strings.Cut(string(id), "/")
 	return namespace
+}
+
+func UIDOf(id scheduler.JobID) types.UID {
+	_, uid, _ := strings.Cut(string(id), "/")
+	return types.UID(uid)
 }
 
 // OwnerOf returns the job that a pod names as its controller, or "".

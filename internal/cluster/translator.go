@@ -68,6 +68,9 @@ func (t *Translator) SyncAll() {
 	for _, quota := range list[*corev1.ResourceQuota](t.cache) {
 		t.SyncQuota(quota.Namespace)
 	}
+	for _, quota := range t.cache.AllGPUQuotas() {
+		t.SyncTeam(quota.Namespace)
+	}
 	for _, job := range list[*v1alpha1.GPUJob](t.cache) {
 		t.SetWorkers(IDOf(job), inventory.KindNamed(job.Status.NodeKind), usage.ActiveWorkers(&job.Status))
 	}
@@ -111,6 +114,10 @@ func (t *Translator) SyncQuota(namespace string) {
 		Pods:   byIndex[*corev1.Pod](t.cache, cache.NamespaceIndex, namespace),
 		Claims: byIndex[*resourcev1.ResourceClaim](t.cache, cache.NamespaceIndex, namespace),
 	})
+}
+
+func (t *Translator) SyncTeam(namespace string) {
+	t.scheduler.SetTeam(namespace, TeamOf(t.cache.GPUQuota(namespace)))
 }
 
 func (t *Translator) SyncNamespace(name string) {

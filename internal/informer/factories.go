@@ -64,6 +64,9 @@ func NewFactories(kube kubernetes.Interface, jobs versioned.Interface, config Co
 	jobFactory.InformerFor(&v1alpha1.GPUJob{}, func(versioned.Interface, time.Duration) cache.SharedIndexInformer {
 		return New(listWatch(jobs.GPUJobV1alpha1().GPUJobs(all), filter{}), &v1alpha1.GPUJob{}, config.options("gpujobs", nil))
 	})
+	jobFactory.InformerFor(&v1alpha1.GPUQuota{}, func(versioned.Interface, time.Duration) cache.SharedIndexInformer {
+		return New(listWatch(jobs.GPUJobV1alpha1().GPUQuotas(all), filter{}), &v1alpha1.GPUQuota{}, config.options("gpuquotas", nil))
+	})
 	return coreFactory, jobFactory
 }
 

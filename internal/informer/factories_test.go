@@ -21,6 +21,7 @@ func TestFactoriesHandOutOurs(t *testing.T) {
 	v1 := core.Core().V1()
 	for resource, handed := range map[string]cache.SharedIndexInformer{
 		"gpujobs":                jobs.GPUJob().V1alpha1().GPUJobs().Informer(),
+		"gpuquotas":              jobs.GPUJob().V1alpha1().GPUQuotas().Informer(),
 		"pods":                   v1.Pods().Informer(),
 		"nodes":                  v1.Nodes().Informer(),
 		"namespaces":             v1.Namespaces().Informer(),
@@ -77,7 +78,7 @@ func TestListersReadTrimmedObjectsFromOneFilteredListEach(t *testing.T) {
 
 	mu.Lock()
 	defer mu.Unlock()
-	if slices.Sort(listed); len(listed) != 14 || len(slices.Compact(listed)) != 14 {
+	if slices.Sort(listed); len(listed) != 15 || len(slices.Compact(listed)) != 15 {
 		t.Errorf("listed %v", listed)
 	}
 	want := map[string]string{"services": v1alpha1.LabelJobUID, "events": "reason=FailedPrepareDynamicResources"}

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -28,6 +29,17 @@ func (e Launcher) DeletePods(ctx context.Context, pods []*corev1.Pod) error {
 		return nil
 	})
 	return cmp.Or(errs...)
+}
+
+// LimitGrace cuts short the deletions that were asked for with a longer grace period than most.
+// Whoever deletes a pod can name any, whatever its spec says.
+func (e Launcher) LimitGrace(ctx context.Context, pods []*corev1.Pod, most int64) (err error) {
+	for _, pod := range pods {
+		if podset.Live(pod) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > most {
+			err = cmp.Or(err, apiclient.UnlessGone(e.Client.ShortenGrace(ctx, pod, most), "shortening the grace period of pod", pod.Name))
+		}
+	}
+	return err
 }
 
 // DeletePodsOfDeletedJob does what the garbage collector would, but sooner, since GPUs

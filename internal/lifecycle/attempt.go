@@ -203,6 +203,28 @@ func (a *Attempt) pods() (pods []*corev1.Pod) {
 	return pods
 }
 
+// model is empty if the workers' nodes do not say.
+func (a *Attempt) model() string {
+	for _, w := range a.workers {
+		for _, d := range w.gpus {
+			if len(w.Devices) == 0 || d.UUID == w.Devices[0].UUID {
+				return d.Model
+			}
+		}
+	}
+	return ""
+}
+
+// gpusStillNeeded counts the workers that have failed, since a retry needs their GPUs again.
+func (a *Attempt) gpusStillNeeded() (gpus int) {
+	for _, w := range a.workers {
+		if !w.succeeded() {
+			gpus += int(a.GPUs)
+		}
+	}
+	return gpus
+}
+
 func (a *Attempt) all(test func(*worker) bool) bool {
 	return !slices.ContainsFunc(a.workers, func(w *worker) bool { return !test(w) })
 }

@@ -91,6 +91,12 @@ func (d *decision) recordQueueState() {
 	if d.Attempt != nil && d.wantsRoom() && d.priority.Value != d.Attempt.Priority {
 		s.NextPriority = new(d.priority.Value)
 	}
+	if s.TimeLimitSeconds = d.Caps.TimeLimit; d.Caps.TooLong != nil && d.Attempt == nil {
+		s.TimeLimitSeconds = nil
+	}
+	if s.Borrowed, s.ReclaimableTime = d.Attempt != nil && !q.Standing.ReclaimableAt.IsZero(), nil; s.Borrowed {
+		s.ReclaimableTime = timestamp(q.Standing.ReclaimableAt)
+	}
 	if !q.Turn.IsZero() {
 		s.TurnTime = new(metav1.NewMicroTime(q.Turn))
 	}

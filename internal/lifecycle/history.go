@@ -40,7 +40,7 @@ func (d *decision) recordAttempt() {
 	if s.AttemptStartTime, s.BackfillEndTime = timestamp(a.Started), nil; !a.BackfillEnd.IsZero() {
 		s.BackfillEndTime = timestamp(a.BackfillEnd)
 	}
-	s.StartTime = cmp.Or(s.StartTime, s.AttemptStartTime)
+	s.StartTime, s.Model = cmp.Or(s.StartTime, s.AttemptStartTime), cmp.Or(s.Model, a.model())
 	s.Workers, s.GPUs, s.NodeKind = make([]v1alpha1.WorkerStatus, len(a.workers)), a.GPUs, ""
 	if a.Kind.Shared() {
 		s.NodeKind = a.Kind.Name()
@@ -106,11 +106,14 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 	cause.EndTime = timestamp(end)
 	held := end.Sub(d.Attempt.Started)
 	lostRace := cause.Reason == v1alpha1.ReasonGPUsTaken && !anyStarted && held < maxRaceTime
+	cause.GPUs, cause.Model = s.GPUs*int32(len(s.Workers)), s.Model
 	if !lostRace {
+		cause.GPUSeconds = int64(usage.GPUSeconds(s, end)) - s.GPUSeconds
 		s.HeldSeconds, s.GPUSeconds = int64(usage.HeldTime(s, end).Seconds()), int64(usage.GPUSeconds(s, end))
 	}
 	s.History = append(s.History[max(len(s.History)-historyLength+1, 0):], *cause)
 	s.Stopping, s.AttemptStartTime, s.BackfillEndTime, s.GPUs, s.Nodes, s.Devices = nil, nil, nil, 0, "", ""
+	s.Model, s.Borrowed, s.ReclaimableTime = "", false, nil
 	if lostRace {
 		return // Nothing ran, so it costs no time and no backoff.
 	}

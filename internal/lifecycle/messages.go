@@ -24,6 +24,7 @@ const (
 	ReasonDependencyMissing    = "DependencyMissing"
 	ReasonDependencyFailed     = "DependencyFailed"
 	ReasonDependencyCycle      = "DependencyCycle"
+	ReasonTimeLimitTooLong     = "TimeLimitTooLong"
 	ReasonBackoff              = "Backoff"
 	ReasonRestarting           = "Restarting"
 	ReasonScalingUp            = "ScalingUp"

@@ -29,6 +29,8 @@ import (
 // Remembered is what the controller knows of a job that the cache does not.
 type Remembered struct {
 	Spec Spec
+	// Caps are those that were applied to the job.
+	Caps Caps
 	// Launching is set while an attempt's pods and claims are being made. It is empty unless that has met an error.
 	Launching *Reason
 	// Launched describes an attempt from when it is bound until the status does.
@@ -56,6 +58,7 @@ type Observation struct {
 	cache *cluster.Cache
 	Job   *v1alpha1.GPUJob
 	Spec  Spec
+	Caps  Caps
 	Now   time.Time
 	// Stale is set if the cache is in the middle of a change, which will queue the job again.
 	Stale bool
@@ -79,6 +82,8 @@ type Observation struct {
 	nodeKinds        inventory.KindSet
 	priority         cluster.Priority
 	volumes          cluster.VolumeNeeds
+	// priorityWarning is set if priority has been cut down to the team's cap.
+	priorityWarning string
 	// whyNotRaised is what keeps the attempt from taking on a higher priority.
 	whyNotRaised string
 	// missing is set if the spec names a PriorityClass or a volume that cannot be had.
@@ -96,7 +101,7 @@ type earlierPod struct {
 func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.Time) *Observation {
 	o := &Observation{
 		cache: cache, barrier: r.Barrier, nodeKinds: cmp.Or(r.NodeKinds, inventory.Exclusive.Set()),
-		Job: job, Spec: r.Spec, Now: now, Number: NextAttempt(&job.Status), launching: r.Launching, leftoversSince: r.LeftoversSince,
+		Job: job, Spec: r.Spec, Caps: r.Caps, Now: now, Number: NextAttempt(&job.Status), launching: r.Launching, leftoversSince: r.LeftoversSince,
 		Service: cache.Service(job.Namespace, podset.ServiceName(job)),
 	}
 	if job.Status.Phase.Finished() {
@@ -133,6 +138,7 @@ func (o *Observation) observeReferences(cache *cluster.Cache) {
 	if o.priority, err = cache.PriorityOf(job); err != nil {
 		o.missing = &Reason{ReasonPriorityClassMissing, err.Error()}
 	}
+	o.priority.Value, o.priorityWarning = o.Caps.Priority(o.priority.Value), o.Caps.PriorityWarning(o.priority.Value)
 }
 
 func (o *Observation) splitByAttempt(all cluster.Children) (current cluster.Children) {
@@ -165,6 +171,7 @@ func (o *Observation) Run() *scheduler.Run {
 	}
 	run := cluster.RunningJob(o.Job, o.Attempt.Priority, o.Attempt.Started, o.Attempt.BackfillEnd)
 	run.ViolatesPDB = o.cache.ViolatesPDB(o.Job.Namespace, o.Attempt.pods())
+	run.Model, run.GPUs = cmp.Or(run.Model, o.Attempt.model()), o.Attempt.gpusStillNeeded()
 	return &run
 }
 
@@ -179,7 +186,10 @@ func (o *Observation) promise() *v1alpha1.Promise {
 }
 
 func (o *Observation) warnings() []string {
-	warnings := slices.Clip(o.Spec.warnings)
+	warnings := slices.Concat(o.Spec.warnings, o.Caps.Warnings)
+	if o.priorityWarning != "" && (o.Attempt == nil || o.Attempt.Priority <= o.priority.Value) {
+		warnings = append(warnings, o.priorityWarning)
+	}
 	// Which quota counts is known only once the job has had nodes.
 	if status := &o.Job.Status; o.Attempt != nil || len(status.Workers) > 0 {
 		kind := inventory.KindNamed(status.NodeKind)

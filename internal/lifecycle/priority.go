@@ -16,7 +16,7 @@ const highestUserPriority = 1_000_000_000
 // priorityOfPod gives a system class no say.
 func (o *Observation) priorityOfPod(pod *corev1.Pod) int32 {
 	if priority := ptr.Deref(pod.Spec.Priority, 0); priority <= highestUserPriority {
-		return priority
+		return o.Caps.Priority(priority)
 	}
 	return o.priority.Value
 }

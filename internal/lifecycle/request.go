@@ -44,6 +44,7 @@ type QueueState struct {
 	Turn       time.Time
 	// Preemptor is the job for which this one must stop.
 	Preemptor *scheduler.Job
+	Standing  scheduler.Standing
 	// TakenNodes are where other pods have taken the room of its unbound workers.
 	TakenNodes []string
 }
@@ -98,7 +99,8 @@ func (o *Observation) keepsRoom(reason string) bool {
 		// With several workers, the last retry may yet turn out to be a GPU's fault.
 		return o.Job.Status.Failures < o.Job.Spec.BackoffLimit || len(o.Attempt.workers) > 1
 	}
-	return !slices.Contains([]string{v1alpha1.ReasonCompleted, v1alpha1.ReasonTimeLimit, v1alpha1.ReasonPreempted}, reason) && !refusedByNode(reason)
+	return !slices.Contains([]string{v1alpha1.ReasonCompleted, v1alpha1.ReasonTimeLimit, v1alpha1.ReasonPreempted, v1alpha1.ReasonReclaimed}, reason) &&
+		!refusedByNode(reason)
 }
 
 // whyNotQueued is what keeps a job from starting, whatever the cluster has free.
@@ -106,6 +108,8 @@ func (o *Observation) whyNotQueued(granted bool, timer *Timer) *Reason {
 	switch until := o.backoffUntil(); {
 	case o.Spec.err != nil:
 		return &Reason{ReasonInvalidSpec, "the spec cannot be read: " + o.Spec.err.Error()}
+	case o.Caps.TooLong != nil:
+		return o.Caps.TooLong
 	case timer.WaitsFor(until) && (!granted || until.Sub(o.Now) > maxIdleBackoff):
 		return new(backingOff(&o.Job.Status))
 	case o.dependencies.blocked != nil:

@@ -113,6 +113,9 @@ func (d *decision) requestedStop() *v1alpha1.AttemptRecord {
 	switch grant, by := d.queue.Grant, d.queue.Preemptor; {
 	case d.Job.Spec.Suspend:
 		return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonSuspended, Message: "the job was suspended"}
+	case by != nil && d.queue.Standing.Reclaimed:
+		message := fmt.Sprintf("its GPUs were borrowed, and a job of namespace %s needs them for that team's guarantee", by.Namespace)
+		return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonReclaimed, Message: message}
 	case by != nil:
 		who := "a job of namespace " + by.Namespace // This job's owner may not be allowed to know its name.
 		if by.Namespace == d.Job.Namespace {

@@ -6,7 +6,9 @@ package manager
 import (
 	"context"
 	"fmt"
+	"os"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -55,7 +57,8 @@ func Run(ctx context.Context, o Options) error {
 	if err := preflight(ctx, kube, o.leaderElect); err != nil {
 		return err
 	}
-	o.controller.Metrics = registry
+	o.controller.Metrics, o.controller.AttemptLog = registry, os.Stdout
+	o.controller.ReclaimAfter = max(o.controller.ReclaimAfter, time.Nanosecond) // 0 would mean the default.
 	o.controller.OnReady = func() { ready.Store(true) }
 	lead := func(ctx context.Context) error {
 		ready.Store(false)

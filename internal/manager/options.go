@@ -45,6 +45,8 @@ func (o *Options) AddFlags(flags *flag.FlagSet) {
 	flags.Var((*topology.NetworkLabels)(&c.TopologyLabels), "topology-labels",
 		"`keys` of up to four node labels that give the network's levels, widest first and split by commas; the clouds' and NVIDIA's need no naming")
 
+	flags.DurationVar(&c.UsageHalfLife, "usage-half-life", controller.DefaultUsageHalfLife, "time after which a team's or user's use counts half for fair share")
+	flags.DurationVar(&c.ReclaimAfter, "reclaim-after", controller.DefaultReclaimAfter, "how long a job runs on borrowed GPUs before it can be reclaimed")
 	flags.BoolVar(&c.Autoscale, "autoscale", false, "make placeholder pods, so that cluster-autoscaler or Karpenter adds counted nodes for jobs that wait")
 	flags.IntVar(&c.AutoscaleMaxGPUs, "autoscale-max-gpus", controller.DefaultAutoscaleMaxGPUs, "most GPUs that placeholders ask for at once")
 	flags.DurationVar(&c.AutoscaleTimeout, "autoscale-timeout", controller.DefaultAutoscaleTimeout,
@@ -62,12 +64,16 @@ func (o *Options) validate() error {
 		{"workers", o.controller.Workers > 0},
 		{"node-lost-timeout", o.controller.NodeLostTimeout > 0},
 		{"expectations-timeout", o.controller.ExpectationsTimeout > 0},
+		{"usage-half-life", o.controller.UsageHalfLife > 0},
 		{"autoscale-max-gpus", o.controller.AutoscaleMaxGPUs > 0},
 		{"autoscale-timeout", o.controller.AutoscaleTimeout > 0},
 	} {
 		if !f.positive {
 			errs = append(errs, errors.New("--"+f.name+" must be above 0"))
 		}
+	}
+	if o.controller.ReclaimAfter < 0 {
+		errs = append(errs, errors.New("--reclaim-after must be 0 or more"))
 	}
 	return errors.Join(errs...)
 }

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -25,6 +26,8 @@ var needed = [][3]string{
 	{"gpujob.dev", "gpujobs", "list watch delete"},
 	{"gpujob.dev", "gpujobs/status", "update"},
 	{"gpujob.dev", "gpujobs/finalizers", "update"},
+	{"gpujob.dev", "gpuquotas", "list watch"},
+	{"gpujob.dev", "gpuquotas/status", "update"},
 	{"", "pods", "list watch get create patch delete"},
 	{"", "pods/binding", "create"},
 	{"", "pods/status", "patch"},
@@ -52,12 +55,13 @@ func preflight(ctx context.Context, kube kubernetes.Interface, leaderElect bool)
 	for _, api := range []struct{ path, missing string }{
 		{resourcev1.SchemeGroupVersion.String(), "the cluster does not serve resource.k8s.io/v1 (Dynamic Resource Allocation): gpujob needs Kubernetes 1.34 or later"},
 		{v1alpha1.SchemeGroupVersion.String(), "the GPUJob CRD (gpujobs.gpujob.dev) is not installed: run kubectl apply -k manifests"},
+		{v1alpha1.SchemeGroupVersion.String() + "/gpuquotas", "the GPUQuota CRD (gpuquotas.gpujob.dev) is not installed: run kubectl apply -k manifests"},
 	} {
 		err := kube.Discovery().RESTClient().Get().AbsPath("/apis", api.path).Do(ctx).Error()
 		if apierrors.IsNotFound(err) {
 			return errors.New(api.missing)
 		}
-		if err != nil {
+		if err != nil && !apierrors.IsForbidden(err) { // checkPermissions names all that is missing.
 			return fmt.Errorf("cannot reach the API server: %w", err)
 		}
 	}
@@ -74,6 +78,7 @@ func preflight(ctx context.Context, kube kubernetes.Interface, leaderElect bool)
 	for _, need := range needed {
 		want("", "", need)
 	}
+	want(usage.Namespace, usage.ConfigMapName(0), [3]string{"", "configmaps", "get update"})
 	if leaderElect {
 		want(namespace, leaseName, [3]string{"coordination.k8s.io", "leases", "get create update"})
 	}

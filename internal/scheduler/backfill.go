@@ -23,7 +23,7 @@ func (s *Scheduler) endsInTime(j *job, w window) bool {
 func (j *job) endsByLimit(w window) bool { return j.spec.Limit > 0 && j.spec.Limit <= w.length }
 
 func (s *Scheduler) endsByEstimate(j *job, w window) bool {
-	estimate, ok := s.runtimes.total(j.class.totalGPUs())
+	estimate, ok := s.runtimes.total(j.owner(), j.class.totalGPUs())
 	return ok && !w.declared && estimate < w.length
 }
 
@@ -95,7 +95,7 @@ func (r *Run) limitRaised() bool {
 // mayEvictBackfilled reports whether v was let in ahead of this job on a limit that has since been raised.
 // Once that limit is up, the job may evict it.
 func (j *job) mayEvictBackfilled(v *job) bool {
-	return j.spec.SureToStart && j.wasPassedBy(v) && v.run.limitRaised()
+	return j.spec.SureToStart && j.wasPassedBy(v) && v.run.limitRaised() && !v.protectedFrom(j)
 }
 
 func (j *job) wasPassedBy(v *job) bool {

@@ -16,6 +16,7 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 		return Diagnosis{}
 	}
 	s.now = instantOf(now)
+	s.updateBorrowers()
 	if !j.granted() {
 		s.refreshFit(j.subQueue)
 		s.selectKinds(j)
@@ -71,7 +72,7 @@ func (s *Scheduler) quotaHolders(j *job) (ids []JobID) {
 	ns := j.subQueue.ns
 	short := j.shortOf(ns.left(j))
 	for _, other := range s.jobs {
-		if other != j && other.key.id != "" && other.chargedTo == ns && other.charged[short] > 0 {
+		if other != j && other.key.id != "" && other.chargedTo == ns && other.charged.at(short) > 0 {
 			ids = append(ids, other.key.id)
 		}
 	}

@@ -20,7 +20,7 @@ func (p *pass) estimateStarts(jobs []*job) map[*job]instant {
 		p.selectKinds(j)
 		f.job = j
 		ns := j.subQueue.ns
-		start, known := p.earliestStart(f)
+		start, known := p.estimateStart(f)
 		// Nothing can be said of a node that a job ahead may take at no known time.
 		known = known && !slices.ContainsFunc(unknown, func(ahead *requestClass) bool {
 			return slices.ContainsFunc(start.parts, func(o opening) bool { return ahead.mayUse(o.node) })
@@ -51,6 +51,14 @@ func (p *pass) estimateStarts(jobs []*job) map[*job]instant {
 		}
 	}
 	return starts
+}
+
+// estimateStart counts on reclaim only for a team's first job. That may leave the next no guarantee.
+func (s *Scheduler) estimateStart(f forecast) (plannedStart, bool) {
+	if len(f.plannedQuota[f.job.subQueue.ns]) == 0 {
+		defer s.actOnGuarantee(f.job)()
+	}
+	return s.earliestStart(f)
 }
 
 func (s *Scheduler) reviseEstimate(old time.Time, at instant) time.Time {

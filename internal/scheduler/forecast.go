@@ -14,6 +14,8 @@ type forecast struct {
 	basis basis
 	// kept are nodes on which estimates count, whatever the basis.
 	kept []*node
+	// unreservedOnly leaves out the nodes that are reserved.
+	unreservedOnly bool
 	// planned and plannedQuota are what jobs ahead of this one are expected to take.
 	planned      map[*node][]plannedUse
 	plannedQuota map[*namespace][]quotaRelease
@@ -21,10 +23,14 @@ type forecast struct {
 
 // releaseOf is when the forecast's job can have the other's room.
 func (f forecast) releaseOf(other *job, b basis) instant {
+	at := other.releasesAt(b)
 	if f.job.mayEvictBackfilled(other) {
-		return min(other.releasesAt(b), instantOf(other.run.BackfillEnd))
+		at = min(at, instantOf(other.run.BackfillEnd))
 	}
-	return other.releasesAt(b)
+	if f.job.mayReclaim(other) {
+		at = min(at, other.reclaimTime())
+	}
+	return at
 }
 
 type plannedUse struct {
@@ -101,6 +107,12 @@ func (s *Scheduler) earliestRoom(f forecast) (plannedStart, bool) {
 	for _, j := range append([]*job{f.job}, s.limitRaised...) {
 		for _, on := range j.nodes {
 			visit(on.node, f.basis)
+		}
+	}
+	if f.job.reclaims() {
+		// The index of releases does not have the times at which borrowers can be reclaimed.
+		for n := range s.byName.Ascend {
+			visit(n, f.basis)
 		}
 	}
 	s.byFree.AscendGreaterOrEqual(freeGPUs{count: class.GPUs}, func(e freeGPUs) bool {
@@ -215,6 +227,9 @@ func (f forecast) openings(n *node, b basis, yield func(opening)) {
 }
 
 func (f forecast) roomAt(n *node, b basis, at instant) room {
+	if f.unreservedOnly && len(n.reserved) > 0 {
+		return room{}
+	}
 	r := n.roomWithNoPods()
 	for _, on := range n.jobs {
 		if f.releaseOf(on.job, b) > at && (on.job != f.job || f.job.run == nil) {

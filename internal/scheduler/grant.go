@@ -13,6 +13,10 @@ import (
 type grant struct {
 	slots []Slot
 	kind  inventory.Kind
+	model string
+	// expectedUse counts as recent use meanwhile, and reclaimableAt is for forecasts.
+	expectedUse   int64
+	reclaimableAt instant
 	// serial decides between two grants that clash: the later gives way.
 	serial  uint64
 	victims []*job
@@ -138,7 +142,9 @@ func (g *grant) checkSlots(class *requestClass) string {
 
 // assume records a grant, and marks its victims.
 func (s *Scheduler) assume(j *job, slots []Slot, victims []*job) {
-	j.grant = &grant{slots: slots, serial: s.nextSerial()}
+	j.grant = &grant{slots: slots, serial: s.nextSerial(), expectedUse: s.expectedUse(j), reclaimableAt: s.now.add(s.sharing.ReclaimAfter)}
+	// Whether the new room is guaranteed is for updateBorrowers to say.
+	j.guaranteed, j.guaranteeUse = false, guaranteeUse{}
 	if len(slots) > 0 && s.nodes[slots[0].Node] != nil {
 		j.grant.kind = s.nodes[slots[0].Node].kind
 	}
@@ -152,6 +158,7 @@ func (s *Scheduler) assume(j *job, slots []Slot, victims []*job) {
 			on.grantedNames = append(on.grantedNames, on.node.nameOf(d))
 		}
 		on.granted = room{on.granted.gpus | slot.positions | on.node.locate(on.grantedNames), j.class.requests.times(len(on.ranks))}
+		j.grant.model = cmp.Or(j.grant.model, on.node.modelOf(on.granted.gpus))
 	}
 	s.releases.invalidate(j)
 	s.updateJob(j)

@@ -67,7 +67,8 @@ func (s *Scheduler) checkWholeGrant(j *job) {
 func (s *Scheduler) obstacleTo(j *job, gone func(*job) bool, withSpread bool) string {
 	if !j.grant.hasQuota {
 		if i := j.shortOf(s.quotaForGrant(j, gone)); i >= 0 {
-			return "too little is left of the namespace's " + j.chargedTo.limits[i].String()
+			limit := j.chargedTo.limits[i]
+			return "too little is left of " + limit.whose() + " " + limit.String()
 		}
 	}
 	if j.class.Within == "" && s.constraintsOf(j) == nil {
@@ -115,7 +116,7 @@ func (on *jobOnNode) checkGrant() Grant {
 		return Grant{State: Broken, Detail: problem}
 	}
 	n := on.node
-	later, now := on.roomBesideOthers((*job).leaving), on.roomBesideOthers(func(*job) bool { return false })
+	later, now := on.roomBesideOthers((*job).leaving), on.roomBesideOthers(nobody)
 	switch lost := on.granted.gpus &^ later.gpus; {
 	case on.granted.gpus.Len() < on.grantedCount() || lost != 0 && n.kind == inventory.Counted:
 		return Grant{State: Broken, Detail: "too few GPUs are free on " + n.name}

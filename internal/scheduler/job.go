@@ -24,17 +24,26 @@ type job struct {
 	key       jobKey
 	serial    uint64
 	namespace string
+	user      string
 	notified  bool
 
 	nodes    []*jobOnNode
 	heldGPUs int
-	// inUse is the sum of its usages.
+	// inUse is the sum of its usages, and has heldGPUs under the caps.
 	usages int
 	inUse  charge
 	// charged and chargedGPUs are what counts against the namespace chargedTo.
 	charged     charge
 	chargedGPUs int
 	chargedTo   *namespace
+	// accountEntry is what counts for its user's recent use.
+	accountEntry accountEntry
+
+	// guaranteed is as of the last updateBorrowers.
+	guaranteed   bool
+	guaranteeUse guaranteeUse
+	// reclaimableAt counts from the first of the attempts that followed each other with no wait, so an edit buys no time.
+	reclaimableAt instant
 
 	run *Run
 	// terminating is set once the run is over and its holds are about to go.
@@ -49,14 +58,23 @@ type job struct {
 
 func (s *Scheduler) job(key jobKey) *job {
 	if s.jobs[key] == nil {
-		s.jobs[key] = &job{key: key, serial: s.nextSerial()}
+		s.jobs[key] = &job{key: key, serial: s.nextSerial(), reclaimableAt: never}
 	}
 	return s.jobs[key]
 }
 
+func (j *job) owner() Owner { return Owner{j.namespace, j.user} }
+
 // updateJob recomputes what follows from a job's holds, run and grant.
 func (s *Scheduler) updateJob(j *job) {
+	// A job that has just been launched has only holds for a moment.
+	if j.run == nil && !j.granted() && (j.terminating || len(j.nodes) == 0) {
+		j.guaranteed, j.reclaimableAt = false, never
+	}
+	former := j.chargedTo
 	s.charge(j)
+	s.updateAccount(j)
+	s.trackGuaranteeUse(j, former)
 	s.releases.track(j)
 	if len(j.nodes) == 0 && j.usages == 0 {
 		j.terminating = false
@@ -85,12 +103,16 @@ func (s *Scheduler) SetRun(r Run) {
 		return
 	}
 	s.uncountRun(j)
-	j.run, j.terminating = &r, false
+	j.run, j.user, j.terminating = &r, r.User, false
+	j.reclaimableAt = min(j.reclaimableAt, instantOf(r.Started).add(s.sharing.ReclaimAfter))
+	if ns := j.chargedTo; old == nil && r.Guaranteed && ns != nil && ns.guarantee.exists() {
+		j.guaranteed = true
+	}
 	if s.runsByPriority[r.Priority]++; r.limitRaised() {
 		s.limitRaised = append(s.limitRaised, j)
 	}
 	// A run that was stopping and no longer is must be a new attempt.
-	if by := j.preemptor; by != nil && (!by.outranks(j) && !by.mayEvictBackfilled(j) || old.Stopping && !r.Stopping) {
+	if by := j.preemptor; by != nil && (!by.mayKeepEvicting(j) || old.Stopping && !r.Stopping) {
 		j.cancelEviction()
 	}
 	s.runChanged(j)
@@ -104,10 +126,12 @@ func (s *Scheduler) EndRun(id JobID, now time.Time, finished bool) {
 		return
 	}
 	if finished && !j.run.Started.IsZero() {
-		s.runtimes.record(j.release.gpus, now.Sub(j.run.Started))
+		s.runtimes.record(j.owner(), j.release.gpus, now.Sub(j.run.Started))
 	}
 	s.uncountRun(j)
-	j.run, j.terminating = nil, finished || j.run.Stopping
+	if j.run, j.terminating = nil, finished || j.run.Stopping; j.preemptor != nil {
+		j.reclaimableAt = never
+	}
 	j.cancelEviction()
 	s.runChanged(j)
 }
@@ -132,6 +156,7 @@ func (s *Scheduler) runChanged(j *job) {
 
 func (r *Run) equal(other Run) bool {
 	return r.Priority == other.Priority && r.Stopping == other.Stopping && r.ViolatesPDB == other.ViolatesPDB &&
+		r.User == other.User && r.Model == other.Model && r.GPUs == other.GPUs &&
 		r.Started.Equal(other.Started) && r.Deadline.Equal(other.Deadline) && r.BackfillEnd.Equal(other.BackfillEnd)
 }
 

@@ -47,11 +47,19 @@ func (l QuotaLimit) String() string {
 	return fmt.Sprintf("quota of %s (%s)", l.quantity(l.Hard), l.Quota)
 }
 
+// whose is a possessive: "the namespace's".
+func (l QuotaLimit) whose() string {
+	if l.isUserCap() {
+		return "its user's"
+	}
+	return "the namespace's"
+}
+
 func (l QuotaLimit) quantity(value int64) string { return amount{l.Key, value}.quantity() }
 
 // describe says how much that is of what: "8 GPUs", "10Gi of requests.memory".
 func (l QuotaLimit) describe(value int64) string {
-	if inventory.IsGPUQuotaKey(l.Key) {
+	if inventory.IsGPUQuotaKey(l.Key) || l.Key == capKey {
 		return display.Count(value, "GPU")
 	}
 	return l.quantity(value) + " of " + string(l.Key)

@@ -121,12 +121,12 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 		s.byName.Delete(n)
 		s.closed.Delete(n)
 		s.leaveDomains(n)
-		s.nodesOfKind[n.kind]--
+		s.countNode(n, -1)
 	}
 	if n.nodeInfo = info; n.hasGPUs {
 		s.byName.ReplaceOrInsert(n)
 		s.joinDomains(n)
-		s.nodesOfKind[n.kind]++
+		s.countNode(n, 1)
 		for _, volume := range s.freeVolumes {
 			n.offerVolume(volume)
 		}
@@ -144,6 +144,15 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 	}
 	s.forgetConstraints()
 	s.updateNode(n)
+}
+
+func (s *Scheduler) countNode(n *node, sign int) {
+	s.nodesOfKind[n.kind] += sign
+	for _, g := range n.groups {
+		if s.gpusOfModel[g.sample.Model] += sign * g.gpus.Len(); s.gpusOfModel[g.sample.Model] == 0 {
+			delete(s.gpusOfModel, g.sample.Model)
+		}
+	}
 }
 
 func (s *Scheduler) updateNode(n *node) {
@@ -222,6 +231,16 @@ func (n *nodeInfo) devices(set gpu.Set) []gpu.Device {
 		out = append(out, n.gpus[bits.TrailingZeros64(uint64(set))])
 	}
 	return out
+}
+
+// modelOf takes GPUs of one model. A counted node has only one, so there the set may be empty.
+func (n *nodeInfo) modelOf(set gpu.Set) string {
+	for _, g := range n.groups {
+		if g.gpus&set != 0 || n.kind == inventory.Counted {
+			return g.sample.Model
+		}
+	}
+	return ""
 }
 
 func sameTaint(a, b corev1.Taint) bool {

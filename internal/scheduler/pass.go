@@ -20,15 +20,24 @@ func (s *Scheduler) Pass(now time.Time) Outcome { return s.PassWithPauses(now, f
 // during a pause are left to the next pass, since the jobs ahead have had no chance at them.
 func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	s.now = instantOf(now)
-	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byNamespace: map[*namespace]*namespaceHeads{}}}
+	s.Tick(now)
+	for _, q := range s.subQueues {
+		s.accrue(q.user)
+	}
+	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byUser: map[*account]*userHeads{}}}
+	s.updateBorrowers()
 	s.findVictimsOfRestored()
-	s.protectFromSmallerJobs(s.clearReservations())
+	hadReservations := s.clearReservations()
 	for _, former := range s.formerGrants {
 		s.regrant(former)
 	}
 	s.formerGrants = nil
+	p.refreshSubQueues()
+	s.protectFromSmallerJobs(hadReservations)
 	p.findHeads()
 	p.scheduleInOrder()
+	p.protectPassedOver()
+	s.updateBorrowers()
 	front := s.jobsToDetail()
 	starts := p.estimateStarts(slices.Concat(front[eligible], front[waitsForQuota]))
 	p.checkGrants()
@@ -40,7 +49,7 @@ func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	s.updateWaits(slices.Concat(front[:]...), starts)
 	s.dirty, s.freedInPass = p.again, nil
 	out := Outcome{Notify: s.TakeNotifications()}
-	if next := s.nextBackfillReview(); next != never {
+	if next := min(s.nextBackfillReview(), s.nextReclaim()); next != never {
 		out.Next = next.time()
 	}
 	return out
@@ -56,8 +65,10 @@ type pass struct {
 }
 
 func (p *pass) pause() {
+	p.updateBorrowers()
 	p.dirty, p.paused = false, true
 	p.callerPause()
+	p.updateBorrowers()
 	p.again, p.paused = p.again || p.dirty, false
 }
 
@@ -68,7 +79,7 @@ func (s *Scheduler) leaveToNextPass(n *node) {
 	}
 }
 
-func (p *pass) findHeads() {
+func (p *pass) refreshSubQueues() {
 	for _, j := range p.requeued {
 		if j.queued != nil {
 			j.joinedInPass = false
@@ -83,9 +94,16 @@ func (p *pass) findHeads() {
 	}
 	for _, q := range slices.Clone(p.subQueues) {
 		if p.pause(); q.first != nil {
-			if p.refreshFit(q); p.stateOf(q) <= waitsForQuota {
-				p.heads.push(q.first)
-			}
+			p.refreshFit(q)
+			q.guaranteed = p.guaranteedModels(q.first) != nil
+		}
+	}
+}
+
+func (p *pass) findHeads() {
+	for _, q := range slices.Clone(p.subQueues) {
+		if p.pause(); q.first != nil && p.stateOf(q) <= waitsForQuota {
+			p.heads.push(q.first)
 		}
 	}
 	for _, j := range p.checkGrants() {
@@ -121,6 +139,9 @@ func (p *pass) scheduleInOrder() {
 			p.moveToFreeRoom(j)
 		case j.joinedInPass:
 			next = j.subQueue.next(j, anyLimit)
+		case e.key.Guaranteed && p.guaranteedModels(j) == nil:
+			// Jobs ahead have taken the guarantee, so it goes back to its place among the borrowers.
+			j.subQueue.guaranteed, next = false, j
 		default:
 			next = p.schedule(j)
 		}
@@ -141,6 +162,7 @@ func (s *Scheduler) schedule(j *job) *job {
 	if offers, victims := s.findRoomOrVictims(j, hasQuota); offers != nil {
 		behind := q.next(j, anyLimit) // A grant takes the job out of that order.
 		s.grantRoom(j, offers, victims)
+		s.notePassedOver(j, q)
 		return behind
 	}
 	if !s.reviewSomeReleases(releasesPerPause) {
@@ -150,6 +172,7 @@ func (s *Scheduler) schedule(j *job) *job {
 		// A job ahead has just set this one apart from those behind it.
 		behind := q.next(j, anyLimit)
 		s.joinSubQueue(j)
+		j.subQueue.guaranteed = q.guaranteed
 		s.selectKinds(j)
 		s.block(j, hasQuota)
 		return behind
@@ -157,26 +180,44 @@ func (s *Scheduler) schedule(j *job) *job {
 	return s.block(j, hasQuota)
 }
 
+// findRoomOrVictims takes any free room before it evicts. Of either, it looks first on the models that are guaranteed.
 func (s *Scheduler) findRoomOrVictims(j *job, hasQuota bool) (offers []offer, victims []*job) {
-	if hasQuota {
-		if offers = s.findRoom(searchFor(j, honourReservations)); offers != nil {
-			return offers, nil
+	defer s.actOnGuarantee(j)()
+	choices := [][]string{j.class.guaranteedModels}
+	if choices[0] != nil && len(choices[0]) < len(s.modelsThatFit(j.subQueue)) {
+		choices = append(choices, nil)
+	}
+	for _, models := range choices {
+		if j.class = j.class.onGuarantee(models); hasQuota {
+			if offers = s.findRoom(searchFor(j, honourReservations)); offers != nil {
+				return offers, nil
+			}
 		}
 	}
-	if offers, victims = s.findPreemption(j); offers != nil {
-		return offers, victims
+	for _, models := range choices {
+		j.class = j.class.onGuarantee(models)
+		if offers, victims = s.findPreemption(j); offers != nil {
+			return offers, victims
+		}
+		if offers, victims = s.preemptForClosedKind(j); offers != nil {
+			return offers, victims
+		}
 	}
-	return s.preemptForClosedKind(j)
+	return nil, nil
 }
 
 // block makes the reservations of a job that must wait. It returns a job behind it that may do better by its shorter limit.
 func (s *Scheduler) block(j *job, hasQuota bool) *job {
 	shorter := s.nextToBackfill(j)
 	heldBack := !hasQuota || len(s.reservations) > 0 && s.findRoom(searchFor(j, ignoreReservations)) != nil
-	if !heldBack {
+	defer s.actOnGuarantee(j)()
+	mightEvict := s.mightEvict(j)
+	if !heldBack && s.blockingReservation(j) == nil {
 		s.reserve(j)
+	} else if hasQuota {
+		s.reserveForReclaim(j)
 	}
-	if s.reserveQuota(j); heldBack || s.mightEvict(j) {
+	if s.reserveQuota(j); heldBack || mightEvict {
 		return shorter // A preemptor may find victims on the reserved nodes.
 	}
 	return nil
@@ -185,6 +226,8 @@ func (s *Scheduler) block(j *job, hasQuota bool) *job {
 // grantRoom gives a job the room that a pass has found for it.
 func (s *Scheduler) grantRoom(j *job, offers []offer, victims []*job) {
 	s.assume(j, j.class.pickGPUs(offers), victims)
+	j.guaranteed = slices.ContainsFunc(victims, j.displaces)
+	s.updateBorrowers()
 	j.grant.backfillLimit = s.backfillLimitOf(j)
 	if s.blockingReservation(j) == nil && !s.behindQuotaReservation(j) {
 		// It passed nobody, so it is first again if the grant is released.
@@ -197,7 +240,7 @@ func (s *Scheduler) grantRoom(j *job, offers []offer, victims []*job) {
 // moveToFreeRoom trades a grant that waits for others to stop for room that is free now.
 // Victims that are not yet stopping are spared.
 func (p *pass) moveToFreeRoom(j *job) {
-	if status := j.grantStatus(); j.grant.settled || status.State != Pending || !status.Others || !p.hasQuota(j) {
+	if status := j.grantStatus(); j.grant.settled || status.State != Pending || !status.Others || !p.hasQuota(j) || j.sharesVictims() {
 		return
 	}
 	offers := p.findRoom(searchFor(j, honourReservations))

@@ -4,6 +4,7 @@ import "slices"
 
 // Preemptor reports whether this running job is to be evicted, and for whom.
 func (s *Scheduler) Preemptor(id JobID) (Job, bool) {
+	s.updateBorrowers()
 	v := s.jobs[jobKey{id: id}]
 	if v == nil || v.preemptor == nil || v.preemptor.grantStatus().State == Broken {
 		return Job{}, false
@@ -11,7 +12,26 @@ func (s *Scheduler) Preemptor(id JobID) (Job, bool) {
 	return v.preemptor.spec, true
 }
 
-func (j *job) outranks(v *job) bool { return j.spec.MayPreempt && v.run.Priority < j.spec.Priority }
+func (j *job) outranks(v *job) bool {
+	return j.spec.MayPreempt && v.run.Priority < j.spec.Priority && !v.protectedFrom(j)
+}
+
+// protectedFrom keeps the rule that a job within its team's guarantee is never stopped for another team.
+func (j *job) protectedFrom(other *job) bool {
+	return j.guaranteed && j.namespace != other.spec.Namespace
+}
+
+// mayKeepEvicting is for a victim that has been chosen.
+func (j *job) mayKeepEvicting(v *job) bool {
+	return j.outranks(v) || j.mayEvictBackfilled(v) || j.mayReclaim(v)
+}
+
+// checkVictims spares them all if the job has a grant, and no longer the right to one of them.
+func (s *Scheduler) checkVictims(j *job) {
+	if j.granted() && slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !j.mayKeepEvicting(v) }) {
+		s.spareVictims(j)
+	}
+}
 
 // evictableBy leaves out a job with a grant, whose workers are about to change anyway,
 // and one on which the pod affinity of this job or of any grant rests.
@@ -29,7 +49,8 @@ func (s *Scheduler) evictableBy(j *job) func(v *job) bool {
 	addNeeds(j)
 	s.granted.Ascend(addNeeds)
 	return func(v *job) bool {
-		return v != j && v.run != nil && (j.outranks(v) || first && s.overstays(v, j)) && !v.leaving() && !v.granted() && !needed[v]
+		return v != j && v.run != nil && !v.leaving() && !v.granted() && !needed[v] &&
+			(j.outranks(v) || first && s.overstays(v, j) || j.mayReclaim(v) && v.reclaimableAt <= s.now)
 	}
 }
 
@@ -44,7 +65,7 @@ func (s *Scheduler) mightEvict(j *job) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(s.limitRaised, func(v *job) bool { return s.overstays(v, j) })
+	return j.reclaims() || slices.ContainsFunc(s.limitRaised, func(v *job) bool { return s.overstays(v, j) })
 }
 
 // findPreemption returns room that is coming free or that evictions would free, together with quota, or nil.
@@ -57,7 +78,19 @@ func (s *Scheduler) findPreemption(j *job) (offers []offer, victims []*job) {
 	if held, _ := s.quotaHeldFrom(j); held != nil || s.owesQuota(j) {
 		return nil, nil
 	}
-	return s.selectVictims(j)
+	mayEvict := s.evictableBy(j)
+	sparesGuaranteed := func(v *job) bool { return mayEvict(v) && !j.displaces(v) }
+	if j.reclaims() {
+		// A guaranteed teammate is the last choice, because it would reclaim in its turn.
+		if offers, victims = s.selectVictims(j, sparesGuaranteed); offers != nil || !j.spec.MayPreempt {
+			return offers, victims
+		}
+	}
+	offers, victims = s.selectVictims(j, mayEvict)
+	if offers != nil && slices.ContainsFunc(victims, j.displaces) && !j.fitsGuaranteeByPriority(offers[0].model) {
+		return s.selectVictims(j, sparesGuaranteed)
+	}
+	return offers, victims
 }
 
 // evict marks all victims before it looks at any node, so that none sees a grant whose room will not come free.
@@ -100,6 +133,14 @@ func (s *Scheduler) findVictimsOfRestored() {
 		}
 	}
 	s.restored = nil
+}
+
+// sharesVictims reports whether another grant may count on the room of a victim that could still be spared.
+func (j *job) sharesVictims() bool {
+	waits := func(on *jobOnNode) bool { return on.job != j && on.hasGrant() && on.status.Others }
+	return slices.ContainsFunc(j.grant.victims, func(v *job) bool {
+		return !v.run.Stopping && slices.ContainsFunc(v.nodes, func(on *jobOnNode) bool { return slices.ContainsFunc(on.node.jobs, waits) })
+	})
 }
 
 func (s *Scheduler) victimsInGrant(j *job) []*job {

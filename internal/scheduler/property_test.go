@@ -16,14 +16,16 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-var propertySeeds = flag.Uint64("seeds", 100, "how many random histories each property test plays")
+var propertySeeds = flag.Uint64("seeds", 150, "how many random histories each property test plays")
 
 // chaos makes random changes, as a controller and its cluster would.
 type chaos struct {
 	*world
 	random *rand.Rand
 	jobs   int
-	log    []string
+	// withTeams gives jobs users, and namespaces guarantees and caps.
+	withTeams bool
+	log       []string
 }
 
 func TestRandomHistoriesKeepTheRules(t *testing.T) {
@@ -42,7 +44,7 @@ func TestRandomHistoriesKeepTheRules(t *testing.T) {
 
 func TestChangesDuringAPassKeepTheRules(t *testing.T) {
 	t.Parallel()
-	for seed := range *propertySeeds / 2 {
+	for seed := uint64(0); seed < *propertySeeds; seed += 2 {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			c := newChaos(t, seed)
 			for range 60 {
@@ -62,7 +64,7 @@ func TestChangesDuringAPassKeepTheRules(t *testing.T) {
 
 func TestTheSameCallsGiveTheSameAnswers(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(10) {
+	for seed := uint64(0); seed < 150; seed += 15 {
 		var logs [2][]string
 		for i := range logs {
 			c := newChaos(t, seed)
@@ -110,7 +112,7 @@ func (c *chaos) copyAJob() {
 	if model := oneOf(c, sorted(c.waiting)...); model != "" && len(c.waiting) < 15 {
 		c.jobs++
 		j, other := c.waiting[model], c.randomJob(numbered("j", c.jobs), oneOf(c, "red", "blue"))
-		j.ID, j.Name, j.Created = other.ID, other.Name, other.Created
+		j.ID, j.Name, j.Created, j.User = other.ID, other.Name, other.Created, other.User
 		oneOf(c, func() {}, func() { j.Limit = other.Limit }, func() { j.Limit = other.Limit }, func() { j.Namespace = other.Namespace },
 			func() { j.Priority = other.Priority }, func() { j.MayPreempt = other.MayPreempt }, func() { j.Demand, j.Usage = other.Demand, other.Usage },
 			func() { j.Demand = slices.Clone(j.Demand); app("c")(&j) })()
@@ -119,7 +121,7 @@ func (c *chaos) copyAJob() {
 }
 
 func newChaos(t *testing.T, seed uint64) *chaos {
-	c := &chaos{world: newWorld(t), random: rand.New(rand.NewPCG(seed, 0))}
+	c := &chaos{world: newWorld(t), random: rand.New(rand.NewPCG(seed, 0)), withTeams: seed%150 >= 100}
 	for i := range 4 {
 		c.setNode(c.randomNode(fmt.Sprint("n", i)))
 	}
@@ -153,6 +155,9 @@ func (c *chaos) randomJob(id JobID, namespace string) Job {
 	if other, key := oneOf(c, "a", "b"), oneOf(c, corev1.LabelHostname, corev1.LabelTopologyZone); c.random.IntN(3) == 0 {
 		oneOf(c, hostPort(80), hostPort(80), awayFrom(other, key), near(other, key), spreadOver(other, key), within("zone"))(&j)
 	}
+	if c.withTeams {
+		j.User = c.userOf(id)
+	}
 	return j
 }
 
@@ -160,6 +165,9 @@ func (c *chaos) change() {
 	c.wait(time.Duration(c.random.IntN(60)) * time.Second)
 	waiting, running := oneOf(c, sorted(c.waiting)...), oneOf(c, sorted(c.runs)...)
 	node, namespace := fmt.Sprint("n", c.random.IntN(5)), oneOf(c, "red", "blue")
+	if c.withTeams && c.random.IntN(12) == 0 {
+		c.setTeam(namespace, c.randomTeam())
+	}
 	switch roll := c.random.IntN(100); {
 	case roll < 36:
 		c.jobs++
@@ -249,6 +257,7 @@ func (c *chaos) checkedPass() {
 	}
 	c.checkRoom(fresh)
 	c.checkVictims(oldVictims)
+	c.checkTeams(fresh)
 	c.checkAgainstRebuild()
 }
 
@@ -257,7 +266,7 @@ func (c *chaos) checkNewGrant(id JobID, g Grant) {
 	_, running := c.runs[id]
 	// Workers that had only each other to be near must follow a matching job that the same pass went on to place.
 	follows := len(j.Demand[0].PodAffinity) > 0 && c.constraintsOf(c.queuedJob(id)).peers.attracts && strings.Contains(g.Detail, "pod affinity")
-	if g.State == Broken && !follows || g.State == Pending && !running && !j.MayPreempt && len(c.limitRaised) == 0 || len(g.Slots) != j.Demand[0].Workers {
+	if g.State == Broken && !follows || g.State == Pending && !running && !j.MayPreempt && len(c.limitRaised) == 0 && c.teamOf[j.Namespace].GuaranteedGPUs() == 0 || len(g.Slots) != j.Demand[0].Workers {
 		c.Fatalf("%s was given %s in state %d: %s", id, workersAt(g.Slots), g.State, g.Detail)
 	}
 	nodes := map[string]bool{}
@@ -390,7 +399,7 @@ func (c *chaos) checkVictims(old []JobID) {
 		by, _ := c.Preemptor(v)
 		r := c.runs[v]
 		overstays := r.limitRaised() && !r.BackfillEnd.After(c.now) && by.Priority >= r.Priority
-		if (!by.MayPreempt || by.Priority <= r.Priority) && !overstays || c.Grant(by.ID).State == NoGrant {
+		if (!by.MayPreempt || by.Priority <= r.Priority) && !overstays && !c.Standing(v).Reclaimed || c.Grant(by.ID).State == NoGrant {
 			c.Fatalf("%s is evicted for %+v", v, by)
 		}
 		othersGo := func(other JobID) bool { return other != v && (c.runs[other].Stopping || c.jobsEvicted(other)) }
@@ -424,6 +433,9 @@ func (c *chaos) checkAgainstRebuild() {
 	for namespace, limits := range c.quotas {
 		s.SetQuota(namespace, limits)
 	}
+	for namespace, team := range c.teamOf {
+		s.SetTeam(namespace, team)
+	}
 	waiting := slices.Collect(maps.Keys(c.waiting))
 	age := func(id JobID) uint64 {
 		if j := c.queuedJob(id); j.grant != nil {
@@ -448,8 +460,8 @@ func (c *chaos) checkAgainstRebuild() {
 	if got, want := dump(c.Scheduler, c.waiting), dump(s, c.waiting); got != want {
 		c.Fatalf("the state is\n%s\nbut a rebuild has\n%s", got, want)
 	}
-	// With no reservation in the way, a scheduler with no past must find no more.
-	if len(c.reservations)+len(c.reservingNamespaces) == 0 {
+	// With no reservation in the way, a scheduler with no past must find no more. Who borrows depends on the past.
+	if len(c.reservations)+len(c.reservingNamespaces)+c.teams == 0 {
 		for _, id := range s.Pass(c.now).Notify {
 			if s.Grant(id).State != NoGrant && c.Grant(id).State == NoGrant && !c.Dirty() {
 				c.Fatalf("a rebuild finds room for %s", id)
@@ -463,7 +475,13 @@ func dump(s *Scheduler, waiting map[JobID]Job) string {
 	free, held, unhealthy := s.Counts()
 	fmt.Fprintln(&text, free, held, unhealthy, s.Occupancy(), sorted(s.nodes), len(s.jobs), s.runsByPriority)
 	for _, name := range sorted(s.namespaces) {
-		fmt.Fprintln(&text, name, s.namespaces[name].gpus, s.namespaces[name].byJobs, s.namespaces[name].byOthers, s.namespaces[name].wanted)
+		ns, charges := s.namespaces[name], map[string][3]int64{}
+		for i, limit := range ns.limits {
+			if amounts := [3]int64{ns.byJobs[i], ns.byOthers[i], ns.wanted[i]}; amounts != [3]int64{} {
+				charges[limit.Quota+limit.User] = amounts
+			}
+		}
+		fmt.Fprintln(&text, name, ns.gpus, charges)
 	}
 	for _, id := range sorted(waiting) {
 		if j := s.queuedJob(id); j.waiting() {
@@ -515,13 +533,20 @@ func (c *chaos) drain() {
 	for namespace := range c.quotas {
 		c.setQuota(namespace)
 	}
+	for namespace := range c.teamOf {
+		c.setTeam(namespace, nil)
+	}
 	c.pass()
 	s := c.Scheduler
 	left := []int{
 		len(s.nodes), len(s.holds), len(s.jobs), len(s.namespaces), len(s.subQueueByKey), len(s.subQueues),
 		len(s.runsByPriority), s.byName.Len(), s.byFree.Len(), s.closed.Len(), len(s.detailed), len(s.requeued),
 		len(s.usages), len(s.domains), len(s.constraints), len(s.antiAffinity.byKey), len(s.limitRaised), s.granted.Len(),
+		s.teams, len(s.gpusOfModel), len(s.changedGuarantees),
 		s.releases.byReview.Len(), s.releases.soonest[limitsOnly].Len(), s.releases.soonest[withEstimates].Len(),
+	}
+	for _, a := range s.userAccounts {
+		left = append(left, a.users, a.gpus, int(a.expected), a.team.gpus)
 	}
 	if slices.ContainsFunc(left, func(n int) bool { return n != 0 }) {
 		c.Fatalf("an empty scheduler still has %v", left)

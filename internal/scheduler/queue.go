@@ -50,7 +50,7 @@ func (s *Scheduler) Enqueue(in Job) {
 		return
 	}
 	old, oldClass, samePods := j.spec, j.class, j.hasPodsOf(class)
-	if samePods && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.SureToStart == in.SureToStart &&
+	if samePods && old.User == in.User && old.Priority == in.Priority && old.MayPreempt == in.MayPreempt && old.SureToStart == in.SureToStart &&
 		old.LostRace == in.LostRace && old.Limit == in.Limit && old.Usage.equal(in.Usage) {
 		return
 	}
@@ -70,9 +70,7 @@ func (s *Scheduler) Enqueue(in Job) {
 	if s.updateJob(j); j.grant == nil {
 		return
 	}
-	if slices.ContainsFunc(j.grant.victims, func(v *job) bool { return !j.outranks(v) && !j.mayEvictBackfilled(v) }) {
-		s.spareVictims(j)
-	}
+	s.checkVictims(j)
 	j.grant.hasQuota = j.grant.hasQuota && slices.Equal(oldNeed, j.need)
 	s.checkWholeGrant(j)
 }
@@ -81,7 +79,7 @@ func (s *Scheduler) Enqueue(in Job) {
 func (s *Scheduler) setSpec(j *job, in Job, class *requestClass) {
 	s.withdrawTerms(j)
 	delete(s.constraints, j)
-	j.spec, j.class, j.repellersVersion = in, class, 0
+	j.spec, j.user, j.class, j.repellersVersion = in, in.User, class, 0
 	j.setNeeds(s.namespaces[in.Namespace])
 	if j.grant != nil {
 		s.announceTerms(j)
@@ -132,7 +130,8 @@ func (s *Scheduler) joinSubQueue(j *job) {
 	s.leaveSubQueue(j)
 	q := s.subQueueByKey[key]
 	if q == nil {
-		q = newSubQueue(key, j.class.only(inventory.AllKinds), s.namespace(key.namespace))
+		q = newSubQueue(key, j.class.only(inventory.AllKinds).onGuarantee(nil), s.namespace(j.namespace), s.account(key.owner))
+		q.user.users++
 		s.subQueues, s.subQueueByKey[key] = append(s.subQueues, q), q
 	}
 	q.add(j)
@@ -144,6 +143,7 @@ func (s *Scheduler) leaveSubQueue(j *job) {
 		if q.remove(j); q.first == nil {
 			s.subQueues = without(s.subQueues, q)
 			delete(s.subQueueByKey, q.key)
+			q.user.users--
 			s.removeIfUnused(q.ns)
 		}
 	}

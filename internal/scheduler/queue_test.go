@@ -43,14 +43,16 @@ func TestJobsOfOneSecondGoByNameWhateverOrderTheyArriveIn(t *testing.T) {
 func TestQueueOrder(t *testing.T) {
 	later := epoch.Add(time.Second)
 	for name, pair := range map[string][2]QueueKey{
-		"priority before a turn":     {{Priority: 1}, {Turn: epoch}},
-		"a turn before fair share":   {{Turn: later, NamespaceGPUs: 8}, {}},
-		"the earlier turn":           {{Turn: epoch, Created: later}, {Turn: later}},
-		"fair share before age":      {{Created: later}, {NamespaceGPUs: 1, Created: epoch}},
-		"age before name":            {{Created: epoch, Name: "z"}, {Created: later, Name: "a"}},
-		"numbers in numeric order":   {{Name: "run-2-b"}, {Name: "run-10-a"}},
-		"the namespace before that":  {{Namespace: "a", Name: "z"}, {Namespace: "b", Name: "a"}},
-		"leading zeros break no tie": {{Name: "run-1"}, {Name: "run-01"}},
+		"a guarantee before priority": {{Guaranteed: true}, {Priority: 1}},
+		"the team before the user":    {{Share: FairShare{TeamUse: 1, TeamGPUs: 8, UserUse: 9}}, {Share: FairShare{TeamUse: 2}}},
+		"priority before a turn":      {{Priority: 1}, {Turn: epoch}},
+		"a turn before fair share":    {{Turn: later, Share: FairShare{TeamUse: 8}}, {}},
+		"the earlier turn":            {{Turn: epoch, Created: later}, {Turn: later}},
+		"fair share before age":       {{Created: later}, {Share: FairShare{UserUse: 1}, Created: epoch}},
+		"age before name":             {{Created: epoch, Name: "z"}, {Created: later, Name: "a"}},
+		"numbers in numeric order":    {{Name: "run-2-b"}, {Name: "run-10-a"}},
+		"the namespace before that":   {{Namespace: "a", Name: "z"}, {Namespace: "b", Name: "a"}},
+		"leading zeros break no tie":  {{Name: "run-1"}, {Name: "run-01"}},
 	} {
 		if pair[0].Compare(pair[1]) >= 0 || pair[1].Compare(pair[0]) <= 0 {
 			t.Errorf("%s: %+v is not ahead of %+v", name, pair[0], pair[1])

@@ -9,7 +9,7 @@ import (
 	"github.com/gpujob/gpujob/internal/inventory"
 )
 
-// charge is what something uses under each of its namespace's limits, in their order. nil is none.
+// charge is what something uses under each of its namespace's limits, in their order. It may end early, and nil is none.
 type charge []int64
 
 func (c charge) at(i int) int64 {
@@ -19,7 +19,7 @@ func (c charge) at(i int) int64 {
 	return 0
 }
 
-// add changes c, which must have all limits.
+// add changes c, which must be at least as long.
 func (c charge) add(other charge, times int64) {
 	for i, amount := range other {
 		c[i] += amount * times
@@ -28,12 +28,18 @@ func (c charge) add(other charge, times int64) {
 
 type namespace struct {
 	name string
-	// gpus counts held and granted GPUs, for fair share.
+	// jobs are those that are charged to it, and gpus counts what they hold or were granted.
+	jobs map[*job]bool
 	gpus int
 	// waiting counts its jobs in sub-queues, and usages its calls of SetUsage.
 	waiting, usages int
 
-	limits []QuotaLimit
+	// team is nil without a GPUQuota. guarantee is as of the last updateBorrowers.
+	team      *Team
+	guarantee GuaranteeLeft
+
+	// limits are resourceQuotas, and then the team's caps.
+	limits, resourceQuotas []QuotaLimit
 	// byJobs is the charge of its jobs, byOthers of all else, and wanted of what its waiting jobs need.
 	byJobs, byOthers, wanted charge
 	reservations             []*quotaReservation
@@ -41,26 +47,35 @@ type namespace struct {
 
 func (s *Scheduler) namespace(name string) *namespace {
 	if s.namespaces[name] == nil {
-		s.namespaces[name] = &namespace{name: name}
+		s.namespaces[name] = &namespace{name: name, jobs: map[*job]bool{}}
 	}
 	return s.namespaces[name]
 }
 
 func (s *Scheduler) removeIfUnused(ns *namespace) {
-	if ns.gpus == 0 && ns.waiting == 0 && ns.usages == 0 && len(ns.limits) == 0 {
+	if len(ns.jobs) == 0 && ns.waiting == 0 && ns.usages == 0 && len(ns.limits) == 0 && ns.team == nil {
 		delete(s.namespaces, ns.name)
 	}
 }
 
-// SetQuota replaces the limits of a namespace.
+// SetQuota replaces the limits of a namespace's ResourceQuotas.
 func (s *Scheduler) SetQuota(namespace string, limits []QuotaLimit) {
 	ns := s.namespace(namespace)
-	defer s.removeIfUnused(ns)
+	ns.resourceQuotas = limits
+	s.updateLimits(ns)
+	s.removeIfUnused(ns)
+}
+
+func (s *Scheduler) updateLimits(ns *namespace) {
+	limits := slices.Concat(ns.resourceQuotas, ns.capLimits())
 	if len(limits)+len(ns.limits) == 0 || reflect.DeepEqual(limits, ns.limits) {
 		return
 	}
 	s.requestPass()
-	if slices.EqualFunc(limits, ns.limits, func(a, b QuotaLimit) bool { return a.Key == b.Key && reflect.DeepEqual(a.Scopes, b.Scopes) }) {
+	countsTheSame := func(a, b QuotaLimit) bool {
+		return a.Key == b.Key && a.isUserCap() == b.isUserCap() && reflect.DeepEqual(a.Scopes, b.Scopes)
+	}
+	if slices.EqualFunc(limits, ns.limits, countsTheSame) {
 		ns.limits = limits
 		return
 	}
@@ -68,7 +83,7 @@ func (s *Scheduler) SetQuota(namespace string, limits []QuotaLimit) {
 	// Every charge has one entry for each limit, so all are worked out again.
 	var jobs []*job
 	for _, j := range s.jobs {
-		if j.namespace == namespace {
+		if j.namespace == ns.name {
 			jobs = append(jobs, j)
 		}
 	}
@@ -102,11 +117,11 @@ func (s *Scheduler) SetQuota(namespace string, limits []QuotaLimit) {
 func (ns *namespace) noCharge() charge { return make(charge, len(ns.limits)) }
 
 func (ns *namespace) chargeOf(u Usage) charge {
-	if len(ns.limits) == 0 {
+	if len(ns.resourceQuotas) == 0 {
 		return nil
 	}
-	c := ns.noCharge()
-	for i, limit := range ns.limits {
+	c := make(charge, len(ns.resourceQuotas))
+	for i, limit := range ns.resourceQuotas {
 		if limit.Covers(u.Scope) {
 			c[i] = min(u.Amounts[limit.Key], maxAmount)
 		}
@@ -204,8 +219,16 @@ func (s *Scheduler) charge(j *job) {
 	}
 	old, oldGPUs, before := j.chargedTo, j.chargedGPUs, j.charged
 	j.chargedTo, j.chargedGPUs, j.charged = nil, gpus, nil
-	if gpus > 0 || j.usages > 0 {
+	if old != nil {
+		delete(old.jobs, j)
+	}
+	if gpus == 0 && j.usages == 0 && (j.run == nil || j.namespace == "") {
+		j.inUse = nil
+	} else {
 		ns := s.namespace(j.namespace)
+		if ns.jobs[j] = true; ns.team != nil {
+			j.inUse = ns.withGPUs(j.inUse, j.user, j.heldGPUs)
+		}
 		j.chargedTo, j.charged = ns, ns.noCharge()
 		for i := range j.charged {
 			if j.charged[i] = j.inUse.at(i); j.granted() {

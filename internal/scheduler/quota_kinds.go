@@ -17,7 +17,7 @@ func (j *job) setNeeds(ns *namespace) {
 		return
 	}
 	for kind := range inventory.NumKinds {
-		j.needs[kind] = ns.chargeOf(j.spec.Usage.On(kind))
+		j.needs[kind] = ns.withGPUs(ns.chargeOf(j.spec.Usage.On(kind)), j.user, j.class.totalGPUs())
 	}
 	j.restrictTo(inventory.AllKinds)
 	if j.mostNeeded = j.need; j.grant != nil {

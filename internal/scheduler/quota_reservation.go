@@ -118,13 +118,15 @@ func (s *Scheduler) reserveQuota(j *job) {
 	case ahead != nil:
 		r.window = ahead.window
 	}
+	// A job that waits for its own user must not keep the team's quota from other users.
+	ownCapOnly := j.shortOfUserCap()
 	for i := range r.spare {
 		for _, earlier := range ns.reservations {
 			if earlier.spare[i] != unbounded {
-				r.spare[i] = min(r.spare[i], earlier.spare[i]+j.need[i]-j.growth(i))
+				r.spare[i] = min(r.spare[i], earlier.spare[i]+j.need.at(i)-j.growth(i))
 			}
 		}
-		if r.spare[i] -= j.need[i]; j.growth(i) <= 0 {
+		if r.spare[i] -= j.need.at(i); j.growth(i) <= 0 || ownCapOnly && !ns.limits[i].isUserCap() {
 			r.spare[i] = unbounded
 		}
 	}

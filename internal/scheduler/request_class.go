@@ -24,6 +24,8 @@ type requestClass struct {
 	requests resourceVector
 	// kinds are those of the nodes that it may use. The key leaves them out.
 	kinds inventory.KindSet
+	// guaranteedModels, unless nil, are the only ones that it may use; see actOnGuarantee. The key leaves them out too.
+	guaranteedModels []string
 
 	required  *nodeaffinity.LazyErrorNodeSelector
 	preferred *nodeaffinity.PreferredSchedulingTerms
@@ -154,7 +156,9 @@ func (c *requestClass) untolerated(n *node, effects ...corev1.TaintEffect) *core
 	return nil
 }
 
-func (c *requestClass) selects(g deviceGroup) bool { return c.Selector.Matches(g.sample) }
+func (c *requestClass) selects(g deviceGroup) bool {
+	return c.Selector.Matches(g.sample) && (c.guaranteedModels == nil || slices.Contains(c.guaranteedModels, g.sample.Model))
+}
 
 // models yields each model on the node that the selector accepts, with its GPUs.
 func (c *requestClass) models(n *node) iter.Seq2[string, gpu.Set] {

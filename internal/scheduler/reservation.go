@@ -61,12 +61,11 @@ func (s *Scheduler) expectStart(j *job, at instant) {
 	b.overdueAt = min(b.overdueAt, b.since.add(overdueFactor*wait))
 }
 
-// reserve keeps the nodes that will be free soonest for a blocked job, unless a job ahead has reserved any that it could use.
+// reserve keeps the nodes that will be free soonest for a blocked job, of which no job ahead has reserved any that it could use.
 //
 // Where time limits promise a start, it keeps those nodes. If estimates point to sooner ones, it keeps both.
 func (s *Scheduler) reserve(j *job) {
-	alike := func(r *reservation) bool { return r.class.key == j.class.key && r.pods.namespace == j.spec.Namespace }
-	if s.blockingReservation(j) != nil || slices.ContainsFunc(s.reservations, alike) {
+	if s.hasReservationLike(j) {
 		return
 	}
 	keepsRoom := !s.ruledOutByPods(j)
@@ -96,6 +95,10 @@ func (s *Scheduler) reserve(j *job) {
 	if !keepsRoom || slices.ContainsFunc(made, (*reservation).keepsGPUsIdle) {
 		s.keepTurn(j)
 	}
+}
+
+func (s *Scheduler) hasReservationLike(j *job) bool {
+	return slices.ContainsFunc(s.reservations, func(r *reservation) bool { return r.class.key == j.class.key && r.pods.namespace == j.spec.Namespace })
 }
 
 func (s *Scheduler) addReservation(j *job, start plannedStart, b basis, keepsRoom bool) *reservation {

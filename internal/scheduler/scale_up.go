@@ -24,11 +24,11 @@ type ScaleUp struct {
 func (s *Scheduler) ScaleUps(maxGPUs int, paused func(JobID) bool) (scaleUps []ScaleUp) {
 	candidates := s.scaleUpCandidates(maxGPUs, paused)
 
-	// What a namespace asks for counts as held, so that one whose jobs no node will ever suit cannot keep the cap to itself.
+	// Namespaces go by what they hold and ask for, and not by recent use, so that one whose jobs no node will ever suit cannot keep the cap to itself.
 	gpusAhead, quotaAhead := map[*namespace]int{}, map[*namespace]charge{}
 	for i, c := range candidates {
 		ns := c.subQueue.ns
-		candidates[i].key.NamespaceGPUs += gpusAhead[ns]
+		candidates[i].key.Share.TeamGPUs += gpusAhead[ns]
 		gpusAhead[ns] += c.gpus()
 		quotaAhead[ns] = ns.noCharge()
 	}
@@ -66,8 +66,8 @@ func (s *Scheduler) scaleUpCandidates(maxGPUs int, paused func(JobID) bool) (can
 		}
 		left := maxGPUs
 		for j := range q.jobs.Ascend {
-			c := scaleUpCandidate{j.entryAt(q.ns.gpus), set}
-			if c.gpus() > left || j.wait.Reason == "" {
+			c := scaleUpCandidate{j.entry(), set}
+			if c.key.Share.TeamGPUs = q.ns.gpus; c.gpus() > left || j.wait.Reason == "" {
 				break // With no reason, no pass has looked for its room yet.
 			}
 			if candidates = append(candidates, c); !paused(j.key.id) {

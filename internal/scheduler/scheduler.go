@@ -9,12 +9,15 @@
 //
 // Room must also be within the namespace's quotas (quota.go), keep the rules between
 // pods (pod_filters.go), and span as few domains of the network as it can (domains.go).
+// Teams (team.go) have caps (quota_caps.go) and a guarantee, beyond which their jobs borrow (borrowing.go) until they are
+// reclaimed (reclaim.go). Fair share goes by recent_use.go.
 // What differs on nodes that other pods use too is in other_pods.go, node_taints.go, lost_race.go, counted.go and quota_kinds.go.
 // scale_up.go picks the jobs for which an autoscaler should add nodes.
 package scheduler
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/google/btree"
@@ -39,6 +42,16 @@ type Scheduler struct {
 	namespaces map[string]*namespace
 	usages     map[string]*trackedUsage
 
+	sharing Sharing
+	// teams counts the namespaces that have a Team. changedGuarantees wait for updateBorrowers.
+	teams             int
+	changedGuarantees []*namespace
+	teamAccounts      map[string]*account
+	userAccounts      map[Owner]*account
+	newAccounts       int
+	// clock is the time of the latest Tick or pass.
+	clock instant
+
 	networkLabels topology.NetworkLabels
 	domains       map[domainKey]*domain
 
@@ -51,6 +64,7 @@ type Scheduler struct {
 	byName, closed *btree.BTreeG[*node]
 	byFree         *btree.BTreeG[freeGPUs]
 	nodesOfKind    [inventory.NumKinds]int
+	gpusOfModel    map[string]int
 	// capacityVersion changes whenever the room on an empty cluster may have. nodesChangedAt is its value at a GPU node's last change.
 	capacityVersion, nodesChangedAt uint64
 	runsByPriority                  map[int32]int
@@ -68,6 +82,7 @@ type Scheduler struct {
 	// requeued and restored are the jobs that have joined a sub-queue, or had a grant restored, since the last pass.
 	requeued, restored []*job
 	formerGrants       []formerGrant
+	passedOver         []*job
 	// detailed are the jobs that the last pass gave a detailed Wait.
 	detailed []*job
 	releases releaseTimes
@@ -101,6 +116,12 @@ func New(networkLabels ...string) *Scheduler {
 		jobs:            map[jobKey]*job{},
 		namespaces:      map[string]*namespace{},
 		usages:          map[string]*trackedUsage{},
+		sharing:         Sharing{DefaultUsageHalfLife, DefaultReclaimAfter},
+		teamAccounts:    map[string]*account{},
+		userAccounts:    map[Owner]*account{},
+		clock:           already,
+		gpusOfModel:     map[string]int{},
+		runtimes:        runtimeEstimates{samples: map[sampleKey]*runtimeSamples{}},
 		networkLabels:   networkLabels,
 		domains:         map[domainKey]*domain{},
 		namespaceLabels: map[string]labels.Set{},
@@ -134,6 +155,9 @@ func (s *Scheduler) Counts() (free, held, unhealthy int) {
 	}
 	return free, held, unhealthy
 }
+
+// GPUsByModel counts all GPUs, whether or not they are in service.
+func (s *Scheduler) GPUsByModel() map[string]int { return maps.Clone(s.gpusOfModel) }
 
 // InUse reports whether any GPU of the node is held or granted.
 func (s *Scheduler) InUse(node string) bool {

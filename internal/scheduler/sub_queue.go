@@ -14,7 +14,7 @@ import (
 // TestGroupingChangesNoDecision fails if one does not.
 type subQueueKey struct {
 	class       string
-	namespace   string
+	owner       Owner
 	priority    int32
 	mayPreempt  bool
 	sureToStart bool
@@ -31,6 +31,9 @@ type subQueue struct {
 	key   subQueueKey
 	class *requestClass
 	ns    *namespace
+	user  *account
+	// guaranteed is set if its jobs fitted their team's guarantee when a pass last looked.
+	guaranteed bool
 	// jobs is in queue order, from first. byLimit has the same, shortest time limit first.
 	jobs, byLimit *btree.BTreeG[*job]
 	first         *job
@@ -41,13 +44,15 @@ type subQueue struct {
 	fitConstraints *constraints
 	// fitKinds is what kindsThatFit found then.
 	fitKinds inventory.KindSet
+	// fitModels is nil until modelsThatFit has been asked since.
+	fitModels []string
 	// wait is what the last pass told the jobs that are not at the front.
 	wait Wait
 }
 
 func (s *Scheduler) subQueueKeyOf(j *job) subQueueKey {
 	key := subQueueKey{
-		class: j.class.key, namespace: j.spec.Namespace, priority: j.spec.Priority, mayPreempt: j.spec.MayPreempt,
+		class: j.class.key, owner: j.owner(), priority: j.spec.Priority, mayPreempt: j.spec.MayPreempt,
 		sureToStart: j.spec.SureToStart, limited: j.spec.Limit > 0, repellers: s.repellersOf(j),
 	}
 	if j.need != nil {
@@ -59,12 +64,12 @@ func (s *Scheduler) subQueueKeyOf(j *job) subQueueKey {
 	return key
 }
 
-func newSubQueue(key subQueueKey, class *requestClass, ns *namespace) *subQueue {
-	older := func(a, b *job) bool { return a.entryAt(0).Compare(b.entryAt(0)) < 0 }
+func newSubQueue(key subQueueKey, class *requestClass, ns *namespace, user *account) *subQueue {
+	older := func(a, b *job) bool { return a.fixedEntry().Compare(b.fixedEntry()) < 0 }
 	shorter := func(a, b *job) bool {
 		return a.spec.Limit < b.spec.Limit || a.spec.Limit == b.spec.Limit && a.serial < b.serial
 	}
-	return &subQueue{key: key, class: class, ns: ns, jobs: btree.NewG(btreeDegree, older), byLimit: btree.NewG(btreeDegree, shorter)}
+	return &subQueue{key: key, class: class, ns: ns, user: user, jobs: btree.NewG(btreeDegree, older), byLimit: btree.NewG(btreeDegree, shorter)}
 }
 
 func (q *subQueue) add(j *job) {
@@ -119,7 +124,7 @@ func (s *Scheduler) refreshFit(q *subQueue) {
 	if c := s.constraintsOf(q.first); q.fitVersion != s.capacityVersion || q.fitConstraints != c {
 		q.first.class = q.class
 		q.fitError, q.fitVersion, q.fitConstraints = s.checkFit(q.first), s.capacityVersion, c
-		q.fitKinds = s.kindsThatFit(q)
+		q.fitKinds, q.fitModels = s.kindsThatFit(q), nil
 	}
 }
 

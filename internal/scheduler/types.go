@@ -97,6 +97,8 @@ type QuotaLimit struct {
 	// Used is what is in use beyond what SetUsage reports.
 	Hard, Used int64
 	Scopes     []corev1.ScopedResourceSelectorRequirement
+	// User is for the scheduler's own limits for maxGPUsPerUser.
+	User string
 }
 
 // Demand is the room that a job needs: all of its pod sets at once. A GPUJob has
@@ -133,10 +135,11 @@ type PodSet struct {
 type Job struct {
 	ID              JobID
 	Namespace, Name string
+	User            string
 	Priority        int32
 	// MayPreempt lets the job evict jobs of lower priority.
 	MayPreempt bool
-	// SureToStart is set if room is all that it lacks. It may then ask for new nodes, and
+	// SureToStart is set if room is all that it lacks. It may then ask for new nodes, reclaim, and
 	// evict jobs that were let in ahead of it and have outlived their Run.BackfillEnd.
 	SureToStart bool
 	// LostRace is set if another pod took the room of its last attempt.
@@ -155,8 +158,15 @@ type Job struct {
 // no Run cannot be evicted, and end at no known time.
 type Run struct {
 	ID       JobID
+	User     string
 	Priority int32
 	Started  time.Time
+	// Model and GPUs are what it takes of its team's guarantee. If they are zero, its holds tell. GPUs
+	// should count workers that have failed, so that no teammate takes the place of a job that will be retried.
+	Model string
+	GPUs  int
+	// Guaranteed restores what an earlier scheduler decided. It is read when the run is first reported.
+	Guaranteed bool
 	// Deadline is when the declared time limit ends it, or zero.
 	Deadline time.Time
 	// BackfillEnd is set if only its time limit let the job in. It is the end of that limit, even once that is raised.

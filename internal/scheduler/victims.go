@@ -64,8 +64,8 @@ func (s *Scheduler) compareLostWork(a, b *job) int {
 }
 
 // selectVictims returns the room and the victims that lose the least work.
-func (s *Scheduler) selectVictims(j *job) (offers []offer, victims []*job) {
-	vs := &victimSearch{s: s, search: searchFor(j, honourReservations), forQuota: map[*job]bool{}, chosen: map[*job]bool{}, mayEvict: s.evictableBy(j)}
+func (s *Scheduler) selectVictims(j *job, mayEvict func(*job) bool) (offers []offer, victims []*job) {
+	vs := &victimSearch{s: s, search: searchFor(j, honourReservations), forQuota: map[*job]bool{}, chosen: map[*job]bool{}, mayEvict: mayEvict}
 	vs.search.gone = func(v *job) bool { return v == j && j.run != nil || v.leaving() || vs.forQuota[v] || vs.chosen[v] }
 	if !vs.chooseForQuota() {
 		return nil, nil

@@ -17,7 +17,7 @@ func (vs *victimSearch) chooseForQuota() bool {
 	}
 	slices.SortFunc(evictable, vs.s.compareLostWork)
 	for short := j.shortOf(left); short >= 0; short = j.shortOf(left) {
-		i := slices.IndexFunc(evictable, func(v *job) bool { return !vs.forQuota[v] && v.charged[short] > 0 })
+		i := slices.IndexFunc(evictable, func(v *job) bool { return !vs.forQuota[v] && v.charged.at(short) > 0 })
 		if i < 0 {
 			return false
 		}

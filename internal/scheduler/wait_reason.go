@@ -3,6 +3,8 @@ package scheduler
 import (
 	"fmt"
 	"slices"
+
+	"github.com/gpujob/gpujob/internal/display"
 )
 
 // The reasons of a Wait. docs/scheduling.md says what each means.
@@ -29,17 +31,17 @@ func (s *Scheduler) briefWait(q *subQueue) Wait {
 	case state == overQuota:
 		i := j.shortOf(ns.leftWhenEmpty())
 		if j.need[i] > ns.limits[i].Hard {
-			return j.quotaWait(i, ", more than the namespace's whole %s")
+			return j.quotaWait(i, ", more than %s whole %s")
 		}
 		if ns.limits[i].Used > 0 {
-			return j.quotaWait(i, "; the objects that exist leave too little of the namespace's %s")
+			return j.quotaWait(i, "; the objects that exist leave too little of %s %s")
 		}
-		return j.quotaWait(i, "; what is not a running GPUJob leaves too little of the namespace's %s")
+		return j.quotaWait(i, "; what is not a running GPUJob leaves too little of %s %s")
 	case state == waitsForQuota || q.wait.Reason == ReasonQuotaExceeded && q.key.only == nil:
 		// A namespace at its quota dips under it each time that a job ends. That must not rewrite every status.
 		for i, left := range ns.left(j) {
 			if j.growth(i) > 0 && max(ns.wanted[i], j.need[i]) > left {
-				return j.quotaWait(i, "; the namespace's running and waiting jobs need more than its %s")
+				return j.quotaWait(i, "; %s running and waiting jobs need more than its %s")
 			}
 		}
 	}
@@ -49,10 +51,14 @@ func (s *Scheduler) briefWait(q *subQueue) Wait {
 	return Wait{Reason: ReasonInQueue, Message: q.class.needs("waiting behind other jobs")}
 }
 
-// quotaWait takes a format for the limit.
+// quotaWait takes a format for whose the limit is, and the limit.
 func (j *job) quotaWait(i int, format string) Wait {
 	limit := j.subQueue.ns.limits[i]
-	return Wait{Reason: ReasonQuotaExceeded, Message: "needs " + limit.describe(j.need[i]) + fmt.Sprintf(format, limit)}
+	message := "needs " + limit.describe(j.need[i]) + fmt.Sprintf(format, limit.whose(), limit)
+	if limit.isUserCap() && j.user == "" {
+		message += "; all jobs that name no user count as one user's"
+	}
+	return Wait{Reason: ReasonQuotaExceeded, Message: message}
 }
 
 // detailedWait is for a job at the front, and has today's figures.
@@ -70,7 +76,7 @@ func (s *Scheduler) detailedWait(j *job) Wait {
 		if limit.Used+q.ns.byOthers[i] > 0 {
 			holders = "jobs and pods"
 		}
-		return j.quotaWait(i, "; the namespace's other "+holders+" hold "+limit.quantity(limit.Hard-left[i])+" of its %s")
+		return j.quotaWait(i, "; %s other "+holders+" hold "+limit.quantity(limit.Hard-left[i])+" of its %s")
 	}
 	reason, cause := s.whyNoRoom(j)
 	if reason == ReasonInsufficientGPUs || reason == ReasonFragmented {
@@ -84,7 +90,33 @@ func (s *Scheduler) detailedWait(j *job) Wait {
 	if closed := s.describeClosedNodes(j.class, namedNodes); closed != "" {
 		cause += "; " + closed
 	}
-	return Wait{Reason: reason, Message: j.class.needs(cause), ReservedNodes: s.reservedNodes(j)}
+	return Wait{Reason: reason, Message: j.class.needs(cause + s.describeGuarantee(j)), ReservedNodes: s.reservedNodes(j)}
+}
+
+// describeGuarantee ends a message. It is empty for a team with no guarantee.
+func (s *Scheduler) describeGuarantee(j *job) string {
+	ns := j.subQueue.ns
+	if !ns.guarantee.exists() {
+		return ""
+	}
+	models := s.guaranteedModels(j)
+	if models == nil {
+		return fmt.Sprintf("; it does not fit what is left of its team's guarantee of %d, so it waits for spare GPUs", ns.team.GuaranteedGPUs())
+	}
+	const fits = "; it fits its team's guarantee"
+	if !j.spec.SureToStart {
+		return fits
+	}
+	q := search{job: j, future: func(n *node) room {
+		return n.roomFor(j, func(v *job) bool { return v == j || v.leaving() || j.mayReclaim(v) })
+	}}
+	q.gone = j.mayReclaim
+	j.class = j.class.onGuarantee(models)
+	defer func() { j.class = j.class.onGuarantee(nil) }()
+	if s.findRoom(q) == nil {
+		return fits + ", but reclaiming other teams' borrowers would not make room"
+	}
+	return fits + ", and reclaims from borrowers once they have run for " + display.Duration(s.sharing.ReclaimAfter)
 }
 
 type freeRoom struct {
@@ -194,7 +226,7 @@ func (s *Scheduler) whyHeldBack(j *job) (reason, cause string) {
 	}
 	switch held, i := s.quotaHeldFrom(j); {
 	case held != nil:
-		return ReasonReserved, fmt.Sprintf("what is left of the namespace's %s is held for a job ahead of it", j.subQueue.ns.limits[i])
+		return ReasonReserved, fmt.Sprintf("what is left of %s %s is held for a job ahead of it", j.subQueue.ns.limits[i].whose(), j.subQueue.ns.limits[i])
 	case s.owesQuota(j):
 		return ReasonReserved, "the quota that it frees goes first to a job ahead of it"
 	case r == nil || r.job.queued == nil:

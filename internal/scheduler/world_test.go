@@ -33,6 +33,7 @@ type world struct {
 	runs        map[JobID]Run
 	waiting     map[JobID]Job
 	quotas      map[string][]QuotaLimit
+	teamOf      map[string]*Team
 	scopes      map[JobID]*PodScope
 	namespaceOf map[JobID]string
 	// slots are those of the running jobs.
@@ -45,7 +46,7 @@ func newWorld(tb testing.TB, nodes ...Node) *world {
 	w := &world{
 		TB: tb, Scheduler: New(), now: epoch, nodes: map[string]Node{}, holds: map[string]Hold{},
 		runs: map[JobID]Run{}, waiting: map[JobID]Job{}, quotas: map[string][]QuotaLimit{}, scopes: map[JobID]*PodScope{},
-		namespaceOf: map[JobID]string{}, slots: map[JobID][]Slot{},
+		namespaceOf: map[JobID]string{}, teamOf: map[string]*Team{}, slots: map[JobID][]Slot{},
 	}
 	for _, n := range nodes {
 		w.setNode(n)
@@ -107,6 +108,7 @@ func bridged(n *Node) {
 type option func(*Job)
 
 func in(namespace string) option   { return func(j *Job) { j.Namespace = namespace } }
+func by(user string) option        { return func(j *Job) { j.User = user } }
 func workers(n int) option         { return func(j *Job) { j.Demand[0].Workers = n } }
 func limit(d time.Duration) option { return func(j *Job) { j.Limit = d } }
 func priority(p int32) option      { return func(j *Job) { j.Priority = p } }
@@ -200,6 +202,15 @@ func (w *world) setQuota(namespace string, limits ...QuotaLimit) {
 	}
 }
 
+func (w *world) setTeam(namespace string, team *Team) {
+	w.teamOf[namespace] = team
+	w.SetTeam(namespace, team)
+}
+
+func (w *world) guarantee(namespace string, gpus int) {
+	w.setTeam(namespace, &Team{Guaranteed: []Guarantee{{GPUs: gpus}}})
+}
+
 func (w *world) removeHold(key string) {
 	delete(w.holds, key)
 	w.RemoveHold(key)
@@ -268,7 +279,7 @@ func (w *world) launch(id JobID) {
 	j := w.waiting[id]
 	w.hold(id)
 	w.namespaceOf[id] = j.Namespace
-	r := Run{ID: id, Priority: j.Priority, Started: w.now}
+	r := Run{ID: id, User: j.User, Priority: j.Priority, Started: w.now}
 	if j.Limit > 0 {
 		r.Deadline = w.now.Add(j.Limit)
 	}
@@ -312,7 +323,10 @@ func (w *world) end(id JobID) {
 	delete(w.scopes, id)
 }
 
-func (w *world) wait(d time.Duration) { w.now = w.now.Add(d) }
+func (w *world) wait(d time.Duration) {
+	w.now = w.now.Add(d)
+	w.Tick(w.now)
+}
 
 func (w *world) wantStarted(ids ...JobID) {
 	w.Helper()

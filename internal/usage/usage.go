@@ -1,13 +1,24 @@
 // Package usage counts the GPUs that a job holds and the GPU time that it has used.
 // It reads the job's status alone, so the controller and the CLI give the same figures.
+// meter.go sums that into accounts which outlive the jobs, and month.go is how they are stored.
 package usage
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
+
+// maxUserLength bounds what a name can add to the accounts.
+const maxUserLength = 253
+
+// UserOf is empty for a job that names no submitter.
+func UserOf(job *v1alpha1.GPUJob) string {
+	user := job.Annotations[v1alpha1.AnnotationUser]
+	return strings.ToValidUTF8(user[:min(len(user), maxUserLength)], "")
+}
 
 func ActiveWorkers(status *v1alpha1.GPUJobStatus) []v1alpha1.WorkerStatus {
 	if status.AttemptStartTime == nil {

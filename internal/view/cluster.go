@@ -1,4 +1,4 @@
-// Package view is what list, why, gpus and usage report, as data for a caller to render.
+// Package view is what list, why, gpus, teams and usage report, as data for a caller to render.
 // It makes no API calls, reads no clock and prints nothing. It takes the controller's own
 // definitions from the packages cluster, scheduler and usage, and names no job that it was not given.
 //

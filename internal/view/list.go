@@ -14,6 +14,8 @@ import (
 type Row struct {
 	Namespace, Name, State string
 	HeldGPUs, WantedGPUs   int32
+	Borrowed               bool
+	User                   string
 	// TimeLimit is 0 for a job without one.
 	HeldTime, TimeLimit, Age time.Duration
 	// Start is ExpectedStart.
@@ -30,9 +32,10 @@ func RowOf(job *v1alpha1.GPUJob, now time.Time) Row {
 	row := Row{
 		Namespace: job.Namespace, Name: job.Name, State: State(job), HeldGPUs: usage.HeldGPUs(status), WantedGPUs: wantedGPUs(job),
 		HeldTime: usage.HeldTime(status, now), Age: now.Sub(job.CreationTimestamp.Time), Start: ExpectedStart(job, now),
+		Borrowed: status.Borrowed, User: usage.UserOf(job),
 		Restarts: max(status.Attempt-1, 0), Priority: status.Priority, NodesOrReason: status.Reason, Devices: status.Devices, Message: status.Message,
 	}
-	if limit := job.Spec.TimeLimitSeconds; limit != nil {
+	if limit := withLimitInForce(job).Spec.TimeLimitSeconds; limit != nil {
 		row.TimeLimit = time.Duration(*limit) * time.Second
 	}
 	running := status.Phase == v1alpha1.PhaseRunning

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -80,9 +81,13 @@ func TestListAndWhyShowTheSchedulersOrder(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			got, cache := slices.Clone(c.jobs), withNodes([]string{"n"})
 			slices.Reverse(got)
-			SortQueue(got, got)
+			for _, job := range got {
+				cache.Add(job)
+			}
+			teams := NewTeams(cache, usage.FairShare{}, noon)
+			teams.SortQueue(got)
 			for row, job := range got {
-				if cache.Add(job); job != c.jobs[row] {
+				if job != c.jobs[row] {
 					t.Errorf("row %d is %s, want %s", row, job.Name, c.jobs[row].Name)
 				}
 			}
@@ -98,7 +103,7 @@ func TestListAndWhyShowTheSchedulersOrder(t *testing.T) {
 
 func TestJobsThatAreLeftOutStillCountForFairShare(t *testing.T) {
 	jobs := []*v1alpha1.GPUJob{newJob("a/older", age(9)), newJob("b/newer")}
-	if SortQueue(jobs, []*v1alpha1.GPUJob{newJob("a/running", runningOn("n"))}); jobs[0].Name != "newer" {
+	if NewTeams(withNodes(nil, newJob("a/running", runningOn("n"))), usage.FairShare{}, noon).SortQueue(jobs); jobs[0].Name != "newer" {
 		t.Errorf("%s is first", jobs[0].Name)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -23,6 +24,13 @@ type WhyReport struct {
 	Reason    string `json:"reason,omitempty"`
 	Message   string `json:"message,omitempty"`
 	Wants     string `json:"wants"`
+	User      string `json:"user,omitempty"`
+	// ReclaimableTime is set while the job borrows its GPUs.
+	ReclaimableTime *metav1.Time `json:"reclaimableTime,omitempty"`
+	// FitsGuarantee is set for a waiting job whose team has a guarantee.
+	FitsGuarantee *bool `json:"fitsGuarantee,omitempty"`
+	// Behind counts only the jobs that the user may see.
+	Behind Behind `json:"behind,omitzero"`
 	// RunsWith is the size of the running attempt, if an edit waits.
 	RunsWith string `json:"-"`
 	// EditWaits says why the workers of an earlier spec still run.
@@ -60,6 +68,8 @@ type WhyInput struct {
 	Job *v1alpha1.GPUJob
 	// Cluster should have the job's volumes and its namespace's quotas.
 	Cluster *Cluster
+	// Teams says why a waiting job has its place, even if Cluster could not be read.
+	Teams *Teams
 	// NamespaceJobs has the jobs of the job's namespace.
 	NamespaceJobs *cluster.Cache
 	// Pods are those of the job's latest attempt, whole and by rank.
@@ -96,14 +106,21 @@ func Why(in WhyInput, now time.Time) *WhyReport {
 	r := &WhyReport{
 		Name: job.Name, Namespace: job.Namespace, State: State(job), Reason: status.Reason, Message: status.Message, Wants: Size(&job.Spec),
 		EstimatedStartTime: status.EstimatedStartTime, ReservedNodes: status.ReservedNodes, History: status.History, Warnings: status.Warnings,
+		User: usage.UserOf(job), ReclaimableTime: status.ReclaimableTime,
 	}
 	if edit := pendingEdit(job); edit != nil {
 		r.EditWaits = cmp.Or(edit.Message, edit.Reason)
 		r.RunsWith = Size(&v1alpha1.GPUJobSpec{GPUs: status.GPUs, Workers: int32(len(status.Workers))})
 	}
+	if in.Teams == nil && in.Cluster != nil {
+		in.Teams = NewTeams(in.Cluster.Cache, usage.FairShare{}, now)
+	}
 	switch need := Needs(job); {
 	case need == NeedsCluster && in.Cluster != nil:
-		r.explainRoom(job, in.Cluster, now)
+		r.explainRoom(job, in.Cluster, in.Teams, now)
+		r.explainPlace(job, in.Teams, in.Cluster.AllJobs)
+	case need == NeedsCluster && in.Teams != nil:
+		r.explainPlace(job, in.Teams, false)
 	case need == NeedsNamespaceJobs && in.NamespaceJobs != nil:
 		r.explainDependencies(job, in.NamespaceJobs)
 	case need == NeedsPods:
@@ -111,6 +128,19 @@ func Why(in WhyInput, now time.Time) *WhyReport {
 	}
 	r.Advice = append(r.Advice, advice(job)...)
 	return r
+}
+
+func (r *WhyReport) explainPlace(job *v1alpha1.GPUJob, teams *Teams, allJobs bool) {
+	if !sectionOf(job).waits() || neverFits(job) {
+		return
+	}
+	ahead, behind := teams.jobsAhead(job)
+	if r.Behind = behind; allJobs {
+		r.Ahead = &ahead
+	}
+	if teams.team(job.Namespace).quota.GuaranteedGPUs() > 0 {
+		r.FitsGuarantee = new(teams.fitsGuarantee(job))
+	}
 }
 
 func (r *WhyReport) explainDependencies(job *v1alpha1.GPUJob, jobs *cluster.Cache) {

@@ -33,6 +33,8 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 		say("See what the claim waits for with 'kubectl describe pvc'.")
 	case status.Reason == lifecycle.ReasonSchedulingGated:
 		say("Have the gate's owner lift it from the pods, or take it out of the template. The job holds its GPUs meanwhile.")
+	case waitReason(job) == lifecycle.ReasonTimeLimitTooLong:
+		say("Lower the limit with 'kubectl gpujob resize %s --time LIMIT', or ask an admin to raise the cap.", job.Name)
 	case status.Reason == v1alpha1.ReasonTimeLimit:
 		say("Submit it again with a longer --time. A job that still runs gets more with 'kubectl gpujob resize NAME --time'.")
 	case (waitReason(job) == scheduler.ReasonReserved || waitReason(job) == scheduler.ReasonInQueue) && job.Spec.TimeLimitSeconds == nil:

@@ -66,8 +66,10 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 			b.State, b.GPUs, b.Nodes = "Ahead, with room reserved", int(wantedGPUs(other)), ""
 		} else if slices.Contains(d.GivesWay, id) {
 			b.State += ", gives way when needed"
+		} else if status.Borrowed {
+			b.State += ", borrowed"
 		}
-		if id != d.ReservedFor && status.AttemptStartTime != nil && other.Spec.TimeLimitSeconds != nil {
+		if other = withLimitInForce(other); id != d.ReservedFor && status.AttemptStartTime != nil && other.Spec.TimeLimitSeconds != nil {
 			b.EndsBy = &metav1.Time{Time: podset.Deadline(other, status.AttemptStartTime.Time)}
 		}
 		all = append(all, b)

@@ -26,10 +26,12 @@ type NodeFit struct {
 }
 
 // explainRoom asks a scheduler of its own, which knows only what the user may see.
-func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time) {
+func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, teams *Teams, now time.Time) {
 	nodes, _ := Nodes(c.Cache)
 	jobs, held := c.jobs(), c.allocations(nodes)
 	s := c.newScheduler(jobs, nodes, held)
+	s.Tick(now)
+	s.SetRecentUse(teams.recentUse)
 	s.Enqueue(c.waitingJob(job))
 	for _, other := range jobs {
 		if promised := other.Status.Promised; promised != nil && other.UID != job.UID && !podset.Deleting(other) {
@@ -56,9 +58,6 @@ func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, now time.Time)
 	}, reason) {
 		r.InTheWay = append(r.InTheWay, c.blockingPods(d, held)...)
 	}
-	if c.AllJobs && sectionOf(job).waits() && !neverFits(job) {
-		r.Ahead = new(jobsAhead(job, jobs))
-	}
 	r.MayOverstateRoom = !c.AllPods && (d.Fits || waitReason(job) == scheduler.ReasonInsufficientResources || waitReason(job) == scheduler.ReasonPodConflict)
 }
 
@@ -73,7 +72,7 @@ func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, nodes []Node, held alloc
 		if started == nil {
 			continue
 		}
-		s.SetRun(cluster.RunningJob(job, job.Status.Priority, started.Time, cluster.BackfillEndOf(&job.Status)))
+		s.SetRun(cluster.RunningJob(withLimitInForce(job), job.Status.Priority, started.Time, cluster.BackfillEndOf(&job.Status)))
 		if !c.AllPods {
 			c.holdUnlistedPods(s, job)
 		}
@@ -118,7 +117,7 @@ func (c *Cluster) waitingJob(job *v1alpha1.GPUJob) scheduler.Job {
 	if !c.AllVolumes {
 		volumes.Unbound = nil
 	}
-	return cluster.WaitingJob(job, queuePriorityOf(job), cluster.Restrict(podset.Demand(job), volumes, nil), c.usageOf(job))
+	return cluster.WaitingJob(withLimitInForce(job), queuePriorityOf(job), cluster.Restrict(podset.Demand(job), volumes, nil), c.usageOf(job))
 }
 
 func (c *Cluster) usageOf(job *v1alpha1.GPUJob) scheduler.Usage {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -23,7 +24,7 @@ func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan
 	if !plan.AwaitsStatus {
 		errs = append(errs, s.openGateAfter(s.launcher.DeleteLeftovers(ctx, plan.RollBack)))
 	}
-	errs = append(errs, s.launcher.DeletePods(ctx, plan.DeletePods))
+	errs = append(errs, s.launcher.DeletePods(ctx, plan.DeletePods), s.limitGrace(ctx))
 	if plan.CreateService {
 		errs = append(errs, s.launcher.CreateService(ctx, job))
 	}
@@ -43,6 +44,14 @@ func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan
 		s.keepOutput(ctx, plan)
 	}
 	return false, errors.Join(append(errs, err)...)
+}
+
+func (s *jobSync) limitGrace(ctx context.Context) error {
+	most := lifecycle.MaxGraceSeconds(s.cache.GPUQuota(cluster.NamespaceOf(s.id)))
+	if most == nil {
+		return nil
+	}
+	return s.launcher.LimitGrace(ctx, s.cache.ChildrenOf(s.id).Pods, *most)
 }
 
 func (s *jobSync) bind(ctx context.Context, bindings []lifecycle.Binding) error {
@@ -74,7 +83,8 @@ func (s *jobSync) cleanUpDeletedJob(ctx context.Context, job *v1alpha1.GPUJob) e
 	s.replaceGrant()
 	s.scheduler.removeJob(s.id, job, s.clock.Now())
 	s.jobs.forget(s.id)
-	if err := s.openGateAfter(s.launcher.DeleteUnallocatedClaims(ctx, children.Claims)); err != nil || job != nil {
+	s.countUseOfDeleted(s.id, children.Pods)
+	if err := errors.Join(s.openGateAfter(s.launcher.DeleteUnallocatedClaims(ctx, children.Claims)), s.limitGrace(ctx)); err != nil || job != nil {
 		return err // While the job exists, the garbage collector knows whether its pods are to be orphaned.
 	}
 	return s.launcher.DeletePodsOfDeletedJob(ctx, children.Pods)

@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,7 @@ import (
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/informer"
+	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/internal/topology"
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
 )
@@ -53,6 +55,12 @@ type Options struct {
 	AutoscaleMaxGPUs int
 	// AutoscaleTimeout is how long a job keeps its placeholders before it leaves the cap to others for a while.
 	AutoscaleTimeout time.Duration
+	// UsageHalfLife is the time after which a team's or user's use counts half for fair share.
+	UsageHalfLife time.Duration
+	// ReclaimAfter is how long a job runs on borrowed GPUs before it can be reclaimed.
+	ReclaimAfter time.Duration
+	// AttemptLog, if set, gets one line of JSON for each attempt that ends.
+	AttemptLog io.Writer
 	// Metrics, if set, gets the controller's metrics.
 	Metrics prometheus.Registerer
 	// OnReady, if set, is called once the caches are filled.
@@ -66,6 +74,8 @@ const (
 	DefaultExpectationsTimeout = 30 * time.Second
 	DefaultAutoscaleMaxGPUs    = 64
 	DefaultAutoscaleTimeout    = 15 * time.Minute
+	DefaultUsageHalfLife       = scheduler.DefaultUsageHalfLife
+	DefaultReclaimAfter        = scheduler.DefaultReclaimAfter
 )
 
 func (o Options) withDefaults() Options {
@@ -74,6 +84,8 @@ func (o Options) withDefaults() Options {
 	o.ExpectationsTimeout = cmp.Or(max(o.ExpectationsTimeout, 0), DefaultExpectationsTimeout)
 	o.AutoscaleMaxGPUs = cmp.Or(max(o.AutoscaleMaxGPUs, 0), DefaultAutoscaleMaxGPUs)
 	o.AutoscaleTimeout = cmp.Or(max(o.AutoscaleTimeout, 0), DefaultAutoscaleTimeout)
+	o.UsageHalfLife = cmp.Or(max(o.UsageHalfLife, 0), DefaultUsageHalfLife)
+	o.ReclaimAfter = cmp.Or(max(o.ReclaimAfter, 0), DefaultReclaimAfter)
 	return o
 }
 
@@ -99,6 +111,7 @@ type controller struct {
 	cycles      dependencyCycles
 	taintPauses taintPauses
 	scaleUps    scaleUpTracker
+	accounts    accounts
 	// published is nil unless the occupancy ConfigMap is known to hold it. It belongs to that key's sync.
 	published *occupancy
 	// started is set before the first sync. Until then every job is in the work queue anyway.
@@ -115,7 +128,7 @@ func newController(env *environment) *controller {
 	}
 }
 
-// Run syncs GPUJobs until the context ends, and returns once its workers have.
+// Run syncs GPUJobs until the context ends, and returns once its workers have and the accounts are stored.
 // Only one may run in a cluster. Call it after winning a leader election, since it lists afresh when called.
 func Run(ctx context.Context, kube kubernetes.Interface, jobs versioned.Interface, options Options) error {
 	if err := topology.NetworkLabels(options.TopologyLabels).Validate(); err != nil {
@@ -138,7 +151,7 @@ func Run(ctx context.Context, kube kubernetes.Interface, jobs versioned.Interfac
 	defer kubeFactory.Shutdown()
 	defer jobFactory.Shutdown()
 	defer cancel() // This runs first, because Shutdown waits for the informers.
-	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+	if !c.loadAccounts(ctx) || !cache.WaitForCacheSync(ctx.Done(), synced...) {
 		return nil
 	}
 	if options.Metrics != nil {
@@ -167,4 +180,5 @@ func (c *controller) run(ctx context.Context) {
 	<-ctx.Done()
 	c.queue.ShutDown()
 	running.Wait()
+	c.flushAccounts(ctx)
 }

@@ -70,10 +70,7 @@ func (w *statusWriter) recordEvents(ctx context.Context, job *v1alpha1.GPUJob, a
 		w.recorder.Event(subject, corev1.EventTypeWarning, after.Reason, after.Message)
 	}
 
-	if ended != nil {
-		w.metrics.gpuSeconds.WithLabelValues(job.Namespace).Add(float64(after.GPUSeconds - before.GPUSeconds))
-		if !after.Phase.Finished() {
-			w.metrics.restarts.WithLabelValues(ended.Reason).Inc()
-		}
+	if ended != nil && !after.Phase.Finished() {
+		w.metrics.restarts.WithLabelValues(ended.Reason).Inc()
 	}
 }

@@ -34,12 +34,13 @@ type handlers struct{ *controller }
 func newHandlers(c *controller) map[cluster.Resource]cache.ResourceEventHandler {
 	h := handlers{c}
 	return map[cluster.Resource]cache.ResourceEventHandler{
-		cluster.Jobs:   onChange(h.jobChanged),
-		cluster.Pods:   onChange(h.podChanged),
-		cluster.Claims: onChange(h.claimChanged),
-		cluster.Nodes:  onChange(h.nodeChanged),
-		cluster.Quotas: onChange(h.quotaChanged),
-		cluster.Slices: onAny(func(s *resourcev1.ResourceSlice) { h.gpusChanged(ptr.Deref(s.Spec.NodeName, "")) }),
+		cluster.Jobs:      onChange(h.jobChanged),
+		cluster.Pods:      onChange(h.podChanged),
+		cluster.Claims:    onChange(h.claimChanged),
+		cluster.Nodes:     onChange(h.nodeChanged),
+		cluster.Quotas:    onChange(h.quotaChanged),
+		cluster.GPUQuotas: onChange(h.gpuQuotaChanged),
+		cluster.Slices:    onAny(func(s *resourcev1.ResourceSlice) { h.gpusChanged(ptr.Deref(s.Spec.NodeName, "")) }),
 		cluster.Namespaces: onAny(func(ns *corev1.Namespace) {
 			h.scheduler.namespaceChanged(ns.Name)
 			h.namespaceChanged(ns.Name)
@@ -93,6 +94,10 @@ func onAny[T any](f func(*T)) cache.ResourceEventHandler {
 func (h handlers) jobChanged(before, after *v1alpha1.GPUJob) {
 	job := cmp.Or(after, before)
 	h.enqueueJob(cluster.IDOf(job))
+	h.enqueueTeam(job.Namespace)
+	if before == nil {
+		h.metrics.gpuSeconds.WithLabelValues(job.Namespace) // Prometheus sees an increase only after a first sample.
+	}
 	if after == nil {
 		// The queue cannot cancel a key's timer, which a time limit may have set weeks ahead. It can bring it forward.
 		h.queue.AddAfter(jobKey(cluster.IDOf(job)), time.Second)
@@ -179,6 +184,9 @@ func (h handlers) nodeChanged(before, after *corev1.Node) {
 		inventory.LabelledShared(before) == inventory.LabelledShared(after) &&
 		before.Spec.Unschedulable == after.Spec.Unschedulable && maps.Equal(before.Annotations, after.Annotations) {
 		h.scheduler.nodeChanged(name) // Nothing has changed that a running job cares about.
+		if !maps.Equal(before.Labels, after.Labels) {
+			h.enqueueTeams() // A counted node's model is in a label.
+		}
 		return
 	}
 	h.gpusChanged(name)
@@ -189,6 +197,7 @@ func (h handlers) gpusChanged(node string) {
 	if node != "" {
 		h.scheduler.nodeChanged(node)
 		h.enqueueJobsOn(node)
+		h.enqueueTeams()
 		h.queue.AddAfter(key{kind: occupancyKind}, occupancyDelay)
 	}
 }
@@ -199,6 +208,15 @@ func (h handlers) quotaChanged(before, after *corev1.ResourceQuota) {
 	// A change in use is the scheduler's matter alone.
 	if before == nil || after == nil || !equality.Semantic.DeepEqual(before.Spec, after.Spec) {
 		h.namespaceChanged(namespace)
+	}
+}
+
+func (h handlers) gpuQuotaChanged(before, after *v1alpha1.GPUQuota) {
+	namespace := cmp.Or(after, before).Namespace
+	if h.enqueueTeam(namespace); before == nil || after == nil || before.Generation != after.Generation {
+		h.scheduler.teamChanged(namespace)
+		h.namespaceChanged(namespace)
+		h.enqueueTeams()
 	}
 }
 

@@ -17,6 +17,7 @@ func newInformers(kube kubeinformers.SharedInformerFactory, jobs externalversion
 	core, dra := kube.Core().V1(), kube.Resource().V1()
 	return informers{
 		cluster.Jobs:              jobs.GPUJob().V1alpha1().GPUJobs().Informer(),
+		cluster.GPUQuotas:         jobs.GPUJob().V1alpha1().GPUQuotas().Informer(),
 		cluster.Pods:              core.Pods().Informer(),
 		cluster.Claims:            dra.ResourceClaims().Informer(),
 		cluster.Slices:            dra.ResourceSlices().Informer(),

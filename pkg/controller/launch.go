@@ -80,7 +80,7 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 	bindings := s.launcher.Commit(l)
 	started := now.Truncate(time.Second)
 	state.launched = &lifecycle.Attempt{
-		Number: l.Number, Revision: l.Revision, Priority: ptr.Deref(l.Pods[0].Spec.Priority, 0), Workers: l.Workers,
+		Number: l.Number, Revision: l.Revision, Priority: s.caps.Priority(ptr.Deref(l.Pods[0].Spec.Priority, 0)), Workers: l.Workers,
 		Kind: l.Kind, GPUs: l.Job.Spec.GPUs,
 		Started: started, BackfillEnd: lifecycle.BackfillEnd(started, l.BackfillSeconds),
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -43,8 +44,10 @@ func newMetrics() *metrics {
 }
 
 var (
-	jobsDesc = prometheus.NewDesc("gpujob_jobs", "Jobs by phase.", []string{"namespace", "phase"}, nil)
-	gpusDesc = prometheus.NewDesc("gpujob_gpus", "GPUs by state.", []string{"state"}, nil)
+	jobsDesc      = prometheus.NewDesc("gpujob_jobs", "Jobs by phase.", []string{"namespace", "phase"}, nil)
+	gpusDesc      = prometheus.NewDesc("gpujob_gpus", "GPUs by state.", []string{"state"}, nil)
+	teamDesc      = prometheus.NewDesc("gpujob_team_gpus", "GPUs that a team is guaranteed, holds, borrows and waits for.", []string{"namespace", "state"}, nil)
+	recentUseDesc = prometheus.NewDesc("gpujob_team_recent_gpu_seconds", "A team's use as fair share counts it, decayed by its age.", []string{"namespace"}, nil)
 )
 
 // collect counts jobs and GPUs when scraped.
@@ -59,6 +62,29 @@ func (c *controller) collect(out chan<- prometheus.Metric) {
 	free, held, unhealthy := c.scheduler.counts()
 	for state, n := range map[string]int{"free": free, "held": held, "unhealthy": unhealthy} {
 		out <- prometheus.MustNewConstMetric(gpusDesc, prometheus.GaugeValue, float64(n), state)
+	}
+	teams := sets.New[string]()
+	for labels := range jobs {
+		teams.Insert(labels[0])
+	}
+	for _, quota := range c.cache.AllGPUQuotas() {
+		teams.Insert(quota.Namespace)
+	}
+	c.collectTeams(out, teams)
+}
+
+func (c *controller) collectTeams(out chan<- prometheus.Metric, teams sets.Set[string]) {
+	uses, _ := c.scheduler.history()
+	recent := map[string]float64{}
+	for _, use := range uses {
+		recent[use.Namespace] += use.GPUSeconds
+	}
+	for namespace := range teams {
+		s := c.cache.TeamStatus(namespace)
+		for state, n := range map[string]int32{"guaranteed": s.Guaranteed, "held": s.Held, "borrowed": s.Borrowed, "waiting": s.Waiting} {
+			out <- prometheus.MustNewConstMetric(teamDesc, prometheus.GaugeValue, float64(n), namespace, state)
+		}
+		out <- prometheus.MustNewConstMetric(recentUseDesc, prometheus.GaugeValue, recent[namespace], namespace)
 	}
 }
 

@@ -57,7 +57,7 @@ func TestAPanicUnderTheSchedulersLockIsNotRecovered(t *testing.T) {
 			t.Error("the controller would go on with a scheduler that may be half updated")
 		}
 	}()
-	sc := newSchedulerCache(&environment{cache: cluster.NewSnapshot()})
+	sc := newSchedulerCache(&environment{cache: cluster.NewSnapshot(), clock: simClock{&simulation{}}})
 	_ = catchPanic(func() error {
 		sc.restore(&lifecycle.Observation{Job: &v1alpha1.GPUJob{}}, lifecycle.Request{Entry: &scheduler.Job{}}) // A demand must have a pod set.
 		return nil

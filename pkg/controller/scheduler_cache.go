@@ -41,6 +41,7 @@ type schedulerCache struct {
 
 func newSchedulerCache(env *environment) *schedulerCache {
 	s := scheduler.New(env.options.TopologyLabels...)
+	s.SetSharing(scheduler.Sharing{UsageHalfLife: env.options.UsageHalfLife, ReclaimAfter: env.options.ReclaimAfter})
 	translator := cluster.NewTranslator(env.cache, s)
 	translator.OnOtherGPUManager = func(node *corev1.Node, how string) {
 		env.recorder.Eventf(node, corev1.EventTypeWarning, "SecondGPUManager", "No GPUJob is placed here, because the node %s", how)
@@ -52,6 +53,7 @@ func newSchedulerCache(env *environment) *schedulerCache {
 // updated, and then GPUs could be given twice. So it keeps the lock and ends the process.
 func (sc *schedulerCache) lock() (unlock func()) {
 	sc.mu.Lock()
+	sc.scheduler.Tick(sc.clock.Now())
 	return func() {
 		if r := recover(); r != nil {
 			panic(unrecoverable{fmt.Errorf("in the scheduler: %v", r)})
@@ -88,6 +90,11 @@ func (sc *schedulerCache) nodeChanged(name string) {
 func (sc *schedulerCache) quotaChanged(namespace string) {
 	defer sc.lock()()
 	sc.translator.SyncQuota(namespace)
+}
+
+func (sc *schedulerCache) teamChanged(namespace string) {
+	defer sc.lock()()
+	sc.translator.SyncTeam(namespace)
 }
 
 func (sc *schedulerCache) namespaceChanged(name string) {
@@ -158,7 +165,7 @@ func (sc *schedulerCache) request(id scheduler.JobID, r lifecycle.Request, now t
 		sc.dequeue(id)
 	}
 
-	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id), TakenNodes: s.TakenNodes(id)}
+	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id), Standing: s.Standing(id), TakenNodes: s.TakenNodes(id)}
 	if r.Blocked != nil {
 		return state // Any room that it has is for an earlier spec.
 	}
@@ -296,6 +303,23 @@ func (sc *schedulerCache) whyNoScaleUp(id scheduler.JobID, maxGPUs int) string {
 func (sc *schedulerCache) counts() (free, held, unhealthy int) {
 	defer sc.lock()()
 	return sc.scheduler.Counts()
+}
+
+func (sc *schedulerCache) gpusByModel() map[string]int {
+	defer sc.lock()()
+	return sc.scheduler.GPUsByModel()
+}
+
+// history returns what the scheduler has learnt from past jobs.
+func (sc *schedulerCache) history() ([]scheduler.RecentUse, []scheduler.RunTimes) {
+	defer sc.lock()()
+	return sc.scheduler.RecentUse(), sc.scheduler.RunTimes()
+}
+
+func (sc *schedulerCache) restoreHistory(use []scheduler.RecentUse, runTimes []scheduler.RunTimes) {
+	defer sc.lock()()
+	sc.scheduler.SetRecentUse(use)
+	sc.scheduler.AddRunTimes(runTimes)
 }
 
 func (sc *schedulerCache) setGate(gate startupGate) {

@@ -21,7 +21,7 @@ func (s *simulation) calm() {
 	s.stormy = false
 	s.logf("the faults end")
 	for _, stage := range []func(){
-		s.settle, s.removeLeftovers, s.settle, s.checkProgress, s.checkNothingHeld, s.checkIdle,
+		s.settle, s.removeLeftovers, s.settle, s.checkProgress, s.checkTeamStatuses, s.checkNothingHeld, s.checkIdle,
 		s.deleteEverything, s.settle, s.checkNothingHeld, s.checkForgotten,
 	} {
 		if s.failure == nil {
@@ -73,7 +73,7 @@ func (s *simulation) checkProgress() {
 // couldRun judges a waiting job on a cluster where no other runs.
 func (s *simulation) couldRun(job *v1alpha1.GPUJob) bool {
 	spec, labels := &job.Spec, s.namespaces.get("", job.Namespace).Labels
-	if spec.DecodeError() != nil || spec.PriorityClassName == "missing" || spec.Template.Spec.HostIPC && labels[simLabelStrict] != "" {
+	if spec.DecodeError() != nil || !s.withinCaps(job) || spec.PriorityClassName == "missing" || spec.Template.Spec.HostIPC && labels[simLabelStrict] != "" {
 		return false
 	}
 	for _, name := range spec.After {
@@ -201,7 +201,8 @@ func (s *simulation) checkForgotten() {
 	c := s.leader.c
 	left := map[string]int{
 		"claims": c.scheduler.translator.Tracked(), "jobs at the gate": len(c.scheduler.gate.waitsFor),
-		"slot pools": len(c.limiter.pools), "slots": len(c.limiter.held), "keys": len(s.leader.queue.dirty), "timers": len(s.leader.queue.due),
+		"metered jobs": c.accounts.meter.Tracked(),
+		"slot pools":   len(c.limiter.pools), "slots": len(c.limiter.held), "keys": len(s.leader.queue.dirty), "timers": len(s.leader.queue.due),
 	}
 	for range c.jobs.byID.Range {
 		left["job states"]++

@@ -32,7 +32,7 @@ func (s *simulation) checkCause(job *simJob, cause v1alpha1.AttemptRecord) {
 	} else if cause.Reason == v1alpha1.ReasonPreempted {
 		rule = simRulePreemption
 	}
-	if !s.cameTrue(job, a, cause) {
+	if s.checkStopForTeam(job, a, cause); !s.cameTrue(job, a, cause) {
 		s.fail(rule, "attempt %d of %s ends as %s, which is not so: %s", cause.Attempt, job.object.Name, cause.Reason, cause.Message)
 	}
 }
@@ -76,6 +76,8 @@ func (s *simulation) cameTrue(job *simJob, a *simAttempt, cause v1alpha1.Attempt
 		return a.workers[0].spec != simSpecOf(job.object)
 	case v1alpha1.ReasonPreempted:
 		return befell(v1alpha1.ReasonPreempted) || s.outranked(job, *a.workers[0].pod.Spec.Priority, cause.Message, born)
+	case v1alpha1.ReasonReclaimed:
+		return s.teams && len(s.reclaims[len(s.reclaims)-1].claimants) > 0
 	case v1alpha1.ReasonNodeDrained:
 		return some(func(w *simWorker) bool {
 			// A cordon stops only a worker that the controller has not seen bound.

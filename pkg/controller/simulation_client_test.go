@@ -15,6 +15,7 @@ import (
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -274,13 +275,18 @@ func (c simClient) DropClaimFinalizer(_ context.Context, claim *resourcev1.Resou
 }
 
 func (c simClient) CreateService(_ context.Context, service *corev1.Service) error {
-	return c.write("create service", service, func() error {
-		if c.s.services.get(service.Namespace, service.Name) != nil {
-			return simAlreadyExists("service", service.Name)
+	created := *service
+	return simCreate(c, &c.s.services, &created, &created.ObjectMeta)
+}
+
+// simCreate takes a copy of the object, and its metadata.
+func simCreate[T simObject](c simClient, table *simTable[T], obj T, meta *metav1.ObjectMeta) error {
+	return c.write("create "+table.kind, obj, func() error {
+		if table.index(meta.Namespace, meta.Name) >= 0 {
+			return simAlreadyExists(table.kind, meta.Name)
 		}
-		created := *service
-		created.ObjectMeta = c.s.newMeta(service.ObjectMeta)
-		c.s.services.put(&created)
+		*meta = c.s.newMeta(*meta)
+		table.put(obj)
 		return nil
 	})
 }
@@ -296,15 +302,42 @@ func (c simClient) DeleteService(_ context.Context, service *corev1.Service) err
 }
 
 func (c simClient) CreateConfigMap(_ context.Context, configMap *corev1.ConfigMap) error {
-	return c.write("create configmap", configMap, func() error {
-		if c.s.configMaps.get(configMap.Namespace, configMap.Name) != nil {
-			return simAlreadyExists("configmap", configMap.Name)
+	created, table := *configMap, &c.s.configMaps
+	if configMap.Namespace == usage.Namespace {
+		table = &c.s.accounts
+	}
+	return simCreate(c, table, &created, &created.ObjectMeta)
+}
+
+func (c simClient) GetConfigMap(_ context.Context, namespace, name string) (*corev1.ConfigMap, error) {
+	return simGet(c, &c.s.accounts, namespace, name)
+}
+
+func (c simClient) UpdateConfigMap(_ context.Context, configMap *corev1.ConfigMap) error {
+	return c.write("update accounts", configMap, func() error {
+		_, err := simPrecondition(&c.s.accounts, configMap, true)
+		if err == nil {
+			c.s.accounts.put(configMap.DeepCopy())
 		}
-		created := *configMap
-		created.ObjectMeta = c.s.newMeta(configMap.ObjectMeta)
-		c.s.configMaps.put(&created)
-		return nil
+		return err
 	})
+}
+
+func (c simClient) UpdateQuotaStatus(_ context.Context, quota *v1alpha1.GPUQuota, status v1alpha1.GPUQuotaStatus) error {
+	return c.write("write status of gpuquota", quota, func() error {
+		current, err := simPrecondition(&c.s.gpuQuotas, quota, true)
+		if err == nil {
+			next := *current
+			next.Status = status
+			c.s.gpuQuotas.put(&next)
+		}
+		return err
+	})
+}
+
+func (c simClient) ShortenGrace(_ context.Context, pod *corev1.Pod, _ int64) error {
+	c.s.fail(simRuleTrueCause, "the grace period of %s is cut short, and no quota caps it", pod.Name)
+	return nil
 }
 
 func (c simClient) GetNode(_ context.Context, name string) (*corev1.Node, error) {

@@ -68,10 +68,13 @@ func (s *simulation) startLeader() {
 		return indexers[resource]
 	})
 	l.c, s.leader = newController(&environment{
-		options: Options{Workers: simPick(s, 1, 2, 4, 4), NodeLostTimeout: simNodeLostTimeout, ExpectationsTimeout: simExpectationsTimeout},
-		client:  simClient{s, l}, cache: objects, clock: simClock{s}, queue: l.queue, recorder: &record.FakeRecorder{}, metrics: newMetrics(), parallelism: 1,
+		options: Options{
+			Workers: simPick(s, 1, 2, 4, 4), NodeLostTimeout: simNodeLostTimeout, ExpectationsTimeout: simExpectationsTimeout, ReclaimAfter: simReclaimAfter,
+		}.withDefaults(),
+		client: simClient{s, l}, cache: objects, clock: simClock{s}, queue: l.queue, recorder: &record.FakeRecorder{}, metrics: newMetrics(), parallelism: 1,
 	}), l
 
+	l.c.startAccounts(s.storedMonths())
 	handlers := newHandlers(l.c)
 	watch := func(table interface{ watch(*simFeed) }, resource cluster.Resource) {
 		f := indexers[resource].(*simFeed)
@@ -92,6 +95,9 @@ func (s *simulation) startLeader() {
 	watch(&s.classes, cluster.PriorityClasses)
 	watch(&s.services, cluster.Services)
 	watch(&s.warnings, cluster.Events)
+	if s.teams {
+		watch(&s.gpuQuotas, cluster.GPUQuotas)
+	}
 }
 
 // after is the simulation's, for what dies with the leader.

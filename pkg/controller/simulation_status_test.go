@@ -35,6 +35,7 @@ func (s *simulation) checkStatus(old, stored *v1alpha1.GPUJob) {
 	if after.Phase == v1alpha1.PhaseQueued && after.Reason != before.Reason {
 		s.count("waits: " + after.Reason)
 	}
+	s.noteBorrowing(before, after)
 	s.notePromise(job)
 	s.noteRecorded(job)
 

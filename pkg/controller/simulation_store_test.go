@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -138,6 +139,11 @@ func (s *simulation) openTables() {
 		return fmt.Sprintf("gpus %d/%d pods %d/%d", simAmount(q.Status.Used, inventory.QuotaKey), simAmount(q.Spec.Hard, inventory.QuotaKey),
 			simAmount(q.Status.Used, corev1.ResourcePods), simAmount(q.Spec.Hard, corev1.ResourcePods))
 	})
+	s.gpuQuotas.open(s, "gpuquota", nil, func(q *v1alpha1.GPUQuota) string {
+		spec, _ := json.Marshal(q.Spec)
+		return fmt.Sprintf("%s %+v", spec, q.Status)
+	})
+	s.accounts.open(s, "accounts", nil, nil)
 	s.classes.open(s, "class", nil, nil)
 	s.services.open(s, "service", func(*corev1.Service, bool) { s.wakeCollector() }, nil)
 	s.configMaps.open(s, "configmap", s.configMapChanged, nil)
@@ -147,6 +153,9 @@ func (s *simulation) openTables() {
 func simDescribeJob(job *v1alpha1.GPUJob) string {
 	st := &job.Status
 	text := fmt.Sprintf("gen %d/%d %s attempt=%d failures=%d", st.ObservedGeneration, job.Generation, st.Phase, st.Attempt, st.Failures)
+	if st.Borrowed {
+		text += " borrowed"
+	}
 	if st.Stopping != nil {
 		text += " stopping=" + st.Stopping.Reason
 	}

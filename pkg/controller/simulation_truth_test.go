@@ -22,6 +22,7 @@ type simTruth struct {
 	// everyJob and workers hold all that there have ever been, oldest first.
 	everyJob []*simJob
 	workers  []*simWorker
+	reclaims []simReclaim
 	// sender is that of the request that is landing.
 	sender simSender
 

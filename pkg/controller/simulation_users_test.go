@@ -133,6 +133,9 @@ func (s *simulation) submit(namespace, name string) {
 
 func (s *simulation) create(namespace, name string, spec v1alpha1.GPUJobSpec, habits simHabits) *simJob {
 	job := &v1alpha1.GPUJob{ObjectMeta: s.newMeta(metav1.ObjectMeta{Namespace: namespace, Name: name, Generation: 1}), Spec: spec}
+	if s.teams {
+		job.Annotations = map[string]string{v1alpha1.AnnotationUser: simPick(s, "", "u1", "u2")}
+	}
 	s.jobByUID[job.UID] = &simJob{habits: habits}
 	if s.tracing {
 		s.logf("a user submits %s/%s: %s; its processes: %+v", namespace, name, simDescribeSpec(&spec), habits)

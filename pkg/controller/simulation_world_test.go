@@ -47,6 +47,8 @@ type simulation struct {
 	services   simTable[*corev1.Service]
 	configMaps simTable[*corev1.ConfigMap]
 	warnings   simTable[*corev1.Event]
+	gpuQuotas  simTable[*v1alpha1.GPUQuota]
+	accounts   simTable[*corev1.ConfigMap]
 	occupancy  map[string]string
 	// emptied is the annotation of that ConfigMap which agents read.
 	emptied string
@@ -54,6 +56,8 @@ type simulation struct {
 	machines []*simMachine
 	// kinds are those that a new machine may be of. Without any it is exclusive.
 	kinds []inventory.Kind
+	// teams is set if there may be GPUQuotas, and jobs name users.
+	teams bool
 	// leader is nil while no controller runs.
 	leader *simLeader
 	simTruth

@@ -49,6 +49,9 @@ func (c *controller) restore(ctx context.Context) {
 		})
 	}
 
+	stored := c.accounts.stored
+	c.scheduler.restoreHistory(stored.RecentUseAt(c.clock.Now(), c.options.UsageHalfLife, jobs), stored.RunTimes)
+
 	gate := startupGate{waitsFor: sets.New[scheduler.JobID](), deadline: c.clock.Now().Add(lateWriteWindow)}
 	for _, claim := range c.cache.AllClaims() {
 		id := cluster.LabelledJob(claim)
@@ -74,6 +77,7 @@ func (s *jobSync) restore() {
 		s.scheduler.removeJob(s.id, job, s.clock.Now())
 		return
 	}
+	s.countUse(job)
 	observed := s.observe(job)
 	s.scheduler.reportRun(observed)
 	s.scheduler.restore(observed, lifecycle.RequestRoom(observed, &s.state.admission, nil, job.Status.Promised != nil, &s.timer))

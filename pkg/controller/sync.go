@@ -24,6 +24,8 @@ type jobSync struct {
 	state    *jobState
 	launcher launch.Launcher
 	timer    lifecycle.Timer
+	// caps are those that getJob applied.
+	caps lifecycle.Caps
 }
 
 func (c *controller) newJobSync(id scheduler.JobID) *jobSync {
@@ -56,6 +58,7 @@ func (s *jobSync) run(ctx context.Context) (requeueAt time.Time, err error) {
 	}
 
 	// Observe.
+	s.countUse(job)
 	observed := s.observe(job)
 	if current, err := s.isCurrent(ctx, observed); !current {
 		return time.Time{}, err
@@ -80,18 +83,21 @@ func (s *jobSync) run(ctx context.Context) (requeueAt time.Time, err error) {
 	return s.timer.Next, errors.Join(actErr, statusErr)
 }
 
-// getJob returns nil if the job is gone.
+// getJob returns the job within its team's caps, or nil if it is gone.
 func (s *jobSync) getJob() *v1alpha1.GPUJob {
 	job := s.state.status.latest(s.cache.Job(s.id))
-	if job != nil {
-		s.state.spec = s.state.spec.Updated(job, s.clock.Now())
+	if job == nil {
+		return nil
 	}
+	s.state.spec = s.state.spec.Updated(job, s.clock.Now())
+	job, s.caps = lifecycle.ApplyCaps(job, s.cache.GPUQuota(job.Namespace))
 	return job
 }
 
 func (s *jobSync) observe(job *v1alpha1.GPUJob) *lifecycle.Observation {
 	s.timer.Now = s.clock.Now()
 	remembered := s.state.remembered(s.cycles.of(job))
+	remembered.Caps = s.caps
 	if remembered.NodeKinds = s.scheduler.nodeKinds(); s.options.Autoscale {
 		remembered.NodeKinds |= inventory.Counted.Set()
 	}
@@ -161,6 +167,7 @@ func (s *jobSync) writeStatus(ctx context.Context, job *v1alpha1.GPUJob, plan *l
 		return err
 	}
 	ended := lifecycle.NewlyEnded(&job.Status, &plan.Status) != nil
+	s.countUse(cmp.Or(s.state.status.written, job)) // The job may be deleted before its next sync.
 	if ended {
 		s.state.avoided.Record(&plan.Status, s.timer.Now)
 	}

@@ -31,6 +31,8 @@ const (
 	occupancyKind    keyKind = "occupancy"
 	taintsKind       keyKind = "taints"
 	placeholdersKind keyKind = "placeholders"
+	teamKind         keyKind = "team"
+	accountsKind     keyKind = "accounts"
 )
 
 func jobKey(id scheduler.JobID) key    { return key{jobKind, cluster.NamespaceOf(id), string(id)} }
@@ -100,6 +102,10 @@ func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err 
 		return c.syncTaints(ctx)
 	case placeholdersKind:
 		return c.syncPlaceholders(ctx)
+	case teamKind:
+		return time.Time{}, c.syncTeam(ctx, k.namespace)
+	case accountsKind:
+		return c.syncAccounts(ctx)
 	}
 	return time.Time{}, nil
 }

@@ -180,7 +180,7 @@ func (c *Cluster) install(ctx context.Context) error {
 	return c.Install(ctx)
 }
 
-// Install runs kubectl apply -k manifests, and waits until GPUJobs are served.
+// Install runs kubectl apply -k manifests, and waits until GPUJobs and GPUQuotas are served.
 func (c *Cluster) Install(ctx context.Context) error {
 	if _, err := c.Kubectl(ctx, "", "apply", "-k", filepath.Join(c.Root, "manifests")); err != nil {
 		return err
@@ -194,8 +194,9 @@ func (c *Cluster) Install(ctx context.Context) error {
 		if _, err := c.Kube.Discovery().ServerResourcesForGroupVersion("gpujob.dev/v1alpha1"); err != nil {
 			return err
 		}
-		_, err := c.Jobs.GPUJobV1alpha1().GPUJobs("").List(ctx, metav1.ListOptions{Limit: 1})
-		return err
+		_, jobsErr := c.Jobs.GPUJobV1alpha1().GPUJobs("").List(ctx, metav1.ListOptions{Limit: 1})
+		_, quotasErr := c.Jobs.GPUJobV1alpha1().GPUQuotas("").List(ctx, metav1.ListOptions{Limit: 1})
+		return errors.Join(jobsErr, quotasErr)
 	})
 }
 

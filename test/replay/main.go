@@ -14,10 +14,11 @@ import (
 	"time"
 )
 
-const usage = `Usage: replay -nodes N [-limit-factor F] [-policy P] TRACE.csv
+const usage = `Usage: replay -nodes N [-limit-factor F] [-policy P] [-guarantees TEAM=GPUS,...] TRACE.csv
 
 Replays a trace on N nodes of 8 GPUs; a larger job is several workers. The trace
-needs the columns submission_time and duration, in seconds, and num_gpu.
+needs the columns submission_time and duration, in seconds, and num_gpu. It may
+have the columns team and user.
 
 `
 
@@ -34,6 +35,8 @@ func run(args []string, stdout, stderr io.Writer) error {
 	nodes := flags.Int("nodes", 0, "how many nodes of 8 GPUs the cluster has")
 	factor := flags.Float64("limit-factor", 0, "give each job a time limit of this many times its run time, at least 1; by default none has one")
 	policy := flags.String("policy", "gpujob", "gpujob, or a textbook policy to compare it with: fifo, greedy or easy")
+	teams := guarantees{}
+	flags.Var(teams, "guarantees", "GPUs guaranteed to each team, as `t01=64,t02=112`; by default nothing is reclaimed")
 	flags.Usage = func() {
 		_, _ = io.WriteString(stderr, usage)
 		flags.PrintDefaults()
@@ -57,6 +60,8 @@ func run(args []string, stdout, stderr io.Writer) error {
 		return fmt.Errorf("-policy is %q; it must be gpujob, fifo, greedy or easy", *policy)
 	case *policy == easy && *factor == 0:
 		return errors.New("-policy easy needs time limits; give -limit-factor")
+	case *policy != "gpujob" && len(teams) > 0:
+		return fmt.Errorf("-policy %s knows no guarantees; leave out one of the two", *policy)
 	}
 	data, err := os.ReadFile(paths[0])
 	if err != nil {
@@ -71,10 +76,13 @@ func run(args []string, stdout, stderr io.Writer) error {
 			return fmt.Errorf("%s: line %d: the job of %d GPUs needs -nodes %d or more", paths[0], job.line, job.gpus, d.Workers)
 		}
 	}
+	if err := teams.check(trace); err != nil {
+		return fmt.Errorf("%s: %w", paths[0], err)
+	}
 	var waits []time.Duration
 	if *policy != "gpujob" {
 		waits = replayTextbook(trace, *nodes, *factor, *policy)
-	} else if waits, err = replay(trace, *nodes, *factor); err != nil {
+	} else if waits, err = replay(trace, *nodes, *factor, teams); err != nil {
 		return fmt.Errorf("%s: %w", paths[0], err)
 	}
 	out := json.NewEncoder(stdout)

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -18,8 +18,8 @@ import (
 const (
 	gpusPerNode = 8
 	maxNodes    = 100_000
-	largeGPUs   = 16
-	namespace   = "trace"
+	// lostWork is what a reclaimed job has done since its last checkpoint.
+	lostWork = 10 * time.Minute
 )
 
 // cluster stands in for the controller and the nodes. The scheduler hears of a
@@ -33,22 +33,31 @@ type cluster struct {
 	// busy checks the scheduler: it has every GPU that is in use.
 	busy  map[string]bool
 	waits []time.Duration
+	// queuedAt is when each job last joined the queue, and done how much of its work it had kept then.
+	queuedAt []time.Time
+	done     []time.Duration
 }
 
 type runningJob struct {
-	id    scheduler.JobID
-	ends  time.Time
-	slots []scheduler.Slot
+	index         int
+	started, ends time.Time
+	slots         []scheduler.Slot
 }
 
 // replay returns how long each job of the trace waited.
-func replay(trace []traceJob, nodes int, factor float64) ([]time.Duration, error) {
-	c := &cluster{scheduler: scheduler.New(), trace: trace, factor: factor, busy: map[string]bool{}, waits: make([]time.Duration, len(trace))}
+func replay(trace []traceJob, nodes int, factor float64, teams guarantees) ([]time.Duration, error) {
+	c := &cluster{
+		scheduler: scheduler.New(), trace: trace, factor: factor, busy: map[string]bool{},
+		waits: make([]time.Duration, len(trace)), queuedAt: make([]time.Time, len(trace)), done: make([]time.Duration, len(trace)),
+	}
+	for team, gpus := range teams {
+		c.scheduler.SetTeam(team, &scheduler.Team{Guaranteed: []scheduler.Guarantee{{GPUs: gpus}}})
+	}
 	for i := range nodes {
 		c.scheduler.SetNode(newNode(fmt.Sprintf("node-%06d", i)))
 	}
 	var wake time.Time
-	for submitted, started := 0, 0; started < len(trace); {
+	for submitted, finished := 0, 0; finished < len(trace); {
 		var events []time.Time
 		if submitted < len(trace) {
 			events = append(events, c.submission(submitted))
@@ -57,7 +66,7 @@ func replay(trace []traceJob, nodes int, factor float64) ([]time.Duration, error
 			events = append(events, c.running[0].ends)
 		}
 		if len(events) == 0 {
-			return nil, fmt.Errorf("the scheduler leaves %d jobs waiting on an empty cluster", len(trace)-started)
+			return nil, fmt.Errorf("the scheduler leaves %d jobs waiting on an empty cluster", len(trace)-finished)
 		}
 		if !wake.IsZero() {
 			events = append(events, wake)
@@ -66,28 +75,43 @@ func replay(trace []traceJob, nodes int, factor float64) ([]time.Duration, error
 		if now.Year() > 2200 {
 			return nil, errors.New("the jobs would take over 200 years; times are in seconds")
 		}
-		for len(c.running) > 0 && !c.running[0].ends.After(now) {
-			c.finish(c.running[0])
-			c.running = c.running[1:]
+		c.scheduler.Tick(now)
+		for ; len(c.running) > 0 && !c.running[0].ends.After(now); finished++ {
+			c.end(0, now, true)
 		}
 		for ; submitted < len(trace) && !c.submission(submitted).After(now); submitted++ {
-			c.submit(submitted)
+			c.submit(submitted, now)
 		}
-		if !c.scheduler.Dirty() && !now.Equal(wake) {
-			continue
-		}
-		outcome := c.scheduler.Pass(now)
-		wake = outcome.Next
-		for _, id := range outcome.Notify {
-			if grant := c.scheduler.Grant(id); grant.State == scheduler.Ready {
-				if err := c.start(id, grant.Slots, now); err != nil {
-					return nil, err
-				}
-				started++
+		for due := now.Equal(wake); due || c.scheduler.Dirty(); due = false {
+			outcome := c.scheduler.Pass(now)
+			if err := c.follow(outcome.Notify, now); err != nil {
+				return nil, err
 			}
+			wake = outcome.Next
 		}
 	}
 	return c.waits, nil
+}
+
+// follow starts the jobs that have room, and sends those that are reclaimed back to the queue.
+func (c *cluster) follow(ids []scheduler.JobID, now time.Time) error {
+	for _, id := range ids {
+		i, err := strconv.Atoi(string(id))
+		if err != nil {
+			return err
+		}
+		if _, evicted := c.scheduler.Preemptor(id); evicted {
+			at := slices.IndexFunc(c.running, func(job runningJob) bool { return job.index == i })
+			c.done[i] = max(c.done[i]+now.Sub(c.running[at].started)-lostWork, 0)
+			c.end(at, now, false)
+			c.submit(i, now)
+		} else if grant := c.scheduler.Grant(id); grant.State == scheduler.Ready {
+			if err := c.start(i, grant.Slots, now); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func newNode(name string) scheduler.Node {
@@ -115,21 +139,30 @@ func (job traceJob) limit(factor float64) time.Duration {
 	return max(seconds(min(job.duration.Seconds()*factor, maxSeconds)), job.duration, 1)
 }
 
-func (c *cluster) submit(i int) {
-	name := strconv.Itoa(i)
+// rest is the job with only the work that it has left.
+func (c *cluster) rest(i int) traceJob {
+	job := c.trace[i]
+	job.duration -= c.done[i]
+	return job
+}
+
+func (job traceJob) namespace() string { return cmp.Or(job.team, "trace") }
+
+func idOf(i int) scheduler.JobID { return scheduler.JobID(strconv.Itoa(i)) }
+
+func (c *cluster) submit(i int, now time.Time) {
+	job := c.rest(i)
+	c.queuedAt[i] = now
 	c.scheduler.Enqueue(scheduler.Job{
-		ID: scheduler.JobID(name), Namespace: namespace, Name: name,
-		Created: c.submission(i), Limit: c.trace[i].limit(c.factor), Demand: scheduler.Demand{podSetOf(c.trace[i])},
+		ID: idOf(i), Namespace: job.namespace(), Name: strconv.Itoa(i), User: job.user, SureToStart: true,
+		Created: c.submission(i), Limit: job.limit(c.factor), Demand: scheduler.Demand{podSetOf(job)},
 	})
 }
 
-func (c *cluster) start(id scheduler.JobID, slots []scheduler.Slot, now time.Time) error {
-	i, err := strconv.Atoi(string(id))
-	if err != nil {
-		return err
-	}
+func (c *cluster) start(i int, slots []scheduler.Slot, now time.Time) error {
+	id, rest := idOf(i), c.rest(i)
 	for rank, slot := range slots {
-		hold := scheduler.Hold{Job: id, Namespace: namespace, Node: slot.Node}
+		hold := scheduler.Hold{Job: id, Namespace: rest.namespace(), Node: slot.Node}
 		for _, d := range slot.GPUs {
 			if c.busy[d.UUID] {
 				return fmt.Errorf("line %d: the scheduler gave the job %s, which is in use", c.trace[i].line, d.UUID)
@@ -138,24 +171,27 @@ func (c *cluster) start(id scheduler.JobID, slots []scheduler.Slot, now time.Tim
 		}
 		c.scheduler.SetHold(holdKey(id, rank), hold)
 	}
-	run := scheduler.Run{ID: id, Started: now}
-	if limit := c.trace[i].limit(c.factor); limit > 0 {
+	run := scheduler.Run{ID: id, User: rest.user, Started: now}
+	if limit := rest.limit(c.factor); limit > 0 {
 		run.Deadline = now.Add(limit)
 	}
 	c.scheduler.Dequeue(id)
 	c.scheduler.SetRun(run)
-	c.waits[i] = now.Sub(c.submission(i))
+	c.waits[i] += now.Sub(c.queuedAt[i])
 
-	job := runningJob{id, now.Add(c.trace[i].duration), slots}
+	job := runningJob{i, now, now.Add(rest.duration), slots}
 	at, _ := slices.BinarySearchFunc(c.running, job, func(a, b runningJob) int { return a.ends.Compare(b.ends) })
 	c.running = slices.Insert(c.running, at, job)
 	return nil
 }
 
-func (c *cluster) finish(job runningJob) {
-	c.scheduler.EndRun(job.id, job.ends, true)
+// end takes the job's place in running.
+func (c *cluster) end(at int, now time.Time, finished bool) {
+	job := c.running[at]
+	c.running = slices.Delete(c.running, at, at+1)
+	c.scheduler.EndRun(idOf(job.index), now, finished)
 	for rank, slot := range job.slots {
-		c.scheduler.RemoveHold(holdKey(job.id, rank))
+		c.scheduler.RemoveHold(holdKey(idOf(job.index), rank))
 		for _, d := range slot.GPUs {
 			delete(c.busy, d.UUID)
 		}
@@ -163,31 +199,3 @@ func (c *cluster) finish(job runningJob) {
 }
 
 func holdKey(id scheduler.JobID, rank int) string { return fmt.Sprintf("%s/%d", id, rank) }
-
-type summary struct {
-	Jobs               int     `json:"jobs"`
-	LargeJobs          int     `json:"largeJobs"`
-	MeanWaitHours      float64 `json:"meanWaitHours"`
-	MaxWaitHours       float64 `json:"maxWaitHours"`
-	LargeMeanWaitHours float64 `json:"largeMeanWaitHours"`
-	LargeMaxWaitHours  float64 `json:"largeMaxWaitHours"`
-}
-
-func summarize(trace []traceJob, waits []time.Duration) summary {
-	s := summary{Jobs: len(trace)}
-	for i, wait := range waits {
-		s.MeanWaitHours += wait.Hours()
-		s.MaxWaitHours = max(s.MaxWaitHours, wait.Hours())
-		if trace[i].gpus >= largeGPUs {
-			s.LargeJobs++
-			s.LargeMeanWaitHours += wait.Hours()
-			s.LargeMaxWaitHours = max(s.LargeMaxWaitHours, wait.Hours())
-		}
-	}
-	s.MeanWaitHours /= float64(s.Jobs)
-	s.LargeMeanWaitHours /= float64(max(s.LargeJobs, 1))
-	for _, hours := range []*float64{&s.MeanWaitHours, &s.MaxWaitHours, &s.LargeMeanWaitHours, &s.LargeMaxWaitHours} {
-		*hours = math.Round(*hours*1e6) / 1e6
-	}
-	return s
-}

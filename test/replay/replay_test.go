@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -31,7 +32,7 @@ func TestTheSampleWaitsAsTheRulesSay(t *testing.T) {
 		if err := run(strings.Fields(args), &out, io.Discard); err != nil {
 			t.Fatal(err)
 		}
-		if err := json.Unmarshal(out.Bytes(), &got); err != nil || got != want {
+		if err := json.Unmarshal(out.Bytes(), &got); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v (%v), want %+v", args, got, err, want)
 		}
 	}
@@ -39,13 +40,31 @@ func TestTheSampleWaitsAsTheRulesSay(t *testing.T) {
 
 func TestWithoutLimitsTheSchedulerCannotKnowARunTime(t *testing.T) {
 	trace := readSample(t)
-	before, err := replay(trace, 2, 0)
+	before, err := replay(trace, 2, 0, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	trace[3].duration, trace[4].duration = trace[4].duration, time.Second
-	if after, err := replay(trace, 2, 0); err != nil || !slices.Equal(before, after) {
+	if after, err := replay(trace, 2, 0, nil); err != nil || !slices.Equal(before, after) {
 		t.Errorf("the last jobs' run times changed the waits from %v to %v (%v)", before, after, err)
+	}
+}
+
+func TestAReclaimedJobLosesTenMinutesAndWaitsAgain(t *testing.T) {
+	// The owner comes at 1 h and runs for 2 h. The borrower then has 70 minutes left, and its second job follows at 4 h 10 min.
+	path := t.TempDir() + "/teams.csv"
+	const trace = "submission_time,duration,num_gpu,team\n0,7200,8,guest\n3600,7200,8,owner\n7200,60,8,guest\n"
+	if err := os.WriteFile(path, []byte(trace), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var out bytes.Buffer
+	var got summary
+	if err := run([]string{"-nodes", "1", "-guarantees", "owner=8", path}, &out, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+	want := map[string]teamSummary{"owner": {0}, "guest": {rounded((2 + 2 + 1.0/6) / 2)}}
+	if err := json.Unmarshal(out.Bytes(), &got); err != nil || !reflect.DeepEqual(got.Teams, want) {
+		t.Errorf("got %v (%v), want %v", got.Teams, err, want)
 	}
 }
 
@@ -93,6 +112,8 @@ func TestABadTraceIsRefusedWithItsLineAndCause(t *testing.T) {
 		header + "1,2,3\n1,2":           "line 3: there are 2 fields, but the header has 3",
 		header + "1,2,000,3":            "line 2: there are 4 fields",
 		"id," + header + "Total,1,2,3":  "a row of totals",
+		"team," + header + " ,1,2,3":    "line 2: team is empty",
+		"user,user," + header:           "the column user twice",
 		header + "1,NaN,3":              `line 2: duration is "NaN"`,
 		header + "-1,2,3":               `submission_time is "-1"`,
 		header + "1700000000000,2,3":    "too large; times are in seconds",
@@ -108,13 +129,17 @@ func TestABadTraceIsRefusedWithItsLineAndCause(t *testing.T) {
 
 func TestBadArgumentsAreRefusedWithTheCause(t *testing.T) {
 	for args, want := range map[string]string{
-		sample:                                 "-nodes must be",
-		"-nodes 2":                             "want one trace, got 0",
-		"-nodes 1 " + sample:                   "line 4: the job of 16 GPUs needs -nodes 2 or more",
-		"-nodes 2 -limit-factor 0.5 " + sample: "at least 1",
-		"-nodes 2 -policy best " + sample:      "must be gpujob, fifo",
-		"-nodes 2 -policy easy " + sample:      "give -limit-factor",
-		"-nodes 2 missing.csv":                 "missing.csv",
+		sample:                                            "-nodes must be",
+		"-nodes 2":                                        "want one trace, got 0",
+		"-nodes 1 " + sample:                              "line 4: the job of 16 GPUs needs -nodes 2 or more",
+		"-nodes 2 -limit-factor 0.5 " + sample:            "at least 1",
+		"-nodes 2 -policy best " + sample:                 "must be gpujob, fifo",
+		"-nodes 2 -policy easy " + sample:                 "give -limit-factor",
+		"-nodes 2 -guarantees a=8 " + sample:              `names the team "a", but no row`,
+		"-nodes 2 -guarantees a=8,b " + sample:            `"b" is not TEAM=GPUS`,
+		"-nodes 2 -guarantees a=8,a=1 " + sample:          "named twice",
+		"-nodes 2 -guarantees a=8 -policy fifo " + sample: "knows no guarantees",
+		"-nodes 2 missing.csv":                            "missing.csv",
 	} {
 		if err := run(strings.Fields(args), io.Discard, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

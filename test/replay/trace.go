@@ -25,7 +25,9 @@ const (
 
 var (
 	columns = [...]string{"submission_time", "duration", "num_gpu"}
-	number  = regexp.MustCompile(`^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
+	// nameColumns are optional.
+	nameColumns = [...]string{"team", "user"}
+	number      = regexp.MustCompile(`^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
 	// grouped is a thousand in some countries and a fraction in others.
 	grouped = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
 )
@@ -35,6 +37,7 @@ type traceJob struct {
 	line                int
 	submitted, duration time.Duration
 	gpus                int
+	team, user          string
 }
 
 // parseTrace returns the jobs in order of submission.
@@ -101,7 +104,7 @@ func findHeader(data []byte) (*csv.Reader, []string, error) {
 }
 
 func checkOnce(header []string) error {
-	for _, name := range columns {
+	for _, name := range slices.Concat(columns[:], nameColumns[:]) {
 		if slices.Contains(header[slices.Index(header, name)+1:], name) {
 			return fmt.Errorf("the header has the column %s twice", name)
 		}
@@ -134,7 +137,16 @@ func parseRow(header, row []string, delimiter rune) (traceJob, error) {
 	if float64(gpus) != values[2] || gpus < 1 || gpus > maxGPUs {
 		return traceJob{}, fmt.Errorf("num_gpu is %v; it must be a whole number from 1 to %d", values[2], maxGPUs)
 	}
-	return traceJob{submitted: seconds(values[0]), duration: seconds(values[1]), gpus: gpus}, nil
+	var names [len(nameColumns)]string
+	for i, name := range nameColumns {
+		if at := slices.Index(header, name); at >= 0 {
+			names[i] = strings.TrimSpace(row[at])
+		}
+	}
+	if names[0] == "" && slices.Contains(header, "team") {
+		return traceJob{}, errors.New("team is empty; name one in every row, or leave the column out")
+	}
+	return traceJob{submitted: seconds(values[0]), duration: seconds(values[1]), gpus: gpus, team: names[0], user: names[1]}, nil
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

@@ -122,6 +122,7 @@ func (c *conversion) dropped(path string, spec any, carried ...string) error {
 // bookkeeping are the keys that servers and controllers add to what a user wrote.
 var bookkeeping = []string{
 	"controller-uid", "job-name", "batch.kubernetes.io/", "training.kubeflow.org/", "kubectl.kubernetes.io/last-applied-configuration",
+	v1alpha1.AnnotationUser, // Anyone may apply the result.
 }
 
 func (c *conversion) usersOwn(what string, pairs map[string]string) map[string]string {

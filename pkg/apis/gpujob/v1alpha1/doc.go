@@ -1,4 +1,4 @@
-// Package v1alpha1 defines the GPUJob API. Everything here is promised: a
+// Package v1alpha1 defines GPUJob and GPUQuota. Everything here is promised: a
 // field, label or reason that has been released keeps its name and meaning.
 //
 // +k8s:deepcopy-gen=package

@@ -18,6 +18,10 @@ const LabelPlaceholder = "gpujob.dev/placeholder"
 // AnnotationGPUContainer, on a worker's pod, names the container whose exit decides.
 const AnnotationGPUContainer = "gpujob.dev/gpu-container"
 
+// AnnotationUser, on a GPUJob, names its submitter. The admission policy
+// gpujob-user checks that it is the caller's name, and that it never changes.
+const AnnotationUser = "gpujob.dev/user"
+
 // What an admin sets on a node.
 const (
 	// LabelEnabled, set to "true", runs the agent on the node.
@@ -54,6 +58,7 @@ const (
 	ReasonEdited    = "Edited"
 	ReasonSuspended = "Suspended"
 	ReasonPreempted = "Preempted"
+	ReasonReclaimed = "Reclaimed"
 
 	ReasonGPUFailed     = "GPUFailed"
 	ReasonGPUCordoned   = "GPUCordoned"

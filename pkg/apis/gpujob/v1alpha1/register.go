@@ -19,7 +19,7 @@ func Resource(resource string) schema.GroupResource {
 
 // AddToScheme registers this API's types.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(SchemeGroupVersion, &GPUJob{}, &GPUJobList{})
+	scheme.AddKnownTypes(SchemeGroupVersion, &GPUJob{}, &GPUJobList{}, &GPUQuota{}, &GPUQuotaList{})
 	metav1.AddToGroupVersion(scheme, SchemeGroupVersion)
 	return nil
 }

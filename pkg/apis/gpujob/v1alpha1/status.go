@@ -98,7 +98,23 @@ type GPUJobStatus struct {
 	// +optional
 	Devices string `json:"devices,omitempty"`
 
-	// The value of the job's PriorityClass.
+	// Set while the job runs beyond its team's guarantee, and so can be reclaimed.
+	// +optional
+	Borrowed bool `json:"borrowed,omitempty"`
+
+	// From when a job that borrows can be reclaimed.
+	// +optional
+	ReclaimableTime *metav1.Time `json:"reclaimableTime,omitempty"`
+
+	// The time limit in force, where a GPUQuota has a default or a maximum.
+	// +optional
+	TimeLimitSeconds *int32 `json:"timeLimitSeconds,omitempty"`
+
+	// The model of the GPUs that the job holds now, if their nodes say.
+	// +optional
+	Model string `json:"model,omitempty"`
+
+	// The value of the job's PriorityClass, or its GPUQuota's maxPriority if that is lower.
 	// +optional
 	Priority int32 `json:"priority,omitempty"`
 
@@ -281,6 +297,18 @@ type AttemptRecord struct {
 	// When its last pod had ended.
 	// +optional
 	EndTime *metav1.Time `json:"endTime,omitempty"`
+
+	// The GPUs of all of its workers, once it has ended.
+	// +optional
+	GPUs int32 `json:"gpus,omitempty"`
+
+	// Their model.
+	// +optional
+	Model string `json:"model,omitempty"`
+
+	// Its part of the job's gpuSeconds.
+	// +optional
+	GPUSeconds int64 `json:"gpuSeconds,omitempty"`
 }
 
 // Promise is room kept for an edited job or one that has preempted others.

@@ -105,14 +105,15 @@ type GPUJobSpec struct {
 	Cancel bool `json:"cancel,omitempty"`
 
 	// Retries after the job's own failures; 0 by default. Edits, suspension,
-	// preemption, drains, lost nodes and failed GPUs do not count.
+	// preemption, reclaim, drains, lost nodes and failed GPUs do not count.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	BackoffLimit int32 `json:"backoffLimit,omitempty"`
 
 	// How long the job may hold GPUs, summed over attempts; past it the job
-	// fails. A limit lets the job start early in gaps that it fits.
+	// fails. A limit lets the job start early in gaps that it fits. A GPUQuota
+	// may set a default and a maximum.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=2147483647

@@ -39,6 +39,8 @@ func (f *sharedInformerFactory) ForResource(resource schema.GroupVersionResource
 	// Group=gpujob.dev, Version=v1alpha1
 	case v1alpha1.SchemeGroupVersion.WithResource("gpujobs"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.GPUJob().V1alpha1().GPUJobs().Informer()}, nil
+	case v1alpha1.SchemeGroupVersion.WithResource("gpuquotas"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.GPUJob().V1alpha1().GPUQuotas().Informer()}, nil
 
 	}
 

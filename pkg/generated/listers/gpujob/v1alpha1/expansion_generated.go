@@ -9,3 +9,11 @@ type GPUJobListerExpansion interface{}
 // GPUJobNamespaceListerExpansion allows custom methods to be added to
 // GPUJobNamespaceLister.
 type GPUJobNamespaceListerExpansion interface{}
+
+// GPUQuotaListerExpansion allows custom methods to be added to
+// GPUQuotaLister.
+type GPUQuotaListerExpansion interface{}
+
+// GPUQuotaNamespaceListerExpansion allows custom methods to be added to
+// GPUQuotaNamespaceLister.
+type GPUQuotaNamespaceListerExpansion interface{}

@@ -10,6 +10,8 @@ import (
 type Interface interface {
 	// GPUJobs returns a GPUJobInformer.
 	GPUJobs() TypedGPUJobInformer
+	// GPUQuotas returns a GPUQuotaInformer.
+	GPUQuotas() TypedGPUQuotaInformer
 }
 
 type version struct {
@@ -26,4 +28,9 @@ func New(f internalinterfaces.SharedInformerFactory, namespace string, tweakList
 // GPUJobs returns a TypedGPUJobInformer.
 func (v *version) GPUJobs() TypedGPUJobInformer {
 	return &gPUJobInformer{factory: v.factory, namespace: v.namespace, tweakListOptions: v.tweakListOptions}
+}
+
+// GPUQuotas returns a TypedGPUQuotaInformer.
+func (v *version) GPUQuotas() TypedGPUQuotaInformer {
+	return &gPUQuotaInformer{factory: v.factory, namespace: v.namespace, tweakListOptions: v.tweakListOptions}
 }

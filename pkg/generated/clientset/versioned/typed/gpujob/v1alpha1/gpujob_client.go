@@ -13,6 +13,7 @@ import (
 type GPUJobV1alpha1Interface interface {
 	RESTClient() rest.Interface
 	GPUJobsGetter
+	GPUQuotasGetter
 }
 
 // GPUJobV1alpha1Client is used to interact with features provided by the gpujob.dev group.
@@ -22,6 +23,10 @@ type GPUJobV1alpha1Client struct {
 
 func (c *GPUJobV1alpha1Client) GPUJobs(namespace string) GPUJobInterface {
 	return newGPUJobs(c, namespace)
+}
+
+func (c *GPUJobV1alpha1Client) GPUQuotas(namespace string) GPUQuotaInterface {
+	return newGPUQuotas(c, namespace)
 }
 
 // NewForConfig creates a new GPUJobV1alpha1Client for the given config.

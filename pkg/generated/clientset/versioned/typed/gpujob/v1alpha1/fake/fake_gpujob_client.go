@@ -16,6 +16,10 @@ func (c *FakeGPUJobV1alpha1) GPUJobs(namespace string) v1alpha1.GPUJobInterface 
 	return newFakeGPUJobs(c, namespace)
 }
 
+func (c *FakeGPUJobV1alpha1) GPUQuotas(namespace string) v1alpha1.GPUQuotaInterface {
+	return newFakeGPUQuotas(c, namespace)
+}
+
 // RESTClient returns a RESTClient that is used to communicate
 // with API server by this client implementation.
 func (c *FakeGPUJobV1alpha1) RESTClient() rest.Interface {

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/view"
+)
+
+var groupings = []string{view.ByNamespace, view.ByUser, view.ByModel, view.ByDay}
+
+// historyFlags are those of usage that read the accounts.
+type historyFlags struct {
+	since, until string
+	by           []string
+}
+
+func (f *historyFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.since, "since", "", "From the accounts: the first `day` in UTC, such as 2026-11-01")
+	cmd.Flags().StringVar(&f.until, "until", "", "From the accounts: the first `day` to leave out")
+	cmd.Flags().StringSliceVar(&f.by, "by", []string{view.ByNamespace}, "From the accounts: sum by one or more of "+strings.Join(groupings, ", "))
+	completeFlag(cmd, "by", cobra.FixedCompletions(groupings, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (f *historyFlags) given(cmd *cobra.Command) bool {
+	return slices.ContainsFunc([]string{"since", "until", "by"}, cmd.Flags().Changed)
+}
+
+func (f *historyFlags) query(cmd *cobra.Command) (q view.AccountsQuery, err error) {
+	day := func(flag, text string) (time.Time, error) {
+		t, err := time.Parse(time.DateOnly, strings.TrimSpace(text))
+		if err != nil && cmd.Flags().Changed(flag) {
+			return t, fmt.Errorf("--%s is %q: write a day as 2026-11-01; the accounts have whole days, in UTC", flag, text)
+		}
+		return t, nil
+	}
+	if q.Since, err = day("since", f.since); err != nil {
+		return q, err
+	}
+	if q.Until, err = day("until", f.until); err != nil {
+		return q, err
+	}
+	if !q.Until.IsZero() && !q.Until.After(q.Since) {
+		return q, errors.New("--until must be after --since: it is the first day to leave out")
+	}
+	for _, by := range f.by {
+		if by = strings.ToLower(strings.TrimSpace(by)); !slices.Contains(groupings, by) {
+			return q, fmt.Errorf("--by is %q: choose from %s", by, strings.Join(groupings, ", "))
+		}
+		q.By = unique(append(q.By, by))
+	}
+	if len(q.By) == 0 {
+		return q, fmt.Errorf("--by is empty: choose from %s", strings.Join(groupings, ", "))
+	}
+	return q, nil
+}
+
+func (s *session) showHistory(ctx context.Context, q view.AccountsQuery, output format) error {
+	months, err := s.readAccounts(ctx)
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("you may not read the accounts: an admin can bind you to the ClusterRole %s. Plain 'kubectl gpujob usage' shows the jobs that still exist", usageRole)
+	} else if err != nil {
+		return err
+	}
+	cache := cluster.NewSnapshot()
+	if all, err := s.readVisibleJobs(ctx, cache); err != nil {
+		return err
+	} else if !all {
+		s.note("you may not list all jobs, so the last four minutes may be missing")
+	}
+	report := view.Accounts(months, cache.JobsIn(metav1.NamespaceAll), q, s.now())
+	switch {
+	case output.value == "csv":
+		return s.printHistoryCSV(report)
+	case output.forPrograms():
+		return s.printReport(output, report)
+	case len(report.Rows) == 0:
+		s.tell("The accounts have no use in that time.")
+	default:
+		s.printHistory(report)
+	}
+	return nil
+}
+
+func (s *session) printHistory(report view.AccountsReport) {
+	table := s.table()
+	add := func(name func(by string) string, hours string) {
+		var cells []string
+		for _, by := range report.By {
+			cells = append(cells, name(by))
+		}
+		table.Add(display.Cells(append(cells, hours)...)...)
+	}
+	add(strings.ToUpper, "GPU-HOURS")
+	for _, row := range report.Rows {
+		add(func(by string) string { return cmp.Or(*row.Field(by), "(unknown)") }, describeHours(row.GPUHours))
+	}
+	if len(report.Rows) > 1 {
+		add(func(string) string { return "(all)" }, describeHours(report.GPUHours))
+	}
+	s.write(s.Out, table.Flush())
+}
+
+// printHistoryCSV has no row of totals, which a sum over the column would count again.
+func (s *session) printHistoryCSV(report view.AccountsReport) error {
+	records := [][]string{append(slices.Clone(report.By), "gpu_hours", "gpu_seconds")}
+	for _, row := range report.Rows {
+		var record []string
+		for _, by := range report.By {
+			record = append(record, display.SpreadsheetText(*row.Field(by)))
+		}
+		records = append(records, append(record, strconv.FormatFloat(row.GPUHours, 'f', 4, 64), strconv.FormatInt(row.GPUSeconds, 10)))
+	}
+	return csv.NewWriter(s.Out).WriteAll(records)
+}

@@ -1,0 +1,193 @@
+package scheduler
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// A job with GPUs is either guaranteed or borrowed, as a whole. A guaranteed one stays so unless the
+// guarantee is lowered, or a teammate displaces it. A borrowed one becomes guaranteed as soon as it fits beside those.
+
+// Standing is how a job holds its GPUs.
+type Standing struct {
+	// ReclaimableAt is zero unless the job borrows.
+	ReclaimableAt time.Time
+	// Reclaimed is set if it has a Preemptor, and that is taking back its own team's guarantee.
+	Reclaimed bool
+}
+
+// Standing is zero for a job with no run.
+func (s *Scheduler) Standing(id JobID) Standing {
+	s.updateBorrowers()
+	j := s.jobs[jobKey{id: id}]
+	if j == nil || j.run == nil || j.guaranteed || s.teams == 0 {
+		return Standing{}
+	}
+	return Standing{j.reclaimableAt.time(), j.preemptor != nil && j.preemptor.mayReclaim(j) && j.reclaimableAt <= s.now}
+}
+
+// guaranteeUse is what a job would take of its team's guarantee.
+type guaranteeUse struct {
+	model string
+	gpus  int
+	role  guaranteeRole
+}
+
+type guaranteeRole uint8
+
+const (
+	// takesNothing is for a job whose GPUs are going, or going to a teammate.
+	takesNothing guaranteeRole = iota
+	mayBecomeGuaranteed
+	// staysAsItIs is for a job that is stopping.
+	staysAsItIs
+	// cannotBeReclaimed is for pods without a run, such as orphans. They take what they can, lest a team keep them and reclaim as well.
+	cannotBeReclaimed
+)
+
+func (j *job) currentGuaranteeUse() guaranteeUse {
+	switch {
+	case j.granted():
+		return guaranteeUse{j.grant.model, j.class.totalGPUs(), mayBecomeGuaranteed}
+	case j.terminating || j.preemptor != nil && j.preemptor.namespace == j.namespace:
+		return guaranteeUse{}
+	case j.run == nil:
+		return guaranteeUse{j.heldModel(), j.heldGPUs, cannotBeReclaimed}
+	}
+	use := guaranteeUse{j.run.Model, cmp.Or(j.run.GPUs, j.heldGPUs), mayBecomeGuaranteed}
+	if use.model == "" {
+		use.model = j.heldModel()
+	}
+	if j.run.Stopping {
+		use.role = staysAsItIs
+	}
+	return use
+}
+
+func (j *job) heldModel() string {
+	for _, on := range j.nodes {
+		if on.held.gpus != 0 {
+			return on.node.modelOf(on.held.gpus)
+		}
+	}
+	return ""
+}
+
+// trackGuaranteeUse follows any change of a job that has been charged.
+func (s *Scheduler) trackGuaranteeUse(j *job, former *namespace) {
+	ns := cmp.Or(j.chargedTo, former)
+	if ns == nil || !ns.guarantee.exists() {
+		return
+	}
+	if use := j.currentGuaranteeUse(); use != j.guaranteeUse || j.chargedTo != former {
+		j.guaranteeUse = use
+		s.guaranteeChanged(ns)
+	}
+}
+
+// guaranteeChanged leaves the work to updateBorrowers, so that holds, runs and grants may be reported in any order.
+func (s *Scheduler) guaranteeChanged(ns *namespace) {
+	if s.dirty = true; !slices.Contains(s.changedGuarantees, ns) {
+		s.changedGuarantees = append(s.changedGuarantees, ns)
+	}
+}
+
+func (s *Scheduler) updateBorrowers() {
+	for len(s.changedGuarantees) > 0 {
+		ns := s.changedGuarantees[0]
+		s.changedGuarantees = s.changedGuarantees[1:]
+		changed := ns.divideGuarantee()
+		for _, j := range changed {
+			s.notify(j)
+		}
+		for _, j := range changed {
+			if j.preemptor != nil {
+				s.checkVictims(j.preemptor)
+			}
+			s.checkVictims(j)
+		}
+	}
+}
+
+// divideGuarantee returns the jobs that have become guaranteed, or stopped being so.
+func (ns *namespace) divideGuarantee() (changed []*job) {
+	for j := range ns.jobs {
+		j.guaranteeUse = j.currentGuaranteeUse()
+	}
+	left, allFit := ns.guaranteeLeftWithout(nobody)
+	if !allFit {
+		left = ns.guarantee.whole()
+		for _, j := range ns.jobsWhere((*job).takesGuarantee) {
+			if j.guaranteed = left.takeFor(j); !j.guaranteed {
+				changed = append(changed, j)
+			}
+		}
+		left, _ = ns.guaranteeLeftWithout(nobody)
+	}
+	for _, j := range ns.jobsWhere(func(j *job) bool { return !j.guaranteed && j.guaranteeUse.role == mayBecomeGuaranteed && left.fits(j) }) {
+		if j.guaranteed = left.takeFor(j); j.guaranteed {
+			changed = append(changed, j)
+		}
+	}
+	ns.guarantee = left
+	return changed
+}
+
+func nobody(*job) bool { return false }
+
+func (j *job) takesGuarantee() bool { return j.guaranteed && j.guaranteeUse.role != takesNothing }
+
+func (g GuaranteeLeft) fits(j *job) bool { return j.guaranteeUse.gpus <= g.Of(j.guaranteeUse.model) }
+
+func (g GuaranteeLeft) takeFor(j *job) bool {
+	return g.fits(j) && g.Take(j.guaranteeUse.model, j.guaranteeUse.gpus)
+}
+
+// guaranteeLeftWithout also reports whether the guaranteed jobs all fit.
+func (ns *namespace) guaranteeLeftWithout(except func(*job) bool) (left GuaranteeLeft, allFit bool) {
+	guaranteed, unreclaimable := map[string]int{}, map[string]int{}
+	for j := range ns.jobs {
+		switch use := j.guaranteeUse; {
+		case except(j):
+		case j.takesGuarantee():
+			guaranteed[use.model] += use.gpus
+		case use.role == cannotBeReclaimed:
+			unreclaimable[use.model] += use.gpus
+		}
+	}
+	left, allFit = ns.guarantee.whole(), true
+	for _, model := range slices.Sorted(maps.Keys(guaranteed)) {
+		allFit = left.Take(model, guaranteed[model]) && allFit
+	}
+	for _, model := range slices.Sorted(maps.Keys(unreclaimable)) {
+		left.Take(model, unreclaimable[model])
+	}
+	return left, allFit
+}
+
+// jobsWhere is in the order of their right to the guarantee. A grant is first, since it may have
+// been given on the strength of that. Then come priority, and the most work to lose.
+func (ns *namespace) jobsWhere(keep func(*job) bool) (jobs []*job) {
+	for j := range ns.jobs {
+		if keep(j) {
+			jobs = append(jobs, j)
+		}
+	}
+	slices.SortFunc(jobs, func(a, b *job) int {
+		return cmp.Or(falseFirst(!a.granted(), !b.granted()), cmp.Compare(b.priority(), a.priority()),
+			cmp.Compare(a.reclaimableAt, b.reclaimableAt), cmp.Compare(a.key.id, b.key.id))
+	})
+	return jobs
+}
+
+func (j *job) priority() int32 {
+	switch {
+	case j.granted():
+		return j.spec.Priority
+	case j.run != nil:
+		return j.run.Priority
+	}
+	return 0
+}

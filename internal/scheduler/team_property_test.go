@@ -1,0 +1,155 @@
+package scheduler
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+)
+
+// userOf never changes for a job, as the admission policy sees to.
+func (c *chaos) userOf(id JobID) string { return []string{"", "u1", "u2"}[id[len(id)-1]%3] }
+
+func (c *chaos) randomTeam() *Team {
+	if c.random.IntN(8) == 0 {
+		return nil
+	}
+	team := &Team{MaxGPUs: oneOf(c, nil, nil, new(int32(16))), MaxGPUsPerUser: oneOf(c, nil, nil, new(int32(8)))}
+	for _, model := range []string{"", "H100", "A100"} {
+		team.Guaranteed = append(team.Guaranteed, Guarantee{oneOf(c, 0, 0, 4, 8), model})
+	}
+	return team
+}
+
+// checkTeams counts from the world's own record.
+func (c *chaos) checkTeams(fresh []JobID) {
+	for namespace, team := range c.teamOf {
+		if team == nil {
+			continue
+		}
+		guaranteed := map[string]int{}
+		fits := func(model string, gpus int) bool {
+			with := map[string]int{h100: guaranteed[h100], a100: guaranteed[a100]}
+			with[model] += gpus
+			return max(with[h100]-team.Guaranteed[1].GPUs, 0)+max(with[a100]-team.Guaranteed[2].GPUs, 0) <= team.Guaranteed[0].GPUs
+		}
+		var borrowers []*job
+		for _, j := range c.Scheduler.jobs {
+			switch {
+			case j.chargedTo != c.namespaces[namespace] || j.guaranteeUse.role == takesNothing:
+			case j.guaranteed:
+				guaranteed[j.guaranteeUse.model] += j.guaranteeUse.gpus
+			case j.guaranteeUse.role == mayBecomeGuaranteed:
+				borrowers = append(borrowers, j)
+			}
+		}
+		if !fits(h100, 0) {
+			c.Fatalf("%s has %v guaranteed, of %v", namespace, guaranteed, team.Guaranteed)
+		}
+		for _, j := range borrowers {
+			if use := j.guaranteeUse; use.model != "" && guaranteed[""] == 0 && fits(use.model, use.gpus) {
+				c.Fatalf("%s borrows %v, and fits %v beside %v", j.key.id, use, team.Guaranteed, guaranteed)
+			}
+		}
+	}
+	for _, v := range c.victims() {
+		preemptor, _ := c.Preemptor(v)
+		standing, r := c.Standing(v), c.runs[v]
+		if c.teams > 0 && preemptor.Namespace != c.namespaceOf[v] && standing.ReclaimableAt.IsZero() && !r.Stopping {
+			c.Fatalf("%s is within its guarantee, and is evicted for %s", v, preemptor.ID)
+		}
+		if standing.Reclaimed && (!c.queuedJob(preemptor.ID).guaranteed || standing.ReclaimableAt.After(c.now)) {
+			c.Fatalf("%s, which can be reclaimed from %v, is reclaimed by %s", v, standing.ReclaimableAt, preemptor.ID)
+		}
+	}
+	for _, id := range fresh {
+		c.checkCaps(c.waiting[id])
+	}
+}
+
+// checkCaps is for a new grant. With it, what is held or about to be must be within the caps.
+func (c *chaos) checkCaps(j Job) {
+	team := c.teamOf[j.Namespace]
+	if _, running := c.runs[j.ID]; team == nil || running || c.Grant(j.ID).State != Ready {
+		return
+	}
+	held, own := int32(j.Demand[0].Workers*j.Demand[0].GPUs), int32(j.Demand[0].Workers*j.Demand[0].GPUs)
+	for _, h := range c.holds {
+		if h.Namespace == j.Namespace {
+			if held += int32(len(h.GPUs)); c.runs[h.Job].User == j.User {
+				own += int32(len(h.GPUs))
+			}
+		}
+	}
+	if team.MaxGPUs != nil && held > *team.MaxGPUs || team.MaxGPUsPerUser != nil && own > *team.MaxGPUsPerUser {
+		c.Fatalf("%s takes its team to %d and its user to %d", j.ID, held, own)
+	}
+}
+
+func TestTeamsThatAlwaysHaveWorkGetTheRatioOfTheirGuarantees(t *testing.T) {
+	t.Parallel()
+	for seed, guarantees := range [][2]int{{24, 8}, {8, 8}, {16, 4}, {48, 16}, {2, 6}} {
+		w, random := newWorld(t, boxes(8)...), rand.New(rand.NewPCG(uint64(seed), 0))
+		teams, used, jobs := []string{"red", "blue"}, map[string]float64{}, 0
+		w.guarantee("red", guarantees[0])
+		w.guarantee("blue", guarantees[1])
+		specs, lengths := map[JobID]Job{}, map[JobID]time.Duration{}
+		const step = 10 * time.Minute
+		for ; w.now.Sub(epoch) < 14*24*time.Hour; w.wait(step) {
+			for _, id := range sorted(w.runs) {
+				if w.now.Sub(w.runs[id].Started) >= lengths[id] {
+					w.end(id)
+				}
+			}
+			for _, team := range teams {
+				for w.namespaces[team].waiting < 12 {
+					jobs++
+					id := numbered("j", jobs)
+					specs[id] = w.spec(id, 1<<random.IntN(4), in(team), by(fmt.Sprint("u", random.IntN(3))))
+					lengths[id] = time.Duration(1+random.IntN(48)) * step
+					w.enqueue(specs[id])
+				}
+			}
+			for w.step(); w.Dirty() || len(w.victims()) > 0; w.step() {
+				for _, id := range w.victims() {
+					w.stop(id)
+					w.end(id)
+					w.enqueue(specs[id])
+				}
+			}
+			for id := range w.runs {
+				used[specs[id].Namespace] += float64(specs[id].Demand[0].GPUs)
+			}
+		}
+		got, want := used["red"]/used["blue"], float64(guarantees[0])/float64(guarantees[1])
+		if t.Logf("guarantees %v: %.3f times their ratio", guarantees, got/want); math.Abs(got/want-1) > 0.05 {
+			t.Errorf("guarantees %v: the teams' use is as %.3f to 1, want %.3f", guarantees, got, want)
+		}
+	}
+}
+
+func TestRecentUseAndEstimatesCarryOverToANewScheduler(t *testing.T) {
+	w := newWorld(t, box("a", 8))
+	w.run("short", 2, by("u1"))
+	w.run("long", 2, by("u2"))
+	w.wait(time.Hour)
+	w.end("short")
+	w.wait(DefaultUsageHalfLife)
+	w.end("long")
+
+	next := newWorld(t, box("a", 8))
+	next.Tick(w.now)
+	next.SetRecentUse(w.RecentUse())
+	next.AddRunTimes(w.RunTimes())
+	uses := next.RecentUse()
+	if !slices.Equal(uses, w.RecentUse()) || uses[1].User != "u1" || math.Abs(uses[1].GPUSeconds/3600-1) > 0.01 {
+		t.Errorf("got %v, want u1's two GPU-hours halved", uses)
+	}
+	for user, want := range map[string]time.Duration{"u1": time.Hour, "u2": 169 * time.Hour, "new": 169 * time.Hour} {
+		if got, _ := next.runtimes.total(Owner{"lab", user}, 2); got != want {
+			t.Errorf("a job of %s should take %v, want %v", user, got, want)
+		}
+	}
+}
