@@ -24,7 +24,7 @@ check golangci-lint golangci-lint run ./...
 check shellcheck shell_scripts
 check actionlint actionlint
 check "alert rules" promtool check rules manifests/monitoring/alerts.yaml
-check "alert tests" promtool test rules manifests/monitoring/alerts_test.yaml
+check "alert tests" promtool test rules manifests/monitoring/*_test.yaml
 if ((${#failed[@]} > 0)); then
 	echo "lint: failed: ${failed[*]}" >&2
 	exit 1

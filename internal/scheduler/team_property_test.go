@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -8,6 +9,8 @@ import (
 	"testing"
 	"time"
 )
+
+var shareSeeds = flag.Uint64("shares", 1, "how many times to play each case of two teams' fair share")
 
 // userOf never changes for a job, as the admission policy sees to.
 func (c *chaos) userOf(id JobID) string { return []string{"", "u1", "u2"}[id[len(id)-1]%3] }
@@ -90,44 +93,53 @@ func (c *chaos) checkCaps(j Job) {
 
 func TestTeamsThatAlwaysHaveWorkGetTheRatioOfTheirGuarantees(t *testing.T) {
 	t.Parallel()
-	for seed, guarantees := range [][2]int{{24, 8}, {8, 8}, {16, 4}, {48, 16}, {2, 6}} {
-		w, random := newWorld(t, boxes(8)...), rand.New(rand.NewPCG(uint64(seed), 0))
-		teams, used, jobs := []string{"red", "blue"}, map[string]float64{}, 0
-		w.guarantee("red", guarantees[0])
-		w.guarantee("blue", guarantees[1])
-		specs, lengths := map[JobID]Job{}, map[JobID]time.Duration{}
-		const step = 10 * time.Minute
-		for ; w.now.Sub(epoch) < 14*24*time.Hour; w.wait(step) {
-			for _, id := range sorted(w.runs) {
-				if w.now.Sub(w.runs[id].Started) >= lengths[id] {
-					w.end(id)
+	for _, guarantees := range [][2]int{{24, 8}, {8, 8}, {16, 4}, {48, 16}, {2, 6}, {28, 4}} {
+		for _, users := range []int{1, 3} {
+			for seed := range *shareSeeds {
+				off := ratioOfUse(t, guarantees, users, seed)*float64(guarantees[1])/float64(guarantees[0]) - 1
+				if t.Logf("guarantees %v, %d users, seed %d: off by %.1f%%", guarantees, users, seed, 100*off); math.Abs(off) > 0.05 {
+					t.Fail()
 				}
 			}
-			for _, team := range teams {
-				for w.namespaces[team].waiting < 12 {
-					jobs++
-					id := numbered("j", jobs)
-					specs[id] = w.spec(id, 1<<random.IntN(4), in(team), by(fmt.Sprint("u", random.IntN(3))))
-					lengths[id] = time.Duration(1+random.IntN(48)) * step
-					w.enqueue(specs[id])
-				}
-			}
-			for w.step(); w.Dirty() || len(w.victims()) > 0; w.step() {
-				for _, id := range w.victims() {
-					w.stop(id)
-					w.end(id)
-					w.enqueue(specs[id])
-				}
-			}
-			for id := range w.runs {
-				used[specs[id].Namespace] += float64(specs[id].Demand[0].GPUs)
-			}
-		}
-		got, want := used["red"]/used["blue"], float64(guarantees[0])/float64(guarantees[1])
-		if t.Logf("guarantees %v: %.3f times their ratio", guarantees, got/want); math.Abs(got/want-1) > 0.05 {
-			t.Errorf("guarantees %v: the teams' use is as %.3f to 1, want %.3f", guarantees, got, want)
 		}
 	}
+}
+
+// ratioOfUse plays two weeks in which both teams always have twelve jobs waiting.
+func ratioOfUse(t *testing.T, guarantees [2]int, users int, seed uint64) float64 {
+	w, random := newWorld(t, boxes(8)...), rand.New(rand.NewPCG(seed, 0))
+	teams, used, jobs := []string{"red", "blue"}, map[string]float64{}, 0
+	w.guarantee("red", guarantees[0])
+	w.guarantee("blue", guarantees[1])
+	specs, lengths := map[JobID]Job{}, map[JobID]time.Duration{}
+	const step = 10 * time.Minute
+	for ; w.now.Sub(epoch) < 14*24*time.Hour; w.wait(step) {
+		for _, id := range sorted(w.runs) {
+			if w.now.Sub(w.runs[id].Started) >= lengths[id] {
+				w.end(id)
+			}
+		}
+		for _, team := range teams {
+			for w.namespaces[team].waiting < 12 {
+				jobs++
+				id := numbered("j", jobs)
+				specs[id] = w.spec(id, 1<<random.IntN(4), in(team), by(fmt.Sprint("u", random.IntN(users))))
+				lengths[id] = time.Duration(1+random.IntN(48)) * step
+				w.enqueue(specs[id])
+			}
+		}
+		for w.step(); w.Dirty() || len(w.victims()) > 0; w.step() {
+			for _, id := range w.victims() {
+				w.stop(id)
+				w.end(id)
+				w.enqueue(specs[id])
+			}
+		}
+		for id := range w.runs {
+			used[specs[id].Namespace] += float64(specs[id].Demand[0].GPUs)
+		}
+	}
+	return used["red"] / used["blue"]
 }
 
 func TestRecentUseAndEstimatesCarryOverToANewScheduler(t *testing.T) {
