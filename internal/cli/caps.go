@@ -27,7 +27,7 @@ func (s *session) noteCaps(ctx context.Context, job *v1alpha1.GPUJob) {
 		jobs, _ := s.listJobs(ctx, job.Namespace, "") // Without them, only a job above a whole cap is told.
 		addAll(cache, jobs)
 	}
-	for _, note := range view.CapNotes(job, cache) {
+	for _, note := range view.CapNotes(job, cache, s.now()) {
 		s.note("%s", note)
 	}
 }

@@ -2,14 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"maps"
+	"slices"
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/display"
-	"github.com/gpujob/gpujob/internal/usage"
 )
 
 // checkTeams works the warnings out itself where it can, so that they need no controller.
@@ -48,10 +45,8 @@ func (d *doctor) checkTeams(ctx context.Context) {
 
 // checkAccounts reports only damage, which keeps the controller from storing use.
 func (d *doctor) checkAccounts(ctx context.Context) {
-	_, err := usage.Load(func(name string) (*corev1.ConfigMap, error) {
-		return d.s.kube.CoreV1().ConfigMaps(usage.Namespace).Get(ctx, name, metav1.GetOptions{})
-	})
-	if errors.Is(err, usage.ErrUnreadable) {
-		d.found("Accounts", resultProblem, "run the release that wrote it; or keep a copy, and delete it", "%v", err)
+	_, unreadable, _ := d.s.loadAccounts(ctx)
+	for _, name := range slices.Sorted(maps.Keys(unreadable)) {
+		d.found("Accounts", resultProblem, "mend it and restart the controller; or keep a copy, and delete it", "%v", unreadable[name])
 	}
 }

@@ -3,8 +3,9 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -108,14 +109,17 @@ func (s *session) printTeams(rows []view.TeamRow, wide bool) {
 
 // readAccounts fails with a Forbidden error for a user without the usage role.
 func (s *session) readAccounts(ctx context.Context) ([]*usage.Month, error) {
-	months, err := usage.Load(func(name string) (*corev1.ConfigMap, error) {
-		return s.kube.CoreV1().ConfigMaps(usage.Namespace).Get(ctx, name, metav1.GetOptions{})
-	})
-	if errors.Is(err, usage.ErrUnreadable) {
-		s.note("use is missing: %v", err)
-		err = nil
+	months, unreadable, err := s.loadAccounts(ctx)
+	for _, name := range slices.Sorted(maps.Keys(unreadable)) {
+		s.note("use is missing: %v", unreadable[name])
 	}
 	return months, err
+}
+
+func (s *session) loadAccounts(ctx context.Context) (months []*usage.Month, unreadable map[string]error, err error) {
+	return usage.Load(func(name string) (*corev1.ConfigMap, error) {
+		return s.kube.CoreV1().ConfigMaps(usage.Namespace).Get(ctx, name, metav1.GetOptions{})
+	})
 }
 
 // readQuotas reports whether it read those of all namespaces. A cluster with an earlier release has none.

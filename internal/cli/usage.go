@@ -15,9 +15,9 @@ import (
 
 func newUsage(s *session) *cobra.Command {
 	var (
-		sel     selection
-		output  format
-		history historyFlags
+		sel      selection
+		output   format
+		accounts accountsFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "usage [NAME...]",
@@ -32,8 +32,8 @@ one, and reading them takes the ClusterRole ` + usageRole + `.`,
   kubectl gpujob usage --since 2026-11-01 --until 2026-12-01 --by namespace,user -o csv`,
 		ValidArgsFunction: completeJobs(s, nil),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
-			if history.given(cmd) {
-				query, err := history.query(cmd)
+			if accounts.given(cmd) {
+				query, err := accounts.query(cmd)
 				if len(args) > 0 || sel.selector != "" {
 					err = errors.New("the accounts do not know single jobs: leave out the names and -l, or else --since, --until and --by")
 				}
@@ -43,7 +43,7 @@ one, and reading them takes the ClusterRole ` + usageRole + `.`,
 				if !sel.allNamespaces {
 					query.Namespace = *s.flags.Namespace
 				}
-				return s.showHistory(cmd.Context(), query, output)
+				return s.showAccounts(cmd.Context(), query, output)
 			}
 			if output.value == "csv" {
 				return errors.New("-o csv is for the accounts: add --since, --until or --by")
@@ -63,7 +63,7 @@ one, and reading them takes the ClusterRole ` + usageRole + `.`,
 		}),
 	}
 	sel.addForReading(cmd)
-	history.addTo(cmd)
+	accounts.addTo(cmd)
 	output.addTo(cmd, "json", "yaml", "wide", "csv")
 	return cmd
 }

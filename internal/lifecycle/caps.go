@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -25,14 +27,15 @@ type Caps struct {
 	maxPriority *int32
 }
 
-// ApplyCaps returns the job as it is to run. That is a copy if it differs, and is never stored. The quota may be nil.
-func ApplyCaps(job *v1alpha1.GPUJob, quota *v1alpha1.GPUQuota) (*v1alpha1.GPUJob, Caps) {
+// ApplyCaps returns the job as it is to run. That is a copy if it differs, and is never stored.
+// The quota may be nil. revision is the spec's.
+func ApplyCaps(job *v1alpha1.GPUJob, revision string, quota *v1alpha1.GPUQuota, now time.Time) (*v1alpha1.GPUJob, Caps) {
 	if quota == nil {
 		return job, Caps{}
 	}
 	capped, caps := *job, Caps{maxPriority: quota.Spec.MaxPriority}
 	if cmp.Or(quota.Spec.DefaultTimeSeconds, quota.Spec.MaxTimeSeconds) != nil {
-		caps.capTime(job, &quota.Spec)
+		caps.capTime(job, revision, &quota.Spec, now)
 		capped.Spec.TimeLimitSeconds = caps.TimeLimit
 	}
 	if most := MaxGraceSeconds(quota); most != nil {
@@ -56,7 +59,7 @@ func MaxGraceSeconds(quota *v1alpha1.GPUQuota) *int64 {
 }
 
 // capTime lets a job that has started keep the limit that it had, so that a new cap ends no run, not even after a retry.
-func (c *Caps) capTime(job *v1alpha1.GPUJob, quota *v1alpha1.GPUQuotaSpec) {
+func (c *Caps) capTime(job *v1alpha1.GPUJob, revision string, quota *v1alpha1.GPUQuotaSpec, now time.Time) {
 	orNone := func(limit *int32) int64 {
 		if limit == nil {
 			return noTimeLimit
@@ -66,6 +69,10 @@ func (c *Caps) capTime(job *v1alpha1.GPUJob, quota *v1alpha1.GPUQuotaSpec) {
 	started, had := job.Status.StartTime != nil, int64(0)
 	if started {
 		had = orNone(job.Status.TimeLimitSeconds)
+	}
+	// An edit can make it any other job, which then has no more time ahead of it than a new one.
+	if most := quota.MaxTimeSeconds; most != nil && revision != job.Status.Revision {
+		had = min(had, int64(usage.HeldTime(&job.Status, now).Seconds())+int64(*most), math.MaxInt32)
 	}
 	limit := max(orNone(cmp.Or(quota.DefaultTimeSeconds, quota.MaxTimeSeconds)), had)
 	if asked := job.Spec.TimeLimitSeconds; asked != nil {

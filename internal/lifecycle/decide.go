@@ -94,8 +94,8 @@ func (d *decision) recordQueueState() {
 	if s.TimeLimitSeconds = d.Caps.TimeLimit; d.Caps.TooLong != nil && d.Attempt == nil {
 		s.TimeLimitSeconds = nil
 	}
-	if s.Borrowed, s.ReclaimableTime = d.Attempt != nil && !q.Standing.ReclaimableAt.IsZero(), nil; s.Borrowed {
-		s.ReclaimableTime = timestamp(q.Standing.ReclaimableAt)
+	if s.Borrowed, s.ReclaimableTime = d.Attempt != nil && !q.BorrowStatus.ReclaimableAt.IsZero(), nil; s.Borrowed {
+		s.ReclaimableTime = timestamp(q.BorrowStatus.ReclaimableAt)
 	}
 	if !q.Turn.IsZero() {
 		s.TurnTime = new(metav1.NewMicroTime(q.Turn))

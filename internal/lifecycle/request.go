@@ -43,8 +43,8 @@ type QueueState struct {
 	AwaitsPass bool
 	Turn       time.Time
 	// Preemptor is the job for which this one must stop.
-	Preemptor *scheduler.Job
-	Standing  scheduler.Standing
+	Preemptor    *scheduler.Job
+	BorrowStatus scheduler.BorrowStatus
 	// TakenNodes are where other pods have taken the room of its unbound workers.
 	TakenNodes []string
 }

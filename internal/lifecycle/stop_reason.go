@@ -113,7 +113,7 @@ func (d *decision) requestedStop() *v1alpha1.AttemptRecord {
 	switch grant, by := d.queue.Grant, d.queue.Preemptor; {
 	case d.Job.Spec.Suspend:
 		return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonSuspended, Message: "the job was suspended"}
-	case by != nil && d.queue.Standing.Reclaimed:
+	case by != nil && d.queue.BorrowStatus.Reclaimed:
 		message := fmt.Sprintf("its GPUs were borrowed, and a job of namespace %s needs them for that team's guarantee", by.Namespace)
 		return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonReclaimed, Message: message}
 	case by != nil:

@@ -20,6 +20,10 @@ func (s *Scheduler) endsInTime(j *job, w window) bool {
 	return j.endsByLimit(w) || s.endsByEstimate(j, w)
 }
 
+func (s *Scheduler) binds(r *reservation, j *job) bool {
+	return !s.endsInTime(j, r.window) && !s.givesWayTo(r, j)
+}
+
 func (j *job) endsByLimit(w window) bool { return j.spec.Limit > 0 && j.spec.Limit <= w.length }
 
 func (s *Scheduler) endsByEstimate(j *job, w window) bool {

@@ -10,22 +10,22 @@ import (
 // A job with GPUs is either guaranteed or borrowed, as a whole. A guaranteed one stays so unless the
 // guarantee is lowered, or a teammate displaces it. A borrowed one becomes guaranteed as soon as it fits beside those.
 
-// Standing is how a job holds its GPUs.
-type Standing struct {
+// BorrowStatus is how a job holds its GPUs.
+type BorrowStatus struct {
 	// ReclaimableAt is zero unless the job borrows.
 	ReclaimableAt time.Time
 	// Reclaimed is set if it has a Preemptor, and that is taking back its own team's guarantee.
 	Reclaimed bool
 }
 
-// Standing is zero for a job with no run.
-func (s *Scheduler) Standing(id JobID) Standing {
+// BorrowStatus is zero for a job with no run.
+func (s *Scheduler) BorrowStatus(id JobID) BorrowStatus {
 	s.updateBorrowers()
 	j := s.jobs[jobKey{id: id}]
 	if j == nil || j.run == nil || j.guaranteed || s.teams == 0 {
-		return Standing{}
+		return BorrowStatus{}
 	}
-	return Standing{j.reclaimableAt.time(), j.preemptor != nil && j.preemptor.mayReclaim(j) && j.reclaimableAt <= s.now}
+	return BorrowStatus{j.reclaimableAt.time(), j.preemptor != nil && j.preemptor.mayReclaim(j) && j.reclaimableAt <= s.now}
 }
 
 // guaranteeUse is what a job would take of its team's guarantee.

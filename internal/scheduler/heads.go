@@ -5,14 +5,14 @@ import "slices"
 // heads has the jobs that a pass is yet to try, in queue order. It keeps them by user,
 // because a grant moves all of a user's jobs back and leaves their own order as it is.
 type heads struct {
-	byUser map[*account]*userHeads
+	byUser map[*useTracker]*userHeads
 	// ranked has the users that have any. Like their jobs, it ends with the first.
 	ranked []*userHeads
 }
 
 type userHeads struct {
 	ns   *namespace
-	user *account
+	user *useTracker
 	jobs []*queueEntry
 	// first is the last of jobs, with the fair share as it was when it was ranked.
 	first queueEntry

@@ -36,8 +36,8 @@ type job struct {
 	charged     charge
 	chargedGPUs int
 	chargedTo   *namespace
-	// accountEntry is what counts for its user's recent use.
-	accountEntry accountEntry
+	// useEntry is what counts for its user's recent use.
+	useEntry useEntry
 
 	// guaranteed is as of the last updateBorrowers.
 	guaranteed   bool
@@ -73,7 +73,7 @@ func (s *Scheduler) updateJob(j *job) {
 	}
 	former := j.chargedTo
 	s.charge(j)
-	s.updateAccount(j)
+	s.updateRecentUse(j)
 	s.trackGuaranteeUse(j, former)
 	s.releases.track(j)
 	if len(j.nodes) == 0 && j.usages == 0 {

@@ -24,7 +24,7 @@ func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	for _, q := range s.subQueues {
 		s.accrue(q.user)
 	}
-	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byUser: map[*account]*userHeads{}}}
+	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byUser: map[*useTracker]*userHeads{}}}
 	s.updateBorrowers()
 	s.findVictimsOfRestored()
 	hadReservations := s.clearReservations()
@@ -203,7 +203,8 @@ func (s *Scheduler) findRoomOrVictims(j *job, hasQuota bool) (offers []offer, vi
 			return offers, victims
 		}
 	}
-	return nil, nil
+	j.class = j.class.onGuarantee(choices[0])
+	return s.reclaimReservedRoom(j)
 }
 
 // block makes the reservations of a job that must wait. It returns a job behind it that may do better by its shorter limit.

@@ -67,7 +67,7 @@ func (s *Scheduler) roomOn(q search, n *node) room {
 	}
 	if q.reservations == honourReservations {
 		for _, rn := range n.reserved {
-			if !s.endsInTime(q.job, rn.reservation.window) {
+			if s.binds(rn.reservation, q.job) {
 				r = rn.spareIn(r, q.job)
 			}
 		}

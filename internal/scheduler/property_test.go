@@ -399,7 +399,7 @@ func (c *chaos) checkVictims(old []JobID) {
 		by, _ := c.Preemptor(v)
 		r := c.runs[v]
 		overstays := r.limitRaised() && !r.BackfillEnd.After(c.now) && by.Priority >= r.Priority
-		if (!by.MayPreempt || by.Priority <= r.Priority) && !overstays && !c.Standing(v).Reclaimed || c.Grant(by.ID).State == NoGrant {
+		if (!by.MayPreempt || by.Priority <= r.Priority) && !overstays && !c.BorrowStatus(v).Reclaimed || c.Grant(by.ID).State == NoGrant {
 			c.Fatalf("%s is evicted for %+v", v, by)
 		}
 		othersGo := func(other JobID) bool { return other != v && (c.runs[other].Stopping || c.jobsEvicted(other)) }
@@ -545,8 +545,8 @@ func (c *chaos) drain() {
 		s.teams, len(s.gpusOfModel), len(s.changedGuarantees),
 		s.releases.byReview.Len(), s.releases.soonest[limitsOnly].Len(), s.releases.soonest[withEstimates].Len(),
 	}
-	for _, a := range s.userAccounts {
-		left = append(left, a.users, a.gpus, int(a.expected), a.team.gpus)
+	for _, a := range s.useByUser {
+		left = append(left, a.refs, a.gpus, int(a.expected), a.team.gpus)
 	}
 	if slices.ContainsFunc(left, func(n int) bool { return n != 0 }) {
 		c.Fatalf("an empty scheduler still has %v", left)

@@ -22,6 +22,8 @@ type queued struct {
 	// The job has either a grant or a sub-queue.
 	grant    *grant
 	subQueue *subQueue
+	// passesOtherTeams is set during reclaimReservedRoom.
+	passesOtherTeams bool
 	// joinedInPass is set if it joined its sub-queue while a pass was paused.
 	joinedInPass bool
 
@@ -130,8 +132,8 @@ func (s *Scheduler) joinSubQueue(j *job) {
 	s.leaveSubQueue(j)
 	q := s.subQueueByKey[key]
 	if q == nil {
-		q = newSubQueue(key, j.class.only(inventory.AllKinds).onGuarantee(nil), s.namespace(j.namespace), s.account(key.owner))
-		q.user.users++
+		q = newSubQueue(key, j.class.only(inventory.AllKinds).onGuarantee(nil), s.namespace(j.namespace), s.trackerOf(key.owner))
+		q.user.refs++
 		s.subQueues, s.subQueueByKey[key] = append(s.subQueues, q), q
 	}
 	q.add(j)
@@ -143,7 +145,7 @@ func (s *Scheduler) leaveSubQueue(j *job) {
 		if q.remove(j); q.first == nil {
 			s.subQueues = without(s.subQueues, q)
 			delete(s.subQueueByKey, q.key)
-			q.user.users--
+			q.user.refs--
 			s.removeIfUnused(q.ns)
 		}
 	}

@@ -34,7 +34,7 @@ func (a FairShare) compare(b FairShare) int {
 	return cmp.Or(cmp.Compare(a.TeamUse, b.TeamUse), cmp.Compare(a.TeamGPUs, b.TeamGPUs), cmp.Compare(a.UserUse, b.UserUse))
 }
 
-func shareOf(ns *namespace, user *account) FairShare {
+func shareOf(ns *namespace, user *useTracker) FairShare {
 	return FairShare{user.team.use() / ns.team.Weight(), ns.gpus, user.use()}
 }
 
@@ -62,11 +62,11 @@ type queueEntry struct {
 	subQueue *subQueue
 }
 
-func (j *job) queuedBy() (*namespace, *account) {
+func (j *job) queuedBy() (*namespace, *useTracker) {
 	if q := j.subQueue; q != nil {
 		return q.ns, q.user
 	}
-	return j.chargedTo, j.accountEntry.account
+	return j.chargedTo, j.useEntry.tracker
 }
 
 func compareInQueue(a, b *job) int {
@@ -125,7 +125,7 @@ func (s *Scheduler) keepTurn(j *job) {
 // notePassedOver follows a grant to a job from this sub-queue. It finds the oldest larger job that a teammate has waiting.
 // Fair share alone would put that behind other users' small jobs for as long as they keep coming.
 func (s *Scheduler) notePassedOver(j *job, from *subQueue) {
-	if from.user.team.users < 2 {
+	if from.user.team.refs < 2 {
 		return
 	}
 	oldest := j

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// maxIdleAccounts bounds the users without a job whose recent use is remembered. The smallest go first.
-const maxIdleAccounts = 512
+// maxIdleTrackers bounds the users without a job whose recent use is remembered. The smallest go first.
+const maxIdleTrackers = 512
 
 // Owner is a user in a namespace. Jobs that name no user have the empty one.
 type Owner struct {
@@ -36,10 +36,10 @@ func Decay(halfLife, length, age time.Duration) float64 {
 	return part
 }
 
-// account is the recent use of a team or a user. It outlasts their jobs.
-type account struct {
-	// team is nil in a team's own account.
-	team *account
+// useTracker is the recent use of a team or a user. It outlasts their jobs.
+type useTracker struct {
+	// team is nil in a team's own tracker.
+	team *useTracker
 	// gpuSeconds is as of at, and gpus is what has been held since.
 	gpuSeconds float64
 	at         instant
@@ -47,45 +47,45 @@ type account struct {
 	// expected is the GPU-seconds of its grants. Without it, whoever is a little
 	// behind would get all the GPUs that come free at one moment.
 	expected int64
-	// users counts the sub-queues, jobs and users' accounts that point to it.
-	users int
+	// refs counts the sub-queues and jobs that point to a user's, or the users' that point to a team's.
+	refs int
 }
 
-func (a *account) use() float64 { return a.gpuSeconds + float64(a.expected) }
+func (a *useTracker) use() float64 { return a.gpuSeconds + float64(a.expected) }
 
 // Tick says when the changes that follow happen. Recent use is counted by it, and by the times of passes.
 func (s *Scheduler) Tick(now time.Time) { s.clock = max(s.clock, instantOf(now)) }
 
-// account returns a user's. The caller must count itself among its users.
-func (s *Scheduler) account(owner Owner) *account {
-	if s.userAccounts[owner] == nil {
-		if s.newAccounts++; s.newAccounts%(maxIdleAccounts/4) == 0 {
-			s.dropIdleAccounts()
+// trackerOf returns a user's. The caller must count itself in its refs.
+func (s *Scheduler) trackerOf(owner Owner) *useTracker {
+	if s.useByUser[owner] == nil {
+		if s.newTrackers++; s.newTrackers%(maxIdleTrackers/4) == 0 {
+			s.dropIdleTrackers()
 		}
-		if s.teamAccounts[owner.Namespace] == nil {
-			s.teamAccounts[owner.Namespace] = &account{at: s.clock}
+		if s.useByTeam[owner.Namespace] == nil {
+			s.useByTeam[owner.Namespace] = &useTracker{at: s.clock}
 		}
-		team := s.teamAccounts[owner.Namespace]
-		team.users++
-		s.userAccounts[owner] = &account{team: team, at: s.clock}
+		team := s.useByTeam[owner.Namespace]
+		team.refs++
+		s.useByUser[owner] = &useTracker{team: team, at: s.clock}
 	}
-	return s.userAccounts[owner]
+	return s.useByUser[owner]
 }
 
-func (s *Scheduler) dropIdleAccounts() {
+func (s *Scheduler) dropIdleTrackers() {
 	var idle []RecentUse
-	for owner, a := range s.userAccounts {
-		if a.users == 0 {
+	for owner, a := range s.useByUser {
+		if a.refs == 0 {
 			s.accrue(a)
 			idle = append(idle, RecentUse{owner, a.gpuSeconds})
 		}
 	}
 	slices.SortFunc(idle, largestFirst)
-	for _, use := range idle[min(len(idle), maxIdleAccounts):] {
-		team := s.userAccounts[use.Owner].team
-		delete(s.userAccounts, use.Owner)
-		if team.users--; team.users == 0 {
-			delete(s.teamAccounts, use.Namespace)
+	for _, use := range idle[min(len(idle), maxIdleTrackers):] {
+		team := s.useByUser[use.Owner].team
+		delete(s.useByUser, use.Owner)
+		if team.refs--; team.refs == 0 {
+			delete(s.useByTeam, use.Namespace)
 		}
 	}
 }
@@ -94,8 +94,8 @@ func largestFirst(a, b RecentUse) int {
 	return cmp.Or(cmp.Compare(b.GPUSeconds, a.GPUSeconds), a.Compare(b.Owner))
 }
 
-// accrue brings an account, and its team's, up to the clock.
-func (s *Scheduler) accrue(a *account) {
+// accrue brings a tracker, and its team's, up to the clock.
+func (s *Scheduler) accrue(a *useTracker) {
 	for ; a != nil; a = a.team {
 		if halfLife := s.sharing.UsageHalfLife; a.at != already && a.at < s.clock {
 			passed := s.clock.since(a.at)
@@ -105,36 +105,36 @@ func (s *Scheduler) accrue(a *account) {
 	}
 }
 
-// accountEntry is what one job adds to an account.
-type accountEntry struct {
-	account  *account
+// useEntry is what one job adds to a tracker.
+type useEntry struct {
+	tracker  *useTracker
 	gpus     int
 	expected int64
 }
 
-// updateAccount follows any change of a job that has been charged.
-func (s *Scheduler) updateAccount(j *job) {
-	var entry accountEntry
+// updateRecentUse follows any change of a job that has been charged.
+func (s *Scheduler) updateRecentUse(j *job) {
+	var entry useEntry
 	if j.chargedTo != nil && j.key.id != "" {
-		entry = accountEntry{account: s.account(j.owner()), gpus: j.heldGPUs}
+		entry = useEntry{tracker: s.trackerOf(j.owner()), gpus: j.heldGPUs}
 		if j.granted() {
 			entry.expected = j.grant.expectedUse
 		}
 	}
-	if entry != j.accountEntry {
-		s.post(j.accountEntry, -1)
-		s.post(entry, 1)
-		j.accountEntry = entry
+	if entry != j.useEntry {
+		s.addEntry(j.useEntry, -1)
+		s.addEntry(entry, 1)
+		j.useEntry = entry
 	}
 }
 
-func (s *Scheduler) post(e accountEntry, sign int) {
-	if e.account == nil {
+func (s *Scheduler) addEntry(e useEntry, sign int) {
+	if e.tracker == nil {
 		return
 	}
-	s.accrue(e.account)
-	e.account.users += sign
-	for a := e.account; a != nil; a = a.team {
+	s.accrue(e.tracker)
+	e.tracker.refs += sign
+	for a := e.tracker; a != nil; a = a.team {
 		a.gpus, a.expected = a.gpus+sign*e.gpus, a.expected+int64(sign)*e.expected
 	}
 }
@@ -147,7 +147,7 @@ func (s *Scheduler) expectedUse(j *job) int64 {
 
 // RecentUse is as of the last Tick, and has the largest first.
 func (s *Scheduler) RecentUse() (uses []RecentUse) {
-	for owner, a := range s.userAccounts {
+	for owner, a := range s.useByUser {
 		if s.accrue(a); a.gpuSeconds > 0 {
 			uses = append(uses, RecentUse{owner, a.gpuSeconds})
 		}
@@ -158,12 +158,12 @@ func (s *Scheduler) RecentUse() (uses []RecentUse) {
 
 // SetRecentUse replaces all recent use, as of the last Tick.
 func (s *Scheduler) SetRecentUse(uses []RecentUse) {
-	for _, a := range s.userAccounts {
+	for _, a := range s.useByUser {
 		s.accrue(a)
 		a.gpuSeconds, a.team.gpuSeconds = 0, 0
 	}
 	for _, use := range uses {
-		for a := s.account(use.Owner); a != nil; a = a.team {
+		for a := s.trackerOf(use.Owner); a != nil; a = a.team {
 			a.gpuSeconds += use.GPUSeconds
 		}
 	}

@@ -87,20 +87,50 @@ func (j *job) reclaimTime() instant {
 }
 
 // reserveForReclaim is for a job that is behind another's reservation. It keeps other nodes if
-// their borrowers only have to come of age. Otherwise new ones could take their place for ever.
+// their borrowers only have to become reclaimable. Otherwise new ones could take their place for ever.
 func (s *Scheduler) reserveForReclaim(j *job) {
 	if !j.reclaims() || s.reservingJobs[true] == maxReservations || s.hasReservationLike(j) || s.ruledOutByPods(j) {
 		return
 	}
-	start, found := s.earliestStart(forecast{job: j, basis: limitsOnly, unreservedOnly: true})
-	if found && start.at <= s.now.add(s.sharing.ReclaimAfter) {
+	if start, found := s.startOnUnreservedNodes(j); found {
 		s.reservingJobs[true]++
 		s.announceTerms(j)
 		s.addReservation(j, start, limitsOnly, true)
 	}
 }
 
-// nextReclaim returns when a borrower next comes of age, if a guaranteed job waits.
+// startOnUnreservedNodes reports false unless that takes no longer than it can take a borrower to become reclaimable.
+func (s *Scheduler) startOnUnreservedNodes(j *job) (plannedStart, bool) {
+	start, found := s.earliestStart(forecast{job: j, basis: limitsOnly, unreservedOnly: true})
+	return start, found && start.at <= s.now.add(s.sharing.ReclaimAfter)
+}
+
+// reclaimReservedRoom is the last resort of a job that acts on its guarantee. Another team's job, which may wait
+// for guaranteed jobs for weeks, must not keep it from the only room that it can have.
+func (s *Scheduler) reclaimReservedRoom(j *job) (offers []offer, victims []*job) {
+	if !j.reclaims() || !s.hasQuota(j) {
+		return nil, nil
+	}
+	j.passesOtherTeams = true
+	defer func() { j.passesOtherTeams = false }()
+	if !slices.ContainsFunc(s.reservations, func(r *reservation) bool { return s.givesWayTo(r, j) }) {
+		return nil, nil
+	}
+	if _, found := s.startOnUnreservedNodes(j); found {
+		return nil, nil
+	}
+	if offers = s.findRoom(searchFor(j, honourReservations)); offers != nil {
+		return offers, nil
+	}
+	return s.findPreemption(j)
+}
+
+// givesWayTo is false of a reservation that only waits for borrowers to become reclaimable.
+func (s *Scheduler) givesWayTo(r *reservation, j *job) bool {
+	return j.passesOtherTeams && r.pods.namespace != j.namespace && (!r.window.declared || r.window.length > s.sharing.ReclaimAfter)
+}
+
+// nextReclaim returns when a borrower next becomes reclaimable, if a guaranteed job waits.
 func (s *Scheduler) nextReclaim() instant {
 	next := never
 	if !slices.ContainsFunc(s.subQueues, func(q *subQueue) bool { return q.guaranteed }) {

@@ -170,7 +170,7 @@ func (s *Scheduler) relateToReserved(c *constraints, reserved podGroup) relation
 // reservedNeighbours are the workers of the jobs ahead that this one would still be there for.
 func (s *Scheduler) reservedNeighbours(j *job, c *constraints) (neighbours []neighbour) {
 	for _, r := range s.reservations {
-		if r.job == j || s.endsInTime(j, r.window) {
+		if r.job == j || !s.binds(r, j) {
 			continue
 		}
 		relation := s.relateToReserved(c, r.pods)

@@ -46,9 +46,9 @@ type Scheduler struct {
 	// teams counts the namespaces that have a Team. changedGuarantees wait for updateBorrowers.
 	teams             int
 	changedGuarantees []*namespace
-	teamAccounts      map[string]*account
-	userAccounts      map[Owner]*account
-	newAccounts       int
+	useByTeam         map[string]*useTracker
+	useByUser         map[Owner]*useTracker
+	newTrackers       int
 	// clock is the time of the latest Tick or pass.
 	clock instant
 
@@ -117,8 +117,8 @@ func New(networkLabels ...string) *Scheduler {
 		namespaces:      map[string]*namespace{},
 		usages:          map[string]*trackedUsage{},
 		sharing:         Sharing{DefaultUsageHalfLife, DefaultReclaimAfter},
-		teamAccounts:    map[string]*account{},
-		userAccounts:    map[Owner]*account{},
+		useByTeam:       map[string]*useTracker{},
+		useByUser:       map[Owner]*useTracker{},
 		clock:           already,
 		gpusOfModel:     map[string]int{},
 		runtimes:        runtimeEstimates{samples: map[sampleKey]*runtimeSamples{}},

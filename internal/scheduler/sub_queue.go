@@ -31,7 +31,7 @@ type subQueue struct {
 	key   subQueueKey
 	class *requestClass
 	ns    *namespace
-	user  *account
+	user  *useTracker
 	// guaranteed is set if its jobs fitted their team's guarantee when a pass last looked.
 	guaranteed bool
 	// jobs is in queue order, from first. byLimit has the same, shortest time limit first.
@@ -64,7 +64,7 @@ func (s *Scheduler) subQueueKeyOf(j *job) subQueueKey {
 	return key
 }
 
-func newSubQueue(key subQueueKey, class *requestClass, ns *namespace, user *account) *subQueue {
+func newSubQueue(key subQueueKey, class *requestClass, ns *namespace, user *useTracker) *subQueue {
 	older := func(a, b *job) bool { return a.fixedEntry().Compare(b.fixedEntry()) < 0 }
 	shorter := func(a, b *job) bool {
 		return a.spec.Limit < b.spec.Limit || a.spec.Limit == b.spec.Limit && a.serial < b.serial

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpujob/gpujob/pkg/gpu"
@@ -84,7 +83,7 @@ func (s *Scheduler) SetTeam(namespace string, team *Team) {
 
 // GuaranteeLeft is the part of a team's guarantee that its jobs have not taken.
 type GuaranteeLeft struct {
-	// entries have the longest model first, so that a job leaves the wider ones to others.
+	// entries have those with no model last, so that a job leaves them to others.
 	entries []Guarantee
 	taken   []int
 	// covering has the indices of the entries that cover each model seen so far.
@@ -96,8 +95,8 @@ func NewGuaranteeLeft(team *Team) GuaranteeLeft {
 	if team.GuaranteedGPUs() == 0 {
 		return GuaranteeLeft{}
 	}
-	longestFirst := func(a, b Guarantee) int { return len(strings.TrimSpace(b.Model)) - len(strings.TrimSpace(a.Model)) }
-	entries := slices.SortedStableFunc(slices.Values(team.Guaranteed), longestFirst)
+	anyModelLast := func(a, b Guarantee) int { return falseFirst(a.Model == "", b.Model == "") }
+	entries := slices.SortedStableFunc(slices.Values(team.Guaranteed), anyModelLast)
 	return GuaranteeLeft{entries, make([]int, len(entries)), map[string][]int{}}
 }
 

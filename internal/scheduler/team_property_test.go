@@ -59,12 +59,12 @@ func (c *chaos) checkTeams(fresh []JobID) {
 	}
 	for _, v := range c.victims() {
 		preemptor, _ := c.Preemptor(v)
-		standing, r := c.Standing(v), c.runs[v]
-		if c.teams > 0 && preemptor.Namespace != c.namespaceOf[v] && standing.ReclaimableAt.IsZero() && !r.Stopping {
+		status, r := c.BorrowStatus(v), c.runs[v]
+		if c.teams > 0 && preemptor.Namespace != c.namespaceOf[v] && status.ReclaimableAt.IsZero() && !r.Stopping {
 			c.Fatalf("%s is within its guarantee, and is evicted for %s", v, preemptor.ID)
 		}
-		if standing.Reclaimed && (!c.queuedJob(preemptor.ID).guaranteed || standing.ReclaimableAt.After(c.now)) {
-			c.Fatalf("%s, which can be reclaimed from %v, is reclaimed by %s", v, standing.ReclaimableAt, preemptor.ID)
+		if status.Reclaimed && (!c.queuedJob(preemptor.ID).guaranteed || status.ReclaimableAt.After(c.now)) {
+			c.Fatalf("%s, which can be reclaimed from %v, is reclaimed by %s", v, status.ReclaimableAt, preemptor.ID)
 		}
 	}
 	for _, id := range fresh {

@@ -8,7 +8,7 @@ import (
 
 func (w *world) wantBorrowers(ids ...JobID) {
 	w.Helper()
-	got := slices.DeleteFunc(sorted(w.runs), func(id JobID) bool { return w.Standing(id).ReclaimableAt.IsZero() })
+	got := slices.DeleteFunc(sorted(w.runs), func(id JobID) bool { return w.BorrowStatus(id).ReclaimableAt.IsZero() })
 	if !slices.Equal(got, ids) {
 		w.Fatalf("%v borrow, want %v", got, ids)
 	}
@@ -50,7 +50,7 @@ func TestReclaimTakesTheBorrowersThatLoseLeastOnceTheyAreOldEnough(t *testing.T)
 	}
 	w.wait(time.Hour)
 	w.wantStarted()
-	if w.wantVictims("young"); !w.Standing("young").Reclaimed {
+	if w.wantVictims("young"); !w.BorrowStatus("young").Reclaimed {
 		t.Error("it is not told that it was reclaimed")
 	}
 	w.end("young")
@@ -182,6 +182,36 @@ func TestYoungBorrowersCannotKeepASecondTeamOut(t *testing.T) {
 	w.wantWait("younger", ReasonReserved)
 }
 
+func TestAnotherTeamsStuckJobDoesNotKeepAGuaranteeFromItsOnlyRoom(t *testing.T) {
+	w := newWorld(t, box("a", 8), box("b", 8))
+	w.guarantee("other", 2)
+	w.guarantee("large", 16)
+	w.guarantee("lab", 8)
+	w.run("forever", 2, in("other"))
+	w.run("small", 6, in("guest"))
+	w.run("whole", 8, in("guest"))
+	w.wait(time.Hour)
+	w.submit("gang", 8, in("large"), workers(2), priority(1))
+	w.submit("owner", 4)
+	w.pass()
+	w.wantVictims("small")
+}
+
+func TestAGuaranteedJobLeavesAnotherTeamsReservationAloneIfOtherRoomIsComing(t *testing.T) {
+	w := newWorld(t, box("a", 8), box("b", 4))
+	w.guarantee("other", 2)
+	w.guarantee("large", 8)
+	w.guarantee("lab", 2)
+	w.run("young", 4, in("guest"), on("b"))
+	w.run("forever", 2, in("other"))
+	w.submit("node", 8, in("large"), priority(1))
+	w.submit("owner", 2)
+	w.wantStarted()
+	w.wait(DefaultReclaimAfter)
+	w.wantStarted()
+	w.wantVictims("young")
+}
+
 func TestARetryKeepsItsPlaceInTheGuarantee(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 8))
 	w.guarantee("lab", 8)
@@ -202,10 +232,10 @@ func TestSpareGPUsGoByRecentUseOfTeamsAndThenUsers(t *testing.T) {
 	w := newWorld(t, box("a", 1))
 	for _, past := range []struct {
 		team, user string
-		hours      time.Duration
+		hours      int
 	}{{"lab", "heavy", 3}, {"lab", "light", 1}, {"other", "only", 2}} {
 		w.run("past", 1, in(past.team), by(past.user))
-		w.wait(past.hours * time.Hour)
+		w.wait(time.Duration(past.hours) * time.Hour)
 		w.end("past")
 	}
 	w.submit("heavy", 1, by("heavy"))

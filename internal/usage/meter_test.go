@@ -26,9 +26,9 @@ type store map[string]*corev1.ConfigMap
 
 func (s store) load(t *testing.T) []*Month {
 	t.Helper()
-	months, err := Load(s.get)
-	if err != nil {
-		t.Fatal(err)
+	months, unreadable, err := Load(s.get)
+	if err != nil || len(unreadable) > 0 {
+		t.Fatal(unreadable, err)
 	}
 	return months
 }
@@ -239,9 +239,9 @@ func TestFormatOneOpensAndALaterOneIsLeftAlone(t *testing.T) {
 	for slot, text := range []string{string(data), `{"format": 2, "rows": {}}`, "{", "{}"} {
 		stored[ConfigMapName(slot)] = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: ConfigMapName(slot)}, Data: map[string]string{dataKey: text}}
 	}
-	months, err := Load(stored.get)
-	if !errors.Is(err, ErrUnreadable) || !strings.Contains(err.Error(), "gpujob-usage-01 cannot be read as accounts: it has format 2") || strings.Count(err.Error(), "\n") != 2 {
-		t.Errorf("got %v", err)
+	months, unreadable, err := Load(stored.get)
+	if later := unreadable["gpujob-usage-01"]; err != nil || len(unreadable) != 3 || !errors.Is(later, ErrUnreadable) || !strings.Contains(later.Error(), "it has format 2") {
+		t.Errorf("got %v and %v", unreadable, err)
 	}
 	if len(months) != 1 || months[0].ConfigMap().Name != "gpujob-usage-08" || months[0].ConfigMap().Data[dataKey] != strings.TrimSpace(string(data)) {
 		t.Errorf("got %v", months[0].ConfigMap())

@@ -85,21 +85,22 @@ func MonthOf(configMap *corev1.ConfigMap) (*Month, error) {
 	return nil, fmt.Errorf("the ConfigMap %s/%s %w: %w", Namespace, configMap.Name, ErrUnreadable, err)
 }
 
-// Load returns the stored months, oldest first. If the error is an ErrUnreadable, they are all the others.
-func Load(get func(name string) (*corev1.ConfigMap, error)) (months []*Month, unreadable error) {
+// Load returns the stored months, oldest first, and by name why each of the other ConfigMaps cannot be read.
+func Load(get func(name string) (*corev1.ConfigMap, error)) (months []*Month, unreadable map[string]error, err error) {
+	unreadable = map[string]error{}
 	for slot := range keptMonths {
 		configMap, err := get(ConfigMapName(slot))
 		if apierrors.IsNotFound(err) {
 			continue
 		} else if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if m, err := MonthOf(configMap); err == nil {
 			months = append(months, m)
 		} else {
-			unreadable = errors.Join(unreadable, err)
+			unreadable[configMap.Name] = err
 		}
 	}
 	slices.SortFunc(months, func(a, b *Month) int { return a.Start.Compare(b.Start) })
-	return months, unreadable
+	return months, unreadable, nil
 }

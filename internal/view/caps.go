@@ -14,9 +14,10 @@ import (
 
 // CapNotes say what its GPUQuota will do to a job that has just been submitted or changed. The
 // cache must have that quota, and should have the job's PriorityClass and its namespace's jobs.
-func CapNotes(job *v1alpha1.GPUJob, cache *cluster.Cache) []string {
+func CapNotes(job *v1alpha1.GPUJob, cache *cluster.Cache, now time.Time) []string {
 	quota := cache.GPUQuota(job.Namespace)
-	_, caps := lifecycle.ApplyCaps(job, quota)
+	revision, _ := podset.Revision(job) // A job that cannot be read says so itself.
+	_, caps := lifecycle.ApplyCaps(job, revision, quota, now)
 	notes := caps.Warnings
 	say := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
 	switch {

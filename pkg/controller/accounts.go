@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -38,6 +39,8 @@ type accounts struct {
 	stored usage.FairShare
 	// knownThrough is the latest time that this leader, or one before it, can have stored. It belongs to the key's sync.
 	knownThrough time.Time
+	// notLoaded names the ConfigMaps that were unreadable at the start, so that the meter lacks their use. It belongs to that sync too.
+	notLoaded sets.Set[string]
 	// logMu keeps the lines of ended attempts whole.
 	logMu sync.Mutex
 }
@@ -45,21 +48,23 @@ type accounts struct {
 // loadAccounts tries until the context ends. Counting from an empty start would overwrite the month.
 func (c *controller) loadAccounts(ctx context.Context) (loaded bool) {
 	err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		months, err := usage.Load(func(name string) (*corev1.ConfigMap, error) { return c.client.GetConfigMap(ctx, usage.Namespace, name) })
+		months, unreadable, err := usage.Load(func(name string) (*corev1.ConfigMap, error) { return c.client.GetConfigMap(ctx, usage.Namespace, name) })
 		if err != nil {
-			klog.FromContext(ctx).Error(err, "Reading the accounts failed")
-		}
-		if err != nil && !errors.Is(err, usage.ErrUnreadable) {
+			klog.FromContext(ctx).Error(err, "Reading the accounts failed, and will be repeated")
 			return false, nil
 		}
-		c.startAccounts(months)
+		for _, cause := range unreadable {
+			klog.FromContext(ctx).Error(cause, "A month of accounts is left as it is")
+		}
+		c.startAccounts(months, sets.KeySet(unreadable))
 		return true, nil
 	})
 	return err == nil
 }
 
-func (c *controller) startAccounts(months []*usage.Month) {
+func (c *controller) startAccounts(months []*usage.Month, notLoaded sets.Set[string]) {
 	a := &c.accounts
+	a.notLoaded = notLoaded
 	a.meter, a.stored, a.knownThrough = usage.NewMeter(months), usage.LatestFairShare(months), c.clock.Now()
 	if a.stored.Time.After(a.knownThrough) {
 		a.knownThrough = a.stored.Time // The last leader's clock was ahead.
@@ -115,11 +120,14 @@ func (c *controller) syncAccounts(ctx context.Context) (requeueAt time.Time, err
 	now := c.clock.Now()
 	months := a.meter.Months(now)
 	a.mu.Unlock()
+	var errs []error
 	for _, month := range months {
-		if err == nil {
-			use, runTimes := c.scheduler.history()
+		// A later month says that the earlier ones are complete. So it waits for them, unless one may never be stored.
+		if err == nil || errors.Is(err, usage.ErrUnreadable) {
+			use, runTimes := c.scheduler.pastUse()
 			month.FairShare = usage.NewFairShare(now, c.options.UsageHalfLife, use, runTimes)
 			err = c.storeMonth(ctx, month)
+			errs = append(errs, err)
 		}
 		if a.mu.Lock(); err == nil {
 			a.meter.Stored(month)
@@ -136,7 +144,7 @@ func (c *controller) syncAccounts(ctx context.Context) (requeueAt time.Time, err
 	if a.writeDue = a.meter.Busy(); a.writeDue {
 		requeueAt = now.Add(accountsDelay)
 	}
-	return requeueAt, err
+	return requeueAt, errors.Join(errs...)
 }
 
 // storeMonth reads first, so that a late write meets a conflict, and nothing is overwritten that this leader cannot replace.
@@ -144,6 +152,7 @@ func (c *controller) storeMonth(ctx context.Context, month *usage.Month) error {
 	next := month.ConfigMap()
 	current, err := c.client.GetConfigMap(ctx, next.Namespace, next.Name)
 	if apierrors.IsNotFound(err) {
+		c.accounts.notLoaded.Delete(next.Name)
 		return wrapStoreError(c.client.CreateConfigMap(ctx, next), next)
 	} else if err != nil {
 		return wrapStoreError(err, next)
@@ -151,6 +160,9 @@ func (c *controller) storeMonth(ctx context.Context, month *usage.Month) error {
 	stored, err := usage.MonthOf(current)
 	if err != nil {
 		return fmt.Errorf("%w; use is not stored until it is mended or deleted", err)
+	}
+	if c.accounts.notLoaded.Has(next.Name) {
+		return fmt.Errorf("restart the controller, to count on from the ConfigMap %s: until then it %w", next.Name, usage.ErrUnreadable)
 	}
 	if stored.Through.After(c.accounts.knownThrough) && !stored.Through.Equal(month.Through) {
 		return wrapStoreError(fmt.Errorf("another controller has stored use through %s", stored.Through.Format(time.RFC3339)), next)

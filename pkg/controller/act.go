@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
@@ -84,8 +86,12 @@ func (s *jobSync) cleanUpDeletedJob(ctx context.Context, job *v1alpha1.GPUJob) e
 	s.scheduler.removeJob(s.id, job, s.clock.Now())
 	s.jobs.forget(s.id)
 	s.countUseOfDeleted(s.id, children.Pods)
-	if err := errors.Join(s.openGateAfter(s.launcher.DeleteUnallocatedClaims(ctx, children.Claims)), s.limitGrace(ctx)); err != nil || job != nil {
-		return err // While the job exists, the garbage collector knows whether its pods are to be orphaned.
+	if err := errors.Join(s.openGateAfter(s.launcher.DeleteUnallocatedClaims(ctx, children.Claims)), s.limitGrace(ctx)); err != nil {
+		return err
+	}
+	// With a finalizer of its own the garbage collector is at work. With any other it would wait, and the pods run on.
+	if job != nil && (slices.Contains(job.Finalizers, metav1.FinalizerOrphanDependents) || slices.Contains(job.Finalizers, metav1.FinalizerDeleteDependents)) {
+		return nil
 	}
 	return s.launcher.DeletePodsOfDeletedJob(ctx, children.Pods)
 }

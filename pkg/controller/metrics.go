@@ -74,7 +74,7 @@ func (c *controller) collect(out chan<- prometheus.Metric) {
 }
 
 func (c *controller) collectTeams(out chan<- prometheus.Metric, teams sets.Set[string]) {
-	uses, _ := c.scheduler.history()
+	uses, _ := c.scheduler.pastUse()
 	recent := map[string]float64{}
 	for _, use := range uses {
 		recent[use.Namespace] += use.GPUSeconds

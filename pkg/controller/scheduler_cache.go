@@ -165,7 +165,7 @@ func (sc *schedulerCache) request(id scheduler.JobID, r lifecycle.Request, now t
 		sc.dequeue(id)
 	}
 
-	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id), Standing: s.Standing(id), TakenNodes: s.TakenNodes(id)}
+	state := lifecycle.QueueState{Blocked: r.Blocked, Turn: s.Turn(id), Preemptor: sc.preemptorOf(id), BorrowStatus: s.BorrowStatus(id), TakenNodes: s.TakenNodes(id)}
 	if r.Blocked != nil {
 		return state // Any room that it has is for an earlier spec.
 	}
@@ -310,13 +310,13 @@ func (sc *schedulerCache) gpusByModel() map[string]int {
 	return sc.scheduler.GPUsByModel()
 }
 
-// history returns what the scheduler has learnt from past jobs.
-func (sc *schedulerCache) history() ([]scheduler.RecentUse, []scheduler.RunTimes) {
+// pastUse returns what the scheduler has learnt from past jobs.
+func (sc *schedulerCache) pastUse() ([]scheduler.RecentUse, []scheduler.RunTimes) {
 	defer sc.lock()()
 	return sc.scheduler.RecentUse(), sc.scheduler.RunTimes()
 }
 
-func (sc *schedulerCache) restoreHistory(use []scheduler.RecentUse, runTimes []scheduler.RunTimes) {
+func (sc *schedulerCache) restorePastUse(use []scheduler.RecentUse, runTimes []scheduler.RunTimes) {
 	defer sc.lock()()
 	sc.scheduler.SetRecentUse(use)
 	sc.scheduler.AddRunTimes(runTimes)

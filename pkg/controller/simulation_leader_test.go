@@ -74,7 +74,7 @@ func (s *simulation) startLeader() {
 		client: simClient{s, l}, cache: objects, clock: simClock{s}, queue: l.queue, recorder: &record.FakeRecorder{}, metrics: newMetrics(), parallelism: 1,
 	}), l
 
-	l.c.startAccounts(s.storedMonths())
+	l.c.startAccounts(s.storedMonths(), nil)
 	handlers := newHandlers(l.c)
 	watch := func(table interface{ watch(*simFeed) }, resource cluster.Resource) {
 		f := indexers[resource].(*simFeed)

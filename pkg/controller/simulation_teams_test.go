@@ -139,12 +139,13 @@ func (s *simulation) isOwedRoom(job *simJob) bool {
 	return left >= 0 && workers >= int64(spec.Workers)
 }
 
-// checkReclaimFires allows for a borrower to come of age, for the longest grace period, and for one more job's turn.
+// checkReclaimFires allows for a borrower to become reclaimable, for the longest grace period, and for one more job's turn.
 func (s *simulation) checkReclaimFires(owedSince map[*simJob]time.Time) {
 	for _, job := range s.everyJob {
-		// Not promised, "Guarantees that do not fit together": another guaranteed job is ahead, and holds nodes while it waits.
+		// Not promised, "A guarantee ahead of a teammate": one is ahead, and holds nodes while it waits.
 		behindAnother := slices.ContainsFunc(s.jobs.all, func(other *v1alpha1.GPUJob) bool {
-			return other != job.object && len(other.Status.ReservedNodes) > 0 && strings.Contains(other.Status.Message, "it fits its team's guarantee, but")
+			return other != job.object && other.Namespace == job.object.Namespace &&
+				len(other.Status.ReservedNodes) > 0 && strings.Contains(other.Status.Message, "it fits its team's guarantee, but")
 		})
 		switch since, owed := owedSince[job]; {
 		case job.object.Status.Phase != v1alpha1.PhaseQueued || !s.isOwedRoom(job) || behindAnother:
@@ -290,7 +291,7 @@ func (s *simulation) checkAccounts() {
 }
 
 func (s *simulation) storedMonths() []*usage.Month {
-	months, err := usage.Load(func(name string) (*corev1.ConfigMap, error) {
+	months, _, err := usage.Load(func(name string) (*corev1.ConfigMap, error) {
 		if configMap := s.accounts.get(usage.Namespace, name); configMap != nil {
 			return configMap, nil
 		}

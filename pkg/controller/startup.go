@@ -50,7 +50,7 @@ func (c *controller) restore(ctx context.Context) {
 	}
 
 	stored := c.accounts.stored
-	c.scheduler.restoreHistory(stored.RecentUseAt(c.clock.Now(), c.options.UsageHalfLife, jobs), stored.RunTimes)
+	c.scheduler.restorePastUse(stored.RecentUseAt(c.clock.Now(), c.options.UsageHalfLife, jobs), stored.RunTimes)
 
 	gate := startupGate{waitsFor: sets.New[scheduler.JobID](), deadline: c.clock.Now().Add(lateWriteWindow)}
 	for _, claim := range c.cache.AllClaims() {

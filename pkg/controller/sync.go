@@ -90,7 +90,7 @@ func (s *jobSync) getJob() *v1alpha1.GPUJob {
 		return nil
 	}
 	s.state.spec = s.state.spec.Updated(job, s.clock.Now())
-	job, s.caps = lifecycle.ApplyCaps(job, s.cache.GPUQuota(job.Namespace))
+	job, s.caps = lifecycle.ApplyCaps(job, s.state.spec.Revision, s.cache.GPUQuota(job.Namespace), s.clock.Now())
 	return job
 }
 

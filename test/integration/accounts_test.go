@@ -19,7 +19,7 @@ import (
 // accounts returns the stored GPU-seconds of the namespace, by user.
 func (w *world) accounts() map[string]int64 {
 	w.Helper()
-	months, err := usage.Load(func(name string) (*corev1.ConfigMap, error) {
+	months, _, err := usage.Load(func(name string) (*corev1.ConfigMap, error) {
 		return cluster.Kube.CoreV1().ConfigMaps(usage.Namespace).Get(w.ctx, name, metav1.GetOptions{})
 	})
 	w.must(err)

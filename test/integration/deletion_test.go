@@ -84,3 +84,14 @@ func TestANamespaceWithJobsGoesAway(t *testing.T) {
 	w.run("next", 2)
 	w.expect(len(books.podsEver(running.uid)) == 2, "a pod was made")
 }
+
+func TestAFinalizerOnADeletedJobDoesNotKeepItsWorkersRunning(t *testing.T) {
+	w := parallel(t)
+	w.node("a", "dgx-h100")
+	held := w.run("held", 8)
+	w.kubectl("", "patch", "gpujob", "held", "--type=merge", "-p", `{"metadata":{"finalizers":["example.com/hold"]}}`)
+	held.delete(metav1.DeletePropagationBackground)
+	w.run("next", 8)
+	w.kubectl("", "patch", "gpujob", "held", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+	held.awaitGone()
+}

@@ -22,24 +22,24 @@ import (
 
 var groupings = []string{view.ByNamespace, view.ByUser, view.ByModel, view.ByDay}
 
-// historyFlags are those of usage that read the accounts.
-type historyFlags struct {
+// accountsFlags are those of usage that read the accounts.
+type accountsFlags struct {
 	since, until string
 	by           []string
 }
 
-func (f *historyFlags) addTo(cmd *cobra.Command) {
+func (f *accountsFlags) addTo(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.since, "since", "", "From the accounts: the first `day` in UTC, such as 2026-11-01")
 	cmd.Flags().StringVar(&f.until, "until", "", "From the accounts: the first `day` to leave out")
 	cmd.Flags().StringSliceVar(&f.by, "by", []string{view.ByNamespace}, "From the accounts: sum by one or more of "+strings.Join(groupings, ", "))
 	completeFlag(cmd, "by", cobra.FixedCompletions(groupings, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func (f *historyFlags) given(cmd *cobra.Command) bool {
+func (f *accountsFlags) given(cmd *cobra.Command) bool {
 	return slices.ContainsFunc([]string{"since", "until", "by"}, cmd.Flags().Changed)
 }
 
-func (f *historyFlags) query(cmd *cobra.Command) (q view.AccountsQuery, err error) {
+func (f *accountsFlags) query(cmd *cobra.Command) (q view.AccountsQuery, err error) {
 	day := func(flag, text string) (time.Time, error) {
 		t, err := time.Parse(time.DateOnly, strings.TrimSpace(text))
 		if err != nil && cmd.Flags().Changed(flag) {
@@ -60,7 +60,9 @@ func (f *historyFlags) query(cmd *cobra.Command) (q view.AccountsQuery, err erro
 		if by = strings.ToLower(strings.TrimSpace(by)); !slices.Contains(groupings, by) {
 			return q, fmt.Errorf("--by is %q: choose from %s", by, strings.Join(groupings, ", "))
 		}
-		q.By = unique(append(q.By, by))
+		if !slices.Contains(q.By, by) {
+			q.By = append(q.By, by)
+		}
 	}
 	if len(q.By) == 0 {
 		return q, fmt.Errorf("--by is empty: choose from %s", strings.Join(groupings, ", "))
@@ -68,7 +70,7 @@ func (f *historyFlags) query(cmd *cobra.Command) (q view.AccountsQuery, err erro
 	return q, nil
 }
 
-func (s *session) showHistory(ctx context.Context, q view.AccountsQuery, output format) error {
+func (s *session) showAccounts(ctx context.Context, q view.AccountsQuery, output format) error {
 	months, err := s.readAccounts(ctx)
 	if apierrors.IsForbidden(err) {
 		return fmt.Errorf("you may not read the accounts: an admin can bind you to the ClusterRole %s. Plain 'kubectl gpujob usage' shows the jobs that still exist", usageRole)
@@ -84,18 +86,18 @@ func (s *session) showHistory(ctx context.Context, q view.AccountsQuery, output 
 	report := view.Accounts(months, cache.JobsIn(metav1.NamespaceAll), q, s.now())
 	switch {
 	case output.value == "csv":
-		return s.printHistoryCSV(report)
+		return s.printAccountsCSV(report)
 	case output.forPrograms():
 		return s.printReport(output, report)
 	case len(report.Rows) == 0:
 		s.tell("The accounts have no use in that time.")
 	default:
-		s.printHistory(report)
+		s.printAccounts(report)
 	}
 	return nil
 }
 
-func (s *session) printHistory(report view.AccountsReport) {
+func (s *session) printAccounts(report view.AccountsReport) {
 	table := s.table()
 	add := func(name func(by string) string, hours string) {
 		var cells []string
@@ -114,8 +116,8 @@ func (s *session) printHistory(report view.AccountsReport) {
 	s.write(s.Out, table.Flush())
 }
 
-// printHistoryCSV has no row of totals, which a sum over the column would count again.
-func (s *session) printHistoryCSV(report view.AccountsReport) error {
+// printAccountsCSV has no row of totals, which a sum over the column would count again.
+func (s *session) printAccountsCSV(report view.AccountsReport) error {
 	records := [][]string{append(slices.Clone(report.By), "gpu_hours", "gpu_seconds")}
 	for _, row := range report.Rows {
 		var record []string
