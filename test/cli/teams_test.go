@@ -88,7 +88,7 @@ func TestUsageReadsTheAccountsAsATableJSONOrCSV(t *testing.T) {
 	u.fails(since).shows("an admin can bind you to the ClusterRole gpujob-usage-reader")
 	reader := u.colleague("view")
 	must(t, cluster.Grant(t.Context(), reader.name, "gpujob-usage-reader", ""))
-	reader.soon(since+" --by day,user,model -o csv", "^day,user,model,gpu_hours,gpu_seconds$", `^20\d\d-\d\d-\d\d,'=1\+1,NVIDIA H100.*,[1-9]\d*$`, ","+u.name+",")
+	reader.soon(since+" --by day,user,model -o csv", "^day,user,model,gpu_hours,gpu_seconds$", `^20\d\d-\d\d-\d\d,'=1\+1,Simulated NVIDIA H100.*,[1-9]\d*$`, ","+u.name+",")
 	reader.ok(since + " -o json").shows(`"namespace": "` + u.namespace + `",\n "gpuHours": 0\.\d+,\n "gpuSeconds": [1-9]`)
 	reader.ok("usage --until 2020-01-01").shows("no use in that time")
 	for line, want := range map[string]string{
