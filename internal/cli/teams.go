@@ -23,7 +23,10 @@ import (
 const usageRole = "gpujob-usage-reader"
 
 func newTeams(s *session) *cobra.Command {
-	var output format
+	var (
+		output        format
+		allNamespaces bool
+	)
 	cmd := &cobra.Command{
 		Use:   "teams",
 		Short: "Show what each team is guaranteed, holds, borrows and waits for",
@@ -34,19 +37,23 @@ the team that has the least of that for each guaranteed GPU. -o wide adds the ca
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: s.connected(func(cmd *cobra.Command, _ []string) error {
 			rows, err := s.readTeamRows(cmd.Context())
+			if only := *s.flags.Namespace; only != "" && !allNamespaces {
+				rows = slices.DeleteFunc(rows, func(row view.TeamRow) bool { return row.Namespace != only })
+			}
 			switch {
 			case err != nil:
 				return err
 			case output.forPrograms():
 				return s.printReport(output, map[string]any{"teams": rows})
 			case len(rows) == 0:
-				s.tell("There is no GPUQuota, no job and no recent use.")
+				s.tell("There is no such team: none with a GPUQuota, a job or recent use.")
 			default:
 				s.printTeams(rows, output.wide())
 			}
 			return nil
 		}),
 	}
+	cmd.Flags().BoolVarP(&allNamespaces, "all-namespaces", "A", false, "All teams, as without -n")
 	output.addTo(cmd, "wide", "json", "yaml")
 	return cmd
 }

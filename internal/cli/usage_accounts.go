@@ -78,10 +78,16 @@ func (s *session) showAccounts(ctx context.Context, q view.AccountsQuery, output
 		return err
 	}
 	cache := cluster.NewSnapshot()
-	if all, err := s.readVisibleJobs(ctx, cache); err != nil {
+	all, err := s.readVisibleJobs(ctx, cache)
+	if err != nil {
 		return err
-	} else if !all {
-		s.note("you may not list all jobs, so the last four minutes may be missing")
+	}
+	if q.Until.IsZero() || s.now().Before(q.Until.Add(5*time.Minute)) {
+		missing := "jobs that have been deleted"
+		if !all {
+			missing += ", or that you may not list,"
+		}
+		s.note("the accounts are stored every four minutes, so the latest use of %s may not show yet", missing)
 	}
 	report := view.Accounts(months, cache.JobsIn(metav1.NamespaceAll), q, s.now())
 	switch {

@@ -80,7 +80,7 @@ func factRows(job *v1alpha1.GPUJob, r *view.WhyReport, now time.Time, wide bool)
 	}
 	row := view.RowOf(job, now)
 	add("Submitted", strings.TrimSuffix(display.Duration(row.Age)+" ago by "+r.User, " by "))
-	add("Guarantee", describeGuarantee(r, now))
+	add("Team's guarantee", describeGuarantee(r, now))
 	used := display.Duration(row.HeldTime)
 	if row.TimeLimit > 0 {
 		add("Time used", used+" of "+display.Duration(row.TimeLimit))
@@ -109,15 +109,15 @@ func factRows(job *v1alpha1.GPUJob, r *view.WhyReport, now time.Time, wide bool)
 func describeGuarantee(r *view.WhyReport, now time.Time) string {
 	switch from := r.ReclaimableTime; {
 	case from != nil && from.Sub(now) >= time.Second:
-		return "it runs beyond its team's, and can be reclaimed in " + display.Duration(from.Sub(now))
+		return "this job borrows beyond it, and can be reclaimed in " + display.Duration(from.Sub(now))
 	case from != nil:
-		return "it runs beyond its team's, and can be reclaimed now"
+		return "this job borrows beyond it, and can be reclaimed now"
 	case r.FitsGuarantee == nil:
 		return ""
 	case *r.FitsGuarantee:
-		return "it fits its team's, so it comes before jobs that would borrow"
+		return "enough is left for this job"
 	}
-	return "it does not fit what is left of its team's, so it would borrow"
+	return "too little is left, so this job would borrow"
 }
 
 func describeBehind(b view.Behind) string {

@@ -80,6 +80,9 @@ func GuaranteeWarnings(quota *v1alpha1.GPUQuota, all []*v1alpha1.GPUQuota, gpusB
 			warnings = append(warnings, fmt.Sprintf("the guarantees of all teams add up to %d %s, and the cluster has %d", promised, own.Model, has))
 		}
 	}
+	if most := team.MaxGPUs; most != nil && team.GuaranteedGPUs() > int(*most) {
+		warnings = append(warnings, fmt.Sprintf("the guarantee of %d GPUs is above the team's own maxGPUs of %d", team.GuaranteedGPUs(), *most))
+	}
 	slices.Sort(warnings)
 	return slices.Compact(warnings)
 }

@@ -28,3 +28,10 @@ func TestGuaranteesThatTheClusterCannotKeepAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAGuaranteeAboveItsOwnCapIsNamed(t *testing.T) {
+	quota := &v1alpha1.GPUQuota{Spec: v1alpha1.GPUQuotaSpec{Guaranteed: []v1alpha1.Guarantee{{GPUs: 4}}, MaxGPUs: new(int32(2))}}
+	if got := GuaranteeWarnings(quota, []*v1alpha1.GPUQuota{quota}, map[string]int{"H100": 8}); len(got) != 1 || !strings.Contains(got[0], "own maxGPUs of 2") {
+		t.Errorf("got %q", got)
+	}
+}

@@ -86,7 +86,7 @@ type Observation struct {
 	priorityWarning string
 	// whyNotRaised is what keeps the attempt from taking on a higher priority.
 	whyNotRaised string
-	// missing is set if the spec names a PriorityClass or a volume that cannot be had.
+	// missing is set if the spec names a PriorityClass or a volume that cannot be had, or the namespace is going.
 	missing      *Reason
 	dependencies dependencies
 	// awaited is set while a job that waits for this one has yet to record its success.
@@ -125,7 +125,8 @@ func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.
 
 func (o *Observation) observeReferences(cache *cluster.Cache) {
 	job := o.Job
-	if namespace := cache.Namespace(job.Namespace); namespace != nil {
+	namespace := cache.Namespace(job.Namespace)
+	if namespace != nil {
 		o.NamespaceVersion = namespace.ResourceVersion
 	}
 	o.quotas = cache.Quotas(job.Namespace)
@@ -137,6 +138,10 @@ func (o *Observation) observeReferences(cache *cluster.Cache) {
 	}
 	if o.priority, err = cache.PriorityOf(job); err != nil {
 		o.missing = &Reason{ReasonPriorityClassMissing, err.Error()}
+	}
+	// Its pods go before the job does. Without this it would evict others for an attempt that cannot be made.
+	if namespace != nil && podset.Deleting(namespace) {
+		o.missing = &Reason{ReasonRefused, "the namespace is being deleted"}
 	}
 	o.priority.Value, o.priorityWarning = o.Caps.Priority(o.priority.Value), o.Caps.PriorityWarning(o.priority.Value)
 }

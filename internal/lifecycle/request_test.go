@@ -149,3 +149,12 @@ func TestAnAttemptKeepsTheSystemPriorityThatTheFirstReleaseGaveIt(t *testing.T) 
 		t.Errorf("the attempt has priority %d, so a waiting job could evict it", got)
 	}
 }
+
+func TestAJobInANamespaceThatIsBeingDeletedAsksForNoRoom(t *testing.T) {
+	o := observe(newJob("train"), time.Time{}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "lab", DeletionTimestamp: &metav1.Time{Time: noon}}})
+	var admission Admission
+	admission.Update(o)
+	if r := RequestRoom(o, &admission, nil, false, &Timer{Now: noon}); r.Entry != nil || r.Blocked == nil || r.Blocked.Name != ReasonRefused {
+		t.Errorf("got %+v", r)
+	}
+}

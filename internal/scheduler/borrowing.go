@@ -22,10 +22,15 @@ type BorrowStatus struct {
 func (s *Scheduler) BorrowStatus(id JobID) BorrowStatus {
 	s.updateBorrowers()
 	j := s.jobs[jobKey{id: id}]
-	if j == nil || j.run == nil || j.guaranteed || s.teams == 0 {
+	if j == nil || j.run == nil || !j.borrows() || s.teams == 0 {
 		return BorrowStatus{}
 	}
 	return BorrowStatus{j.reclaimableAt.time(), j.preemptor != nil && j.preemptor.mayReclaim(j) && j.reclaimableAt <= s.now}
+}
+
+// borrows is also true of another team's victim that has since been given guaranteed room for an edit. Its old workers go either way.
+func (j *job) borrows() bool {
+	return !j.guaranteed || j.granted() && j.preemptor != nil && j.preemptor.namespace != j.namespace
 }
 
 // guaranteeUse is what a job would take of its team's guarantee.
@@ -98,11 +103,10 @@ func (s *Scheduler) updateBorrowers() {
 	for len(s.changedGuarantees) > 0 {
 		ns := s.changedGuarantees[0]
 		s.changedGuarantees = s.changedGuarantees[1:]
-		changed := ns.divideGuarantee()
-		for _, j := range changed {
+		for _, j := range ns.divideGuarantee() {
 			s.notify(j)
 		}
-		for _, j := range changed {
+		for _, j := range ns.jobsWhere(func(j *job) bool { return j.preemptor != nil || j.granted() && len(j.grant.victims) > 0 }) {
 			if j.preemptor != nil {
 				s.checkVictims(j.preemptor)
 			}

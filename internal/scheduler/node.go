@@ -144,6 +144,9 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 	}
 	s.forgetConstraints()
 	s.updateNode(n)
+	for _, on := range n.jobs {
+		s.trackGuaranteeUse(on.job, on.job.chargedTo) // Its model may be known only now.
+	}
 }
 
 func (s *Scheduler) countNode(n *node, sign int) {

@@ -144,6 +144,8 @@ func (p *pass) scheduleInOrder() {
 			j.subQueue.guaranteed, next = false, j
 		default:
 			next = p.schedule(j)
+			// A job ahead may not have been allowed these victims, and can still use what is left of their room.
+			p.again = p.again || p.teams > 0 && j.granted() && len(j.grant.victims) > 0
 		}
 		if next != nil {
 			p.heads.push(next)

@@ -12,13 +12,23 @@ func (s *Scheduler) Preemptor(id JobID) (Job, bool) {
 	return v.preemptor.spec, true
 }
 
+// Victims are the jobs whose Preemptor this one is, or will be once its grant is not broken.
+func (s *Scheduler) Victims(id JobID) (ids []JobID) {
+	if j := s.queuedJob(id); j != nil && j.grant != nil {
+		for _, v := range j.grant.victims {
+			ids = append(ids, v.key.id)
+		}
+	}
+	return ids
+}
+
 func (j *job) outranks(v *job) bool {
 	return j.spec.MayPreempt && v.run.Priority < j.spec.Priority && !v.protectedFrom(j)
 }
 
 // protectedFrom keeps the rule that a job within its team's guarantee is never stopped for another team.
 func (j *job) protectedFrom(other *job) bool {
-	return j.guaranteed && j.namespace != other.spec.Namespace
+	return !j.borrows() && j.namespace != other.spec.Namespace
 }
 
 // mayKeepEvicting is for a victim that has been chosen.

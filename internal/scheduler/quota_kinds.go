@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"maps"
+	"slices"
 
 	"github.com/gpujob/gpujob/internal/inventory"
 )
@@ -58,7 +59,7 @@ func (c *requestClass) only(kinds inventory.KindSet) *requestClass {
 }
 
 // selectKinds restricts a waiting job to the kinds on which it has the quota now.
-// If there is none, it waits for the quota of the kind that is nearest to having it.
+// If there is none, it waits for the quota of the kind that is nearest to having it, and of those that count alike.
 func (s *Scheduler) selectKinds(j *job) {
 	q := j.subQueue
 	if q.fitVersion == 0 {
@@ -84,10 +85,21 @@ func (s *Scheduler) selectKinds(j *job) {
 	}
 	for _, nearest := range []inventory.KindSet{reserved, held, q.fitKinds} {
 		if open == 0 {
-			open = nearest.First()
+			open = j.kindsLikeFirstOf(nearest)
 		}
 	}
 	j.restrictTo(open)
+}
+
+func (j *job) kindsLikeFirstOf(kinds inventory.KindSet) (alike inventory.KindSet) {
+	for first := range kinds.First().All() {
+		for kind := range kinds.All() {
+			if slices.Equal(j.needs[kind], j.needs[first]) {
+				alike |= kind.Set()
+			}
+		}
+	}
+	return alike
 }
 
 // kindsThatFit returns the kinds whose nodes could take the job, or those that exist if none could.

@@ -65,7 +65,7 @@ func (j *job) reclaims() bool {
 // mayReclaim does not ask whether v has run for long enough. A teammate is never reclaimed: while one
 // borrows, the team holds more than its guarantee already.
 func (j *job) mayReclaim(v *job) bool {
-	return j.reclaims() && !v.guaranteed && v.namespace != j.spec.Namespace && (v.run != nil || v.granted())
+	return j.reclaims() && v.borrows() && v.namespace != j.spec.Namespace && (v.run != nil || v.granted())
 }
 
 // displaces reports whether evicting v would take its place in their team's guarantee.

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -259,6 +260,19 @@ func TestAHeavyUsersLargeJobIsNotPassedForEver(t *testing.T) {
 	w.submit("third", 4, by("light"))
 	w.end("past")
 	w.wantStarted("large")
+}
+
+func TestACapClosesNoKindOfNode(t *testing.T) {
+	w := newWorld(t, box("a", 8), box("c", 8, counted))
+	w.setTeam("lab", &Team{MaxGPUs: new(int32(16))})
+	w.run("guest", 8, in("guest"), on("a"), limit(100*time.Hour))
+	w.run("short", 8, limit(time.Hour))
+	w.submit("first", 8, limit(time.Hour))
+	w.submit("second", 8)
+	w.wantStarted()
+	if wait, _ := w.Explain("second", w.now); strings.Contains(wait.Message, "keeps it off") || !wait.EstimatedStart.Equal(epoch.Add(2*time.Hour)) {
+		t.Errorf("got %+v", wait)
+	}
 }
 
 func TestCapsHoldForTheTeamAndForEachUser(t *testing.T) {

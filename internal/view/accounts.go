@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpujob/gpujob/internal/podset"
@@ -34,6 +35,8 @@ type AccountsReport struct {
 	By       []string      `json:"by"`
 	Rows     []AccountsRow `json:"rows"`
 	GPUHours float64       `json:"gpuHours"`
+	// StoredThrough is zero if nothing is stored yet. Later use of a job that has been deleted shows after the next write.
+	StoredThrough time.Time `json:"storedThrough,omitzero"`
 }
 
 // AccountsRow has only the names that the report is by. User and Model are also empty where they are not known.
@@ -67,14 +70,18 @@ func Accounts(stored []*usage.Month, jobs []*v1alpha1.GPUJob, q AccountsQuery, n
 	for _, month := range slices.Concat(stored, meter.Months(now)) {
 		months[month.Start] = month
 	}
-	sums := map[AccountsGroup]int64{}
+	sums, spellings := map[AccountsGroup]int64{}, spellingsOf(months)
 	for _, month := range months {
 		for _, row := range month.Rows {
+			row.Model = spellings[withoutHyphens(row.Model)]
 			q.add(sums, month.Start, row)
 		}
 	}
 
 	report := AccountsReport{Since: dayOf(q.Since), Until: dayOf(q.Until), By: q.By, Rows: []AccountsRow{}}
+	if len(stored) > 0 {
+		report.StoredThrough = stored[len(stored)-1].Through
+	}
 	var total int64
 	for _, group := range slices.SortedFunc(maps.Keys(sums), func(a, b AccountsGroup) int {
 		return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(sums[b], sums[a]), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.User, b.User), cmp.Compare(a.Model, b.Model))
@@ -86,6 +93,19 @@ func Accounts(stored []*usage.Month, jobs []*v1alpha1.GPUJob, q AccountsQuery, n
 	report.GPUHours = float64(total) / time.Hour.Seconds()
 	return report
 }
+
+// spellingsOf picks one name for each model. A counted node's label cannot tell a hyphen from a space, and the agent can.
+func spellingsOf(months map[time.Time]*usage.Month) map[string]string {
+	spellings := map[string]string{}
+	for _, month := range months {
+		for _, row := range month.Rows {
+			spellings[withoutHyphens(row.Model)] = max(spellings[withoutHyphens(row.Model)], row.Model) // A hyphen sorts after a space.
+		}
+	}
+	return spellings
+}
+
+func withoutHyphens(model string) string { return strings.ReplaceAll(model, "-", " ") }
 
 func (q AccountsQuery) add(sums map[AccountsGroup]int64, month time.Time, row usage.Row) {
 	if q.Namespace != "" && row.Namespace != q.Namespace {

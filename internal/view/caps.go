@@ -28,7 +28,7 @@ func CapNotes(job *v1alpha1.GPUJob, cache *cluster.Cache, now time.Time) []strin
 	}
 	if most := quota.Spec.MaxPriority; most != nil && podset.PriorityClassName(job) != "" {
 		if priority, err := cache.PriorityOf(job); err != nil {
-			say("a priority above %d counts as that, the GPUQuota's maxPriority", *most)
+			say("its priority counts as at most %d, the GPUQuota's maxPriority", *most)
 		} else if warning := caps.PriorityWarning(priority.Value); warning != "" {
 			say("%s", warning)
 		}
@@ -52,7 +52,7 @@ func CapNotes(job *v1alpha1.GPUJob, cache *cluster.Cache, now time.Time) []strin
 		case wanted > *c.most:
 			say("it will not get %s, because the GPUQuota's %s is %d", display.Count(wanted, "GPU"), c.field, *c.most)
 		case wanted+c.held > *c.most:
-			say("it waits, because its %s other jobs hold %s and the GPUQuota's %s is %d", c.holder, display.Count(c.held, "GPU"), c.field, *c.most)
+			say("its %s other jobs hold %s and the GPUQuota's %s is %d, so it waits unless it can preempt them", c.holder, display.Count(c.held, "GPU"), c.field, *c.most)
 		}
 	}
 	return notes

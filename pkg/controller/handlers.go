@@ -109,10 +109,10 @@ func (h handlers) jobChanged(before, after *v1alpha1.GPUJob) {
 	if (cameOrEnded || before.Generation != after.Generation) && len(job.Spec.After)+len(cmp.Or(before, after).Spec.After) > 0 {
 		h.queue.AddAfter(key{kind: cyclesKind, namespace: job.Namespace}, namespaceDelay)
 	}
-	// A preemptor's victims wait for its promise to be stored.
+	// A preemptor's victims wait for its promise to be stored. Those for its quota or its rules may be on any node.
 	if promised := job.Status.Promised; promised != nil && before != nil && !equality.Semantic.DeepEqual(before.Status.Promised, promised) {
-		for _, w := range promised.Workers {
-			h.enqueueJobsOn(w.Node)
+		for _, victim := range h.scheduler.victimsOf(cluster.IDOf(job)) {
+			h.enqueueJob(victim)
 		}
 	}
 }

@@ -192,6 +192,11 @@ func (sc *schedulerCache) preemptorOf(id scheduler.JobID) *scheduler.Job {
 	return &preemptor
 }
 
+func (sc *schedulerCache) victimsOf(id scheduler.JobID) []scheduler.JobID {
+	defer sc.lock()()
+	return sc.scheduler.Victims(id)
+}
+
 // dequeue gives up a job's grant. The pods and claims that take its place are translated
 // first, since their handlers may not have run yet, and again because the grant spoke for the pods.
 func (sc *schedulerCache) dequeue(id scheduler.JobID) {

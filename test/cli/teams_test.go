@@ -29,14 +29,15 @@ func TestTeamsListAndWhyShowWhoBorrowsAndWhoWaitsForWhom(t *testing.T) {
 	u.reaches("own", v1alpha1.PhaseRunning)
 	guest.ok("run visit --gpus 4 -- train")
 	guest.soon("list", `^visit Running .*\(borrowed\)$`)
-	guest.ok("why visit").shows("Guarantee it runs beyond its team's, and can be reclaimed in [45]m", "Submitted .* by "+guest.name)
+	guest.ok("why visit").shows("guarantee this job borrows beyond it, and can be reclaimed in [45]m", "Submitted .* by "+guest.name)
 	u.ok("list -o wide").shows("^own .* " + u.name).hides("borrowed")
 
 	u.ok("run more --gpus 8 -- train")
 	teammate.ok("run first --gpus 8 -- train")
-	u.soon("why more", "Behind 1 job of teammates who have used less lately", "Guarantee it does not fit what is left")
+	u.soon("why more", "Behind 1 job of teammates who have used less lately", "guarantee too little is left")
 	u.soon("teams", "^"+u.namespace+" 4 H100 12 4 0 16 ", "so this is "+u.namespace+" alone").hides("^" + guest.namespace + " ")
 	admin.ok("teams -o wide").shows("^"+guest.namespace+" - - 4 4 0 ", "MAX GRACE$")
+	admin.ok("teams -n " + guest.namespace).shows("^" + guest.namespace + " ").hides("^" + u.namespace + " ")
 	admin.ok("teams -o json").shows(`"namespace": "` + u.namespace + `",\n "guaranteed": 4,`)
 
 	u.setTeam("guaranteed: [{gpus: 9999}]")
@@ -61,7 +62,7 @@ func TestRunRecordsTheUserAndSaysAtOnceWhatCapsDo(t *testing.T) {
 	u.soon("why long", "Reason TimeLimitTooLong", "resize long --time")
 	u.ok("resize plain --time 3d").shows("note: it will not start")
 	u.ok("run wide --gpus 5 -- train").shows("note: it will not get 5 GPUs, because the GPUQuota's maxGPUsPerUser is 4")
-	u.ok("run eager --priority " + u.namespace + " -- train").shows("note: a priority above 100 counts as that")
+	u.ok("run eager --priority " + u.namespace + " -- train").shows("note: its priority counts as at most 100")
 	u.withInventory().ok("run keen --priority " + u.namespace + " -- train").shows("note: the priority of 5000 counts as 100")
 
 	for _, mode := range []string{"client", "server"} {

@@ -47,6 +47,16 @@ func TestAHigherPriorityPreemptsItsOwnNamespaceForQuota(t *testing.T) {
 	}
 }
 
+func TestAVictimForQuotaIsStoppedWhereverItRuns(t *testing.T) {
+	w := parallel(t)
+	here, there := w.node("a", "dgx-h100"), w.node("b", "dgx-a100")
+	high := w.priority(10, corev1.PreemptLowerPriority)
+	w.quota("requests.memory", "1Gi")
+	victim := w.run("victim", 8, on(there), requests("memory", "1Gi"))
+	w.run("urgent", 8, on(here), requests("memory", "1Gi"), high)
+	victim.await("was preempted", func(s status) bool { return len(s.History) == 1 && s.History[0].Reason == "Preempted" })
+}
+
 func TestSmallJobsDoNotTakeTheQuotaThatALargeOneWaitsFor(t *testing.T) {
 	w := parallel(t)
 	w.node("a", "dgx-h100")
