@@ -95,7 +95,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [gpujob-occupancy]
-    verbs: [update]
+    verbs: [get, update]
   # The accounts, a month in each.
   - apiGroups: [""]
     resources: [configmaps]

@@ -7,12 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/generated/clientset/versioned"
@@ -182,14 +180,4 @@ func (c client) GetNode(ctx context.Context, name string) (*corev1.Node, error) 
 
 func (c client) SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error {
 	return patch(ctx, c.kube.CoreV1().Nodes().Patch, node, object{"resourceVersion": node.ResourceVersion}, object{"spec": object{"taints": taints}})
-}
-
-func (c client) PutOccupancy(ctx context.Context, data, annotations map[string]string) error {
-	configMaps := c.kube.CoreV1().ConfigMaps(inventory.OccupancyNamespace)
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventory.OccupancyName, Annotations: annotations}, Data: data}
-	_, err := call(ctx, configMaps.Update, configMap, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
-		_, err = call(ctx, configMaps.Create, configMap, metav1.CreateOptions{})
-	}
-	return err
 }

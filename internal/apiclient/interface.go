@@ -48,7 +48,6 @@ type Interface interface {
 	UpdateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error
 	GetNode(ctx context.Context, name string) (*corev1.Node, error)
 	SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error
-	PutOccupancy(ctx context.Context, data, annotations map[string]string) error
 }
 
 // IsRefused reports whether the server turned a request down, so that it was not

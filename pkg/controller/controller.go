@@ -112,8 +112,6 @@ type controller struct {
 	taintPauses taintPauses
 	scaleUps    scaleUpTracker
 	accounts    accounts
-	// published is nil unless the occupancy ConfigMap is known to hold it. It belongs to that key's sync.
-	published *occupancy
 	// started is set before the first sync. Until then every job is in the work queue anyway.
 	started atomic.Bool
 }

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
-	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -304,20 +303,20 @@ func (c simClient) DeleteService(_ context.Context, service *corev1.Service) err
 func (c simClient) CreateConfigMap(_ context.Context, configMap *corev1.ConfigMap) error {
 	created, table := *configMap, &c.s.configMaps
 	if configMap.Namespace == usage.Namespace {
-		table = &c.s.accounts
+		table = &c.s.systemConfigMaps
 	}
 	return simCreate(c, table, &created, &created.ObjectMeta)
 }
 
 func (c simClient) GetConfigMap(_ context.Context, namespace, name string) (*corev1.ConfigMap, error) {
-	return simGet(c, &c.s.accounts, namespace, name)
+	return simGet(c, &c.s.systemConfigMaps, namespace, name)
 }
 
 func (c simClient) UpdateConfigMap(_ context.Context, configMap *corev1.ConfigMap) error {
-	return c.write("update accounts", configMap, func() error {
-		_, err := simPrecondition(&c.s.accounts, configMap, true)
+	return c.write("update configmap", configMap, func() error {
+		_, err := simPrecondition(&c.s.systemConfigMaps, configMap, true)
 		if err == nil {
-			c.s.accounts.put(configMap.DeepCopy())
+			c.s.systemConfigMaps.put(configMap.DeepCopy())
 		}
 		return err
 	})
@@ -359,15 +358,5 @@ func (c simClient) SetTaints(_ context.Context, node *corev1.Node, taints []core
 			c.s.nodes.put(&next)
 		}
 		return err
-	})
-}
-
-func (c simClient) PutOccupancy(_ context.Context, data, annotations map[string]string) error {
-	return c.write("publish", &metav1.ObjectMeta{Name: "occupancy"}, func() error {
-		c.s.occupancy, c.s.emptied = data, annotations[inventory.AnnotationEmptied]
-		for _, m := range c.s.machines {
-			c.s.wakeAgent(m)
-		}
-		return nil
 	})
 }

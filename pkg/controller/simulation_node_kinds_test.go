@@ -99,6 +99,22 @@ func (s *simulation) relabel() {
 	s.wakeAgent(m)
 }
 
+func (s *simulation) occupancy() *corev1.ConfigMap {
+	return s.systemConfigMaps.get(inventory.OccupancyNamespace, inventory.OccupancyName)
+}
+
+// emptied reports whether the controller has told the agent that its change may go ahead.
+func (s *simulation) emptied(m *simMachine) bool {
+	occupancy := s.occupancy()
+	return occupancy != nil && slices.Contains(strings.Split(occupancy.Annotations[inventory.AnnotationEmptied], ","), m.change)
+}
+
+func (s *simulation) wakeAgents(*corev1.ConfigMap, bool) {
+	for _, m := range s.machines {
+		s.wakeAgent(m)
+	}
+}
+
 // wakeAgent takes the agent's steps of a change of kind; see inventory.Mode.
 func (s *simulation) wakeAgent(m *simMachine) {
 	node := s.nodes.get("", m.name)
@@ -113,7 +129,7 @@ func (s *simulation) wakeAgent(m *simMachine) {
 			m.change = ""
 		case m.change == "":
 			m.change = fmt.Sprint("change", s.next())
-		case len(m.prepared) > 0 || !slices.Contains(strings.Split(s.emptied, ","), m.change):
+		case len(m.prepared) > 0 || !s.emptied(m):
 			return
 		default:
 			s.checkEmpty(m)

@@ -143,7 +143,7 @@ func (s *simulation) openTables() {
 		spec, _ := json.Marshal(q.Spec)
 		return fmt.Sprintf("%s %+v", spec, q.Status)
 	})
-	s.accounts.open(s, "accounts", nil, nil)
+	s.systemConfigMaps.open(s, "system configmap", s.wakeAgents, nil)
 	s.classes.open(s, "class", nil, nil)
 	s.services.open(s, "service", func(*corev1.Service, bool) { s.wakeCollector() }, nil)
 	s.configMaps.open(s, "configmap", s.configMapChanged, nil)

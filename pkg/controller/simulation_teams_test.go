@@ -292,7 +292,7 @@ func (s *simulation) checkAccounts() {
 
 func (s *simulation) storedMonths() []*usage.Month {
 	months, _, err := usage.Load(func(name string) (*corev1.ConfigMap, error) {
-		if configMap := s.accounts.get(usage.Namespace, name); configMap != nil {
+		if configMap := s.systemConfigMaps.get(usage.Namespace, name); configMap != nil {
 			return configMap, nil
 		}
 		return nil, simNotFound("configmap", name)

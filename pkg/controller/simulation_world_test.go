@@ -48,10 +48,8 @@ type simulation struct {
 	configMaps simTable[*corev1.ConfigMap]
 	warnings   simTable[*corev1.Event]
 	gpuQuotas  simTable[*v1alpha1.GPUQuota]
-	accounts   simTable[*corev1.ConfigMap]
-	occupancy  map[string]string
-	// emptied is the annotation of that ConfigMap which agents read.
-	emptied string
+	// systemConfigMaps are the accounts and the occupancy.
+	systemConfigMaps simTable[*corev1.ConfigMap]
 
 	machines []*simMachine
 	// kinds are those that a new machine may be of. Without any it is exclusive.
