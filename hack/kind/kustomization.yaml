@@ -10,3 +10,4 @@ patches:
 - target: {kind: Deployment, name: gpujob-controller}
   patch: |
     - {op: add, path: /spec/template/spec/containers/0/command/-, value: --node-lost-timeout=15s}
+    - {op: add, path: /spec/template/spec/containers/0/command/-, value: --reclaim-after=5s}
