@@ -37,9 +37,8 @@ func (c *controller) syncOccupancy(ctx context.Context) (requeueAt time.Time, er
 	if len(emptied) > 0 {
 		next.Annotations[inventory.AnnotationEmptied] = strings.Join(emptied, ",")
 	}
-	// Not all that empties a node queues this. Nor does a change to the ConfigMap, on which an agent now waits.
-	if waiting || len(emptied) > 0 {
-		requeueAt = c.clock.Now().Add(occupancyDelay)
+	if waiting {
+		requeueAt = c.clock.Now().Add(occupancyDelay) // Not all that empties a node queues this.
 	}
 	if err := c.publishOccupancy(ctx, next); err != nil {
 		return requeueAt, fmt.Errorf("publishing which GPUs are taken: %w", err)

@@ -34,12 +34,13 @@ func TestSimulatedStreamOfOtherPodsStarvesNoGang(t *testing.T) {
 	simWantSeen(t, simulateMany(t, simStream, *simRuns*5/100), "taint", "crash")
 }
 
-func TestSimulatedNodeChangesItsKindThoughTheWordThatItIsEmptyIsLost(t *testing.T) {
+func TestSimulatedOccupancyIsPublishedAgainThoughTheControllersViewIsTheSame(t *testing.T) {
 	simulateStaged(t, 1, func(s *simulation) {
 		m := s.machines[0]
 		s.relabel()
 		s.stepUntil(func() bool { return m.change != "" && s.emptied(m) })
 		s.systemConfigMaps.remove(s.occupancy())
+		s.leader.c.queue.Add(key{kind: occupancyKind})
 		if s.runFor(time.Minute); !m.kind.Shared() {
 			s.fail(simRuleProgress, "%s has not turned shared", m.name)
 		}
