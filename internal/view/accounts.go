@@ -55,7 +55,17 @@ type AccountsGroup struct {
 
 // Field returns the name of one of the kinds that a report can be by.
 func (g *AccountsGroup) Field(by string) *string {
-	return map[string]*string{ByDay: &g.Day, ByNamespace: &g.Namespace, ByUser: &g.User, ByModel: &g.Model}[by]
+	switch by {
+	case ByDay:
+		return &g.Day
+	case ByNamespace:
+		return &g.Namespace
+	case ByUser:
+		return &g.User
+	case ByModel:
+		return &g.Model
+	}
+	return nil
 }
 
 // Accounts sums the stored months, and what the jobs have used since. The jobs must have been read after the months.

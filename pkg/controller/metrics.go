@@ -74,9 +74,8 @@ func (c *controller) collect(out chan<- prometheus.Metric) {
 }
 
 func (c *controller) collectTeams(out chan<- prometheus.Metric, teams sets.Set[string]) {
-	uses, _ := c.scheduler.pastUse()
 	recent := map[string]float64{}
-	for _, use := range uses {
+	for _, use := range c.scheduler.recentUse() {
 		recent[use.Namespace] += use.GPUSeconds
 	}
 	for namespace := range teams {

@@ -315,6 +315,11 @@ func (sc *schedulerCache) gpusByModel() map[string]int {
 	return sc.scheduler.GPUsByModel()
 }
 
+func (sc *schedulerCache) recentUse() []scheduler.RecentUse {
+	defer sc.lock()()
+	return sc.scheduler.RecentUse()
+}
+
 // pastUse returns what the scheduler has learnt from past jobs.
 func (sc *schedulerCache) pastUse() ([]scheduler.RecentUse, []scheduler.RunTimes) {
 	defer sc.lock()()
