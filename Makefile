@@ -1,6 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 CONTROLLER_IMAGE ?= $(if $(REGISTRY),$(REGISTRY)/gpujob-controller:$(VERSION),gpujob-controller:dev)
 AGENT_IMAGE ?= $(if $(REGISTRY),$(REGISTRY)/gpujob-agent:$(VERSION),gpujob-agent:dev)
+INIT_IMAGE ?= $(if $(REGISTRY),$(REGISTRY)/gpujob-init:$(VERSION),gpujob-init:dev)
 LDFLAGS = -s -w -X github.com/gpujob/gpujob/internal/version.version=$(VERSION)
 # go-nvml's own header gives hundreds of these warnings.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
@@ -10,8 +11,9 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-17s%s\n", $$1, $$2}' Makefile
 
-build: ## Build the controller, the agent and the kubectl plugin into bin/
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+build: ## Build the controller, the agent, the init program and the kubectl plugin into bin/
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/gpujob-controller ./cmd/gpujob-agent ./cmd/kubectl-gpujob
+	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/gpujob-init
 
 generate: ## Regenerate the clients and the CRD from pkg/apis
 	hack/update-codegen.sh
@@ -40,9 +42,10 @@ sandbox: ## Keep a local control plane with simulated nodes up, for kubectl
 bench: ## Measure gpujob beside batch/v1 Job
 	go run ./test/bench $(ARGS)
 
-images: ## Build both images with Docker; REGISTRY=host/path names them for a push
+images: ## Build the three images with Docker; REGISTRY=host/path names them for a push
 	docker build --build-arg VERSION=$(VERSION) --target controller -t $(CONTROLLER_IMAGE) .
 	docker build --build-arg VERSION=$(VERSION) --target agent -t $(AGENT_IMAGE) .
+	docker build --build-arg VERSION=$(VERSION) --target init -t $(INIT_IMAGE) .
 
 kind-up: build ## Start a kind cluster with simulated GPUs and install gpujob
 	hack/kind/up.sh
@@ -60,4 +63,4 @@ test-pytorch: build ## Run real torchrun on kind
 	hack/kind/test.sh pytorch $(ARGS)
 
 dist: ## Write archives of the binaries and install.yaml to dist/
-	hack/dist.sh '$(VERSION)' '$(LDFLAGS)' '$(CONTROLLER_IMAGE)' '$(AGENT_IMAGE)'
+	hack/dist.sh '$(VERSION)' '$(LDFLAGS)' '$(CONTROLLER_IMAGE)' '$(AGENT_IMAGE)' '$(INIT_IMAGE)'

@@ -4,11 +4,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-if (($# != 4)); then
-	echo "usage: $0 VERSION LDFLAGS CONTROLLER_IMAGE AGENT_IMAGE; or use make dist" >&2
+if (($# != 5)); then
+	echo "usage: $0 VERSION LDFLAGS CONTROLLER_IMAGE AGENT_IMAGE INIT_IMAGE; or use make dist" >&2
 	exit 2
 fi
-version=$1 ldflags=$2 controller_image=$3 agent_image=$4
+version=$1 ldflags=$2 controller_image=$3 agent_image=$4 init_image=$5
 read -ra platforms <<<"${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64}"
 kubectl=$(command -v kubectl || echo "$(hack/binaries.sh)/kubectl")
 
@@ -35,9 +35,10 @@ if [[ $(go env GOHOSTOS) == linux ]]; then
 	archive gpujob "linux/$(go env GOHOSTARCH)" ./cmd/gpujob-controller ./cmd/gpujob-agent
 fi
 
-echo "dist/install.yaml, for $controller_image and $agent_image"
+echo "dist/install.yaml, for $controller_image, $agent_image and $init_image"
 "$kubectl" kustomize manifests |
 	sed -e "s|image: gpujob-controller:dev\$|image: $controller_image|" \
+		-e "s|--init-image=gpujob-init:dev\$|--init-image=$init_image|" \
 		-e "s|image: gpujob-agent:dev\$|image: $agent_image|" >"$work/dist/install.yaml"
 
 (cd "$work/dist" && shasum -a 256 -- * >../SHA256SUMS && mv ../SHA256SUMS .)

@@ -30,7 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # To keep the last output of a worker that a sidecar outlives.
+  # To keep the end of a log whose pod must go.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
@@ -50,7 +50,7 @@ rules:
   # The empty ConfigMap that lets a gang's containers start. It can read none in users' namespaces.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create]
+    verbs: [create, delete]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [list, watch]

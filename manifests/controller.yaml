@@ -42,6 +42,7 @@ spec:
           image: gpujob-controller:dev
           imagePullPolicy: IfNotPresent
           command: [/usr/local/bin/gpujob-controller]
+          args: [--init-image=gpujob-init:dev]
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:

@@ -75,8 +75,8 @@ spec:
             description: What to run and on how many GPUs. gpujob never writes it.
             properties:
               after:
-                description: Jobs in this namespace that must succeed before this
-                  one first starts.
+                description: Jobs or arrays in this namespace that must succeed before
+                  this one first starts.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -84,6 +84,23 @@ spec:
                 maxItems: 256
                 type: array
                 x-kubernetes-list-type: set
+              afterAny:
+                description: Jobs or arrays in this namespace that must end, in any
+                  way, before this one first starts.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: set
+              array:
+                description: |-
+                  The indices of the array that the label gpujob.dev/array names, such as 0-49
+                  or 1,3,5. With %4 after them, at most four of its jobs run at a time.
+                maxLength: 131072
+                pattern: ^[0-9]+(-[0-9]+(:[0-9]+)?)?(,[0-9]+(-[0-9]+(:[0-9]+)?)?)*(%[1-9][0-9]*)?$
+                type: string
               backoffLimit:
                 description: |-
                   Retries after the job's own failures; 0 by default. Edits, suspension,
@@ -97,6 +114,12 @@ spec:
                   Ends the job as Failed with the reason Cancelled, and keeps its record.
                   It cannot be undone.
                 type: boolean
+              code:
+                description: |-
+                  The digest of a snapshot that `kubectl gpujob run --code DIR` has stored. It is
+                  unpacked in /gpujob/code, where the GPU container then starts.
+                pattern: ^[0-9a-f]{40}$
+                type: string
               gpuSelector:
                 description: Which GPUs will do. A job's GPUs are always of one model.
                 properties:
@@ -146,7 +169,7 @@ spec:
               startTimeoutSeconds:
                 description: |-
                   How long workers may take from getting GPUs to all running; past it the
-                  attempt has failed. 1800 by default.
+                  attempt has failed. Attempts that ended as CannotStart count too. 1800 by default.
                 format: int32
                 maximum: 2147483647
                 minimum: 1
@@ -4055,9 +4078,16 @@ spec:
                 description: Workers that hold GPUs now.
                 format: int32
                 type: integer
-              afterSucceeded:
-                description: The jobs of spec.after that have succeeded, even if deleted
+              afterEnded:
+                description: Those of spec.afterAny that have ended, even if deleted
                   since.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+              afterSucceeded:
+                description: The jobs and arrays of spec.after that have succeeded,
+                  even if deleted since.
                 items:
                   type: string
                 type: array
@@ -4081,6 +4111,11 @@ spec:
                 description: Set while the job runs beyond its team's guarantee, and
                   so can be reclaimed.
                 type: boolean
+              cannotStartSeconds:
+                description: Seconds of startTimeoutSeconds that attempts which ended
+                  as CannotStart have used.
+                format: int64
+                type: integer
               completionTime:
                 description: When the job succeeded or failed.
                 format: date-time
@@ -4205,7 +4240,8 @@ spec:
                       description: That worker's node.
                       type: string
                     output:
-                      description: The end of that worker's output.
+                      description: The end of that worker's output, or else of rank
+                        0's, if it failed or its pod had to go.
                       type: string
                     pod:
                       description: That worker's pod.
@@ -4414,7 +4450,8 @@ spec:
                     description: That worker's node.
                     type: string
                   output:
-                    description: The end of that worker's output.
+                    description: The end of that worker's output, or else of rank
+                      0's, if it failed or its pod had to go.
                     type: string
                   pod:
                     description: That worker's pod.

@@ -19,8 +19,8 @@ load_local() {
 
 log "loading gpujob's images"
 if [[ $(mode) == stock ]]; then
-	images=(gpujob-controller:dev gpujob-agent:dev "$plugin:dev")
-	quietly make -C "$ROOT" images CONTROLLER_IMAGE="${images[0]}" AGENT_IMAGE="${images[1]}"
+	images=(gpujob-controller:dev gpujob-agent:dev "$plugin:dev" gpujob-init:dev)
+	quietly make -C "$ROOT" images CONTROLLER_IMAGE="${images[0]}" AGENT_IMAGE="${images[1]}" INIT_IMAGE="${images[3]}"
 	# As an archive, because .dockerignore keeps test/ out of a folder's context.
 	COPYFILE_DISABLE=1 tar -C "$ROOT" -cf - go.mod go.sum internal pkg test/deviceplugin |
 		quietly docker build --file test/deviceplugin/Dockerfile --tag "${images[2]}" -
@@ -30,6 +30,7 @@ else
 	load_local "$ROOT/bin/gpujob-controller" 65532:65532
 	load_local "$ROOT/bin/gpujob-agent" 0:0
 	load_local "$CACHE/$plugin" 0:0
+	load_local "$ROOT/bin/gpujob-init" 65532:65532
 fi
 
 log "installing gpujob"

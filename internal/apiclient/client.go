@@ -111,6 +111,11 @@ func (c client) AddPodCondition(ctx context.Context, pod *corev1.Pod, condition 
 	return patch(ctx, c.kube.CoreV1().Pods(pod.Namespace).Patch, pod, object{}, object{"status": status}, "status")
 }
 
+func (c client) StopPod(ctx context.Context, pod *corev1.Pod, now time.Time) error {
+	metadata := object{"annotations": object{podset.AnnotationStopTime: now.UTC().Format(time.RFC3339)}}
+	return patch(ctx, c.kube.CoreV1().Pods(pod.Namespace).Patch, pod, metadata, object{"spec": object{"activeDeadlineSeconds": podset.StopDeadlineSeconds}})
+}
+
 func (c client) DeletePod(ctx context.Context, pod *corev1.Pod, ifUnchanged bool) error {
 	return send(ctx, c.kube.CoreV1().Pods(pod.Namespace).Delete, pod.Name, deleteOptions(pod, ifUnchanged))
 }
@@ -172,6 +177,11 @@ func (c client) GetConfigMap(ctx context.Context, namespace, name string) (*core
 func (c client) UpdateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error {
 	_, err := call(ctx, c.kube.CoreV1().ConfigMaps(configMap.Namespace).Update, configMap, metav1.UpdateOptions{})
 	return err
+}
+
+// DeleteBarrier needs no UID, since the name has a digest of the job's and the attempt's number.
+func (c client) DeleteBarrier(ctx context.Context, namespace, name string) error {
+	return send(ctx, c.kube.CoreV1().ConfigMaps(namespace).Delete, name, metav1.DeleteOptions{})
 }
 
 func (c client) GetNode(ctx context.Context, name string) (*corev1.Node, error) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -31,6 +32,7 @@ type Interface interface {
 	LiftGate(ctx context.Context, pod *corev1.Pod) error
 	AnnotatePod(ctx context.Context, pod *corev1.Pod, key, value string) error
 	AddPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error
+	StopPod(ctx context.Context, pod *corev1.Pod, now time.Time) error
 	DeletePod(ctx context.Context, pod *corev1.Pod, ifUnchanged bool) error
 	ShortenGrace(ctx context.Context, pod *corev1.Pod, seconds int64) error
 	PodOutput(ctx context.Context, pod *corev1.Pod, container string) (string, error)
@@ -46,6 +48,7 @@ type Interface interface {
 	CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error
 	GetConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error)
 	UpdateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error
+	DeleteBarrier(ctx context.Context, namespace, name string) error
 	GetNode(ctx context.Context, name string) (*corev1.Node, error)
 	SetTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error
 }
@@ -69,6 +72,11 @@ func IsRefused(err error) bool {
 func IsOverQuota(err error) bool {
 	return apierrors.IsForbidden(err) &&
 		(strings.Contains(err.Error(), "exceeded quota") || strings.Contains(err.Error(), "status unknown for quota"))
+}
+
+// IsWebhookFailure reports whether a request failed because an admission webhook did not answer.
+func IsWebhookFailure(err error) bool {
+	return apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook")
 }
 
 // IsGone reports whether a request failed because the object, as it was read, no longer exists.

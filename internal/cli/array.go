@@ -3,40 +3,65 @@ package cli
 import (
 	"slices"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// What marks the jobs of an array. The controller knows nothing of arrays.
-const (
-	labelArray = "gpujob.dev/array"
-	labelIndex = "gpujob.dev/index"
-	envIndex   = "GPUJOB_INDEX"
-)
+const envIndex = "GPUJOB_INDEX"
 
-func arraySelector(name string) string { return labelArray + "=" + podset.LabelValue(name) }
-
-func arrayOf(model *v1alpha1.GPUJob, indices []int) []*v1alpha1.GPUJob {
-	var jobs []*v1alpha1.GPUJob
-	for _, i := range indices {
-		job, index := model.DeepCopy(), strconv.Itoa(i)
-		if job.Name += "-" + index; len(job.Name) > validation.DNS1123SubdomainMaxLength {
-			job.Name = strings.ReplaceAll(podset.LabelValue(model.Name), ".", "-") + "-" + index
-		}
-		for _, meta := range []*metav1.ObjectMeta{&job.ObjectMeta, &job.Spec.Template.ObjectMeta} {
-			metav1.SetMetaDataLabel(meta, labelArray, podset.LabelValue(model.Name))
-			metav1.SetMetaDataLabel(meta, labelIndex, index)
-		}
-		main := &job.Spec.Template.Spec.Containers[0]
-		main.Env = slices.DeleteFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == envIndex })
-		main.Env = slices.Insert(main.Env, 0, corev1.EnvVar{Name: envIndex, Value: index})
-		jobs = append(jobs, job)
+// asMember turns a job into the one of an array's index.
+func asMember(job *v1alpha1.GPUJob, name string, index int) *v1alpha1.GPUJob {
+	job.Name = array.MemberName(name, index)
+	for _, meta := range []*metav1.ObjectMeta{&job.ObjectMeta, &job.Spec.Template.ObjectMeta} {
+		metav1.SetMetaDataLabel(meta, v1alpha1.LabelArray, podset.LabelValue(name))
+		metav1.SetMetaDataLabel(meta, v1alpha1.LabelIndex, strconv.Itoa(index))
 	}
-	return jobs
+	setFirstVariable(job, envIndex, strconv.Itoa(index))
+	return job
+}
+
+// leaveArray makes a member a job of its own. It keeps its index as a variable.
+func leaveArray(job *v1alpha1.GPUJob) {
+	job.Spec.Array = ""
+	for _, labels := range []map[string]string{job.Labels, job.Spec.Template.Labels} {
+		delete(labels, v1alpha1.LabelArray)
+		delete(labels, v1alpha1.LabelIndex)
+	}
+}
+
+// setFirstVariable puts a variable ahead of the others, so that they can refer to it.
+func setFirstVariable(job *v1alpha1.GPUJob, name, value string) {
+	main := podset.GPUContainer(&job.Spec.Template.Spec)
+	main.Env = slices.DeleteFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == name })
+	main.Env = slices.Insert(main.Env, 0, corev1.EnvVar{Name: name, Value: value})
+}
+
+// setArray fits the new jobs to the members that their array has already and keeps.
+func (sub *submission) setArray(others []*v1alpha1.GPUJob) {
+	if !sub.isArray() {
+		return
+	}
+	// They name the others' indices too, so that one which has failed is missed even when all of those have expired.
+	whole := array.Spec{Indices: slices.Concat(sub.members.Indices, array.Missing(others)), MaxRunning: sub.members.MaxRunning}
+	for _, job := range others {
+		whole.Indices = append(whole.Indices, array.IndexOf(job))
+	}
+	if whole.Indices = slices.Compact(slices.Sorted(slices.Values(whole.Indices))); len(whole.Indices) > array.MaxMembers {
+		whole = sub.members
+	}
+	text := whole.String()
+	for _, job := range sub.jobs {
+		job.Spec.Array = text
+		for _, names := range []*[]string{&job.Spec.After, &job.Spec.AfterAny} {
+			// By its own array's name a job can only mean the others.
+			if i := slices.Index(*names, sub.name); i >= 0 && len(others) > 0 {
+				*names = unique(slices.Replace(*names, i, i+1, jobNames(others)...))
+			}
+		}
+	}
 }

@@ -9,10 +9,10 @@ import (
 func newCancel(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel (NAME... | -l SELECTOR | --all)",
-		Short: "End jobs for good and keep their record",
-		Long: `End jobs for good. They stay in list, why and usage until you remove them
-with 'kubectl delete gpujob NAME'.`,
-		Example:           `  kubectl gpujob cancel -l gpujob.dev/array=sweep`,
+		Short: "End jobs for good and keep their logs",
+		Long: `End jobs for good. They stay in list, why, logs and usage until you remove them
+with 'kubectl gpujob delete NAME'.`,
+		Example:           `  kubectl gpujob cancel sweep --state queued`,
 		ValidArgsFunction: completeJobs(s, notEnded),
 	}
 	c := &change{endedIsFine: true, plan: func(job *v1alpha1.GPUJob) (map[string]any, string) {

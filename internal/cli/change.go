@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -52,13 +53,13 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 		)
 		spec, outcome := c.plan(job)
 		switch finished := job.Status.Phase.Finished(); {
-		case finished && len(c.names) == 0:
+		case finished && !slices.Contains(c.names, job.Name):
 			ended++
 			continue
 		case finished && c.endedIsFine:
 			outcome = fmt.Sprintf("had already ended (%s)", view.State(job))
 		case finished:
-			err = fmt.Errorf("it has ended (%s) and never runs again", view.State(job))
+			err = fmt.Errorf("it has ended (%s); submit it as a new job with 'kubectl gpujob rerun %s'", view.State(job), job.Name)
 		case len(spec) > 0:
 			if c.check != nil {
 				err = c.check(job)
@@ -91,7 +92,11 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 // patchSpec sets fields and touches no others: an update would drop whatever
 // this build cannot decode. The UID keeps it off a new job of the same name.
 func (s *session) patchSpec(ctx context.Context, job *v1alpha1.GPUJob, spec map[string]any, dryRun bool) (*v1alpha1.GPUJob, error) {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": job.UID}, "spec": spec})
+	return s.patchJob(ctx, job, map[string]any{"metadata": map[string]any{"uid": job.UID}, "spec": spec}, dryRun)
+}
+
+func (s *session) patchJob(ctx context.Context, job *v1alpha1.GPUJob, fields map[string]any, dryRun bool) (*v1alpha1.GPUJob, error) {
+	patch, err := json.Marshal(fields)
 	if err != nil {
 		return nil, err
 	}

@@ -60,14 +60,17 @@ func Main(ctx context.Context, argv []string, streams genericiooptions.IOStreams
 	return int(exitFailed)
 }
 
+func init() { cobra.EnableCommandSorting = false } // Each group has its most used command first.
+
 func newRoot(s *session) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "kubectl-gpujob",
 		Short: "Submit and follow GPU jobs",
-		Example: `  kubectl gpujob run train --image my/image --gpus H100:8 --time 4h -- torchrun train.py
+		Example: `  kubectl gpujob run train --image my/image --code . --gpus H100:8 --time 4h -- torchrun train.py
   kubectl gpujob list
   kubectl gpujob why train
-  kubectl gpujob logs -f train`,
+  kubectl gpujob logs -f train
+  kubectl gpujob rerun train --code .`,
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl gpujob"},
 		Version:       version.String(),
 		SilenceUsage:  true,
@@ -94,10 +97,11 @@ func newRoot(s *session) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Submit:", newRun(s), newConvert(s))
-	group("Follow:", newList(s), newWhy(s), newLogs(s), newExec(s), newTop(s), newWait(s), newUsage(s))
-	group("Change:", newResize(s), newSuspend(s), newResume(s), newCancel(s))
-	group("Cluster:", newGPUs(s), newTeams(s), newDoctor(s))
+	group("Submit:", newRun(s), newRerun(s), newConvert(s))
+	group("Follow:", newList(s), newWhy(s), newLogs(s), newWait(s))
+	group("Look inside:", newExec(s), newPortForward(s), newTop(s))
+	group("Change or end:", newResize(s), newSuspend(s), newResume(s), newCancel(s), newDelete(s))
+	group("Cluster:", newGPUs(s), newTeams(s), newUsage(s), newDoctor(s), newVersion(s))
 	return root
 }
 

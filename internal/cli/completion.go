@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -32,16 +33,16 @@ func completeFrom(s *session, list func(context.Context) ([]string, error)) cobr
 	}
 }
 
-// completeJobs offers the namespace's jobs that keep accepts, or all if it is nil.
+// completeJobs offers the namespace's jobs that keep accepts, or all if it is nil, and their arrays.
 func completeJobs(s *session, keep func(*v1alpha1.GPUJob) bool) cobra.CompletionFunc {
 	return completeFrom(s, func(ctx context.Context) (names []string, err error) {
 		jobs, err := s.listJobs(ctx, s.namespace, "")
 		for _, job := range jobs {
 			if keep == nil || keep(job) {
-				names = append(names, job.Name)
+				names = append(names, job.Name, array.NameOf(job))
 			}
 		}
-		return names, err
+		return nonEmpty(unique(names)), err
 	})
 }
 

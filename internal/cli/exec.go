@@ -29,7 +29,7 @@ func newExec(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec NAME [--rank N] [-it] [flags] -- [COMMAND...]",
 		Short: "Run a command in a job's workers",
-		Long: `Run a command in every worker of a running job at once, with the rank before
+		Long: `Run a command in every worker of a running job or array at once, with the rank before
 each line, or in one worker. With -i it runs in rank 0 unless --rank says
 otherwise, and the command defaults to a shell. The exit status is that of the
 lowest rank that failed.`,
@@ -69,27 +69,17 @@ func (o *execOptions) run(ctx context.Context, s *session, name string, command 
 		o.rank = max(o.rank, 0)
 	}
 
-	job, err := s.getJob(ctx, name)
+	jobs, isArray, err := s.findJobs(ctx, name)
 	if err != nil {
 		return err
 	}
-	if err := checkHasRank(job, o.rank); err != nil {
+	if isArray {
+		return o.inArray(ctx, s, name, jobs, command)
+	}
+	pods, all, err := o.runningPods(ctx, s, jobs[0])
+	switch job := jobs[0]; {
+	case err != nil:
 		return err
-	}
-	pods, err := s.attemptPods(ctx, job, job.Status.Attempt, o.rank)
-	if err != nil {
-		return err
-	}
-	all := len(pods)
-	if all > 0 {
-		if err := checkContainer(pods[0], o.container); err != nil {
-			return err
-		}
-	}
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return view.ContainerState(pod, view.ContainerName(pod, o.container)).Running == nil
-	})
-	switch {
 	case job.Status.Phase == v1alpha1.PhaseSuspended:
 		return fmt.Errorf("%s has no running worker (Suspended); start it again with 'kubectl gpujob resume %[1]s'", name)
 	case len(pods) == 0 && o.rank >= 0 && podset.Count(job) > 1:
@@ -101,7 +91,43 @@ func (o *execOptions) run(ctx context.Context, s *session, name string, command 
 	case all == 1:
 		return exitOf(o.in(ctx, s, pods[0], command, s.Out, s.ErrOut))
 	}
-	return o.inAll(ctx, s, pods, command)
+	return o.inAll(ctx, s, pods, command, func(pod *corev1.Pod) string { return fmt.Sprintf("rank %d", view.PodRank(pod)) })
+}
+
+// runningPods also counts the chosen workers, whether they run or not.
+func (o *execOptions) runningPods(ctx context.Context, s *session, job *v1alpha1.GPUJob) (running []*corev1.Pod, all int, err error) {
+	if err := checkHasRank(job, o.rank); err != nil {
+		return nil, 0, err
+	}
+	pods, err := s.attemptPods(ctx, job, job.Status.Attempt, o.rank)
+	if all = len(pods); all > 0 {
+		err = checkContainer(pods[0], o.container)
+	}
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return view.ContainerState(pod, view.ContainerName(pod, o.container)).Running == nil
+	}), all, err
+}
+
+func (o *execOptions) inArray(ctx context.Context, s *session, name string, members []*v1alpha1.GPUJob, command []string) error {
+	var pods []*corev1.Pod
+	labels := map[*corev1.Pod]string{}
+	for _, job := range jobsWhere(members, func(job *v1alpha1.GPUJob) bool { return job.Status.GPUs > 0 }) {
+		running, _, err := o.runningPods(ctx, s, job)
+		if err != nil {
+			return err
+		}
+		if o.stdin && len(running) > 0 {
+			s.note("%s is an array, and this is its job %s", name, job.Name)
+			return exitOf(o.in(ctx, s, running[0], command, s.Out, s.ErrOut))
+		}
+		for _, pod := range running {
+			pods, labels[pod] = append(pods, pod), logOptions{rank: o.rank}.label(job, view.PodRank(pod), true)
+		}
+	}
+	if len(pods) == 0 {
+		return fmt.Errorf("the array %s has no running worker (%s)", name, view.Tally(members))
+	}
+	return o.inAll(ctx, s, pods, command, func(pod *corev1.Pod) string { return labels[pod] })
 }
 
 func (o *execOptions) in(ctx context.Context, s *session, pod *corev1.Pod, command []string, out, errOut io.Writer) error {
@@ -118,12 +144,12 @@ func (o *execOptions) in(ctx context.Context, s *session, pod *corev1.Pod, comma
 }
 
 // inAll sets no limit on how many run at once: the command may wait for its peers.
-func (o *execOptions) inAll(ctx context.Context, s *session, pods []*corev1.Pod, command []string) error {
+func (o *execOptions) inAll(ctx context.Context, s *session, pods []*corev1.Pod, command []string, label func(*corev1.Pod) string) error {
 	var group errgroup.Group
 	results := make([]error, len(pods))
 	for i, pod := range pods {
 		group.Go(func() error {
-			prefix := fmt.Sprintf("rank %d", view.PodRank(pod))
+			prefix := label(pod)
 			out, errOut := &prefixWriter{s: s, to: s.Out, label: prefix}, &prefixWriter{s: s, to: s.ErrOut, label: prefix}
 			results[i] = o.in(ctx, s, pod, command, out, errOut)
 			out.flush()
@@ -139,7 +165,7 @@ func (o *execOptions) inAll(ctx context.Context, s *session, pods []*corev1.Pod,
 		if err == nil {
 			continue
 		}
-		s.tell("error: rank %d: %v", view.PodRank(pods[i]), err)
+		s.tell("error: %s: %v", label(pods[i]), err)
 		if status := exitFailed; result == nil {
 			errors.As(exitOf(err), &status)
 			result = status

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/gpujob/gpujob/internal/cli/parse"
+	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/view"
@@ -187,11 +187,11 @@ func findCards(nodes []view.Node, args []string) (*corev1.Node, []gpu.Device, er
 			cards = append(cards, card)
 			continue
 		}
-		indices, err := parse.Indices(word)
-		if err != nil {
+		spec, err := array.Parse(word)
+		if err != nil || spec.MaxRunning > 0 {
 			return nil, nil, fmt.Errorf("%s has no card %q: %s", n.Name, word, has)
 		}
-		for _, index := range indices {
+		for _, index := range spec.Indices {
 			at := slices.Index(present, index)
 			if at < 0 {
 				return nil, nil, fmt.Errorf("%s has no card %d: %s", n.Name, index, has)

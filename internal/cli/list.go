@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/usage"
@@ -33,13 +33,14 @@ func newList(s *session) *cobra.Command {
 		Short:   "Show the queue in order",
 		Long: `Show the jobs that hold GPUs, then those that wait for room, next first, then
 those that wait for something else, then the rest. A running job whose edit
-waits for room is among the waiting.
+waits for room is among the waiting. An array is one row with counts, and its
+name shows its jobs.
 
 GPUS is held/wanted. TIME is time holding GPUs/limit. START is when a waiting
 job should start, where the time limits of the jobs before it tell. A job marked
 (borrowed) runs beyond its team's guarantee, and can be reclaimed.`,
 		Example: `  kubectl gpujob list -A --active
-  kubectl gpujob list -l gpujob.dev/array=sweep -w`,
+  kubectl gpujob list sweep --state running,failed -w`,
 		ValidArgsFunction: completeJobs(s, nil),
 		RunE:              s.connected(func(cmd *cobra.Command, args []string) error { return o.run(cmd.Context(), s, args) }),
 	}
@@ -59,28 +60,30 @@ func (o *listOptions) run(ctx context.Context, s *session, args []string) error 
 	if err := o.sort(ctx, s, jobs); err != nil {
 		return err
 	}
-	if o.active {
-		jobs = slices.DeleteFunc(jobs, func(job *v1alpha1.GPUJob) bool { return job.Status.Phase.Finished() })
-	}
+	entries := o.entries(jobsWhere(jobs, o.shows))
 
 	show, err := o.printer(s)
 	if err != nil {
 		return err
 	}
-	if len(jobs) == 0 && !o.output.forPrograms() {
+	if len(entries) == 0 && !o.output.forPrograms() {
 		s.tell("There are %s%s.", o.none(s), map[bool]string{true: " that have not ended"}[o.active])
 	}
-	if err := show(jobs, false); err != nil || !o.watch {
+	if err := show(entries, false); err != nil || !o.watch {
 		return err
 	}
-	return o.follow(ctx, s, jobs, show)
+	return o.follow(ctx, s, entries, show)
+}
+
+func (o *listOptions) shows(job *v1alpha1.GPUJob) bool {
+	return o.hasName(job) && o.hasState(job) && (!o.active || notEnded(job))
 }
 
 func (o *listOptions) sort(ctx context.Context, s *session, jobs []*v1alpha1.GPUJob) (err error) {
 	cache, everyone := cluster.NewSnapshot(), jobs
 	teams := view.NewTeams(cache, usage.FairShare{}, s.now())
 	if len(jobs) > 1 && view.AnyWaits(jobs) {
-		if o.selector != "" { // Jobs that are left out still count for their team and user.
+		if o.selector != "" || len(o.states) > 0 { // Jobs that are left out still count for their team and user.
 			if everyone, err = s.listJobs(ctx, o.scope(s), ""); err != nil {
 				return err
 			}
@@ -92,18 +95,33 @@ func (o *listOptions) sort(ctx context.Context, s *session, jobs []*v1alpha1.GPU
 	return err
 }
 
-type showJobs func(jobs []*v1alpha1.GPUJob, deleted bool) error
+// foldsArrays reports whether an array is one row. It is unless it was asked for.
+func (o *listOptions) foldsArrays() bool {
+	return !o.output.forPrograms() && len(o.names) == 0 && !strings.Contains(o.selector, v1alpha1.LabelArray)
+}
 
-func (o *listOptions) printer(s *session) (showJobs, error) {
+// listEntry is a job, or the members of an array that is one row.
+type listEntry = []*v1alpha1.GPUJob
+
+func (o *listOptions) entries(jobs []*v1alpha1.GPUJob) []listEntry {
+	if o.foldsArrays() {
+		return view.GroupArrays(jobs)
+	}
+	return slices.Collect(slices.Chunk(jobs, 1))
+}
+
+type showEntries func(entries []listEntry, deleted bool) error
+
+func (o *listOptions) printer(s *session) (showEntries, error) {
 	if !o.output.forPrograms() {
 		table, headed := s.table(), o.noHeaders
-		return func(jobs []*v1alpha1.GPUJob, deleted bool) error {
-			for _, job := range jobs {
+		return func(entries []listEntry, deleted bool) error {
+			for _, entry := range entries {
 				if !headed {
 					table.Add(o.header()...)
 					headed = true
 				}
-				table.Add(o.row(job, deleted, s.now())...)
+				table.Add(o.row(entry, deleted, s.now())...)
 			}
 			s.write(s.Out, table.Flush())
 			return s.writeError()
@@ -111,8 +129,9 @@ func (o *listOptions) printer(s *session) (showJobs, error) {
 	}
 
 	printer, err := o.output.printer()
-	return func(jobs []*v1alpha1.GPUJob, _ bool) error {
-		if !o.watch && len(o.names) != 1 {
+	return func(entries []listEntry, _ bool) error {
+		jobs := slices.Concat(entries...)
+		if !o.watch && !o.isOneJob() {
 			list, err := asList(jobs)
 			if err != nil {
 				return err
@@ -128,41 +147,6 @@ func (o *listOptions) printer(s *session) (showJobs, error) {
 	}, err
 }
 
-// follow shows each change that a reader could see.
-func (o *listOptions) follow(ctx context.Context, s *session, jobs []*v1alpha1.GPUJob, show showJobs) error {
-	look := func(job *v1alpha1.GPUJob) string {
-		if o.output.forPrograms() {
-			return job.ResourceVersion
-		}
-		return fmt.Sprint(o.row(job, false, job.CreationTimestamp.Time))
-	}
-	shown := map[types.UID]string{}
-	for _, job := range jobs {
-		shown[job.UID] = look(job)
-	}
-	f, err := s.jobFeed(ctx, &o.selection)
-	for err == nil {
-		var event watch.Event
-		if event, err = f.next(ctx); err != nil {
-			break
-		}
-		job, ok := event.Object.(*v1alpha1.GPUJob)
-		if !ok || (len(o.names) > 0 && !slices.Contains(o.names, job.Name)) {
-			continue
-		}
-		last, known := shown[job.UID]
-		deleted := event.Type == watch.Deleted
-		if (!deleted && last == look(job)) || (!known && o.active && job.Status.Phase.Finished()) {
-			continue
-		}
-		if shown[job.UID] = look(job); deleted {
-			delete(shown, job.UID)
-		}
-		err = show([]*v1alpha1.GPUJob{job}, deleted)
-	}
-	return err
-}
-
 func (o *listOptions) header() []display.Cell {
 	names := []string{"NAME", "STATE", "GPUS", "TIME", "START", "RESTARTS", "NODES/REASON"}
 	if o.allNamespaces {
@@ -174,8 +158,11 @@ func (o *listOptions) header() []display.Cell {
 	return display.Cells(names...)
 }
 
-func (o *listOptions) row(job *v1alpha1.GPUJob, deleted bool, now time.Time) []display.Cell {
-	r := view.RowOf(job, now)
+func (o *listOptions) row(entry listEntry, deleted bool, now time.Time) []display.Cell {
+	r := view.RowOf(entry[0], now)
+	if o.foldsArrays() && array.NameOf(entry[0]) != "" {
+		r = view.ArrayRow(entry, now)
+	}
 	used := display.Duration(r.HeldTime)
 	if r.TimeLimit > 0 {
 		used += "/" + display.Duration(r.TimeLimit)

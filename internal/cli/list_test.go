@@ -37,7 +37,7 @@ func TestARowCountsTheRunningAttemptAndTellsTheStart(t *testing.T) {
 	})
 	for job, want := range map[*v1alpha1.GPUJob]string{running: "train|Running|8/8|1h30m/4h|-|1|a,b", waiting: "next|Queued|0/8|0s|in 2h30m|0|Reserved"} {
 		var got []string
-		for _, cell := range (&listOptions{}).row(job, false, noon) {
+		for _, cell := range (&listOptions{}).row(listEntry{job}, false, noon) {
 			got = append(got, cell.Text)
 		}
 		if strings.Join(got, "|") != want {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -41,9 +42,11 @@ func newLogs(s *session) *cobra.Command {
 		Short:   "Print the output of a job's workers",
 		Long: `Print the output of the latest attempt, with the rank before each line if there
 are several workers. With -f, wait for the job to start and follow it through
-restarts until it ends.`,
+restarts until it ends. Every rank of the last attempt is kept, however it
+ended, and rank 0 and the first to fail of the three before.`,
 		Example: `  kubectl gpujob logs train -f --rank 0
-  kubectl gpujob logs train --attempt 1`,
+  kubectl gpujob logs train --attempt 1
+  kubectl gpujob logs sweep --state failed --tail 5`,
 		ValidArgsFunction: completeJobs(s, nil),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) (err error) {
 			if o.since, err = parse.Seconds(cmp.Or(since, "0")); err != nil {
@@ -114,9 +117,14 @@ func (o logOptions) run(ctx context.Context, s *session, jobs []*v1alpha1.GPUJob
 		_, err := s.followLogs(ctx, jobs, o)
 		return err
 	}
+	several := len(jobs) > 1
+	if started := jobsWhere(jobs, func(job *v1alpha1.GPUJob) bool { return job.Status.Attempt > 0 }); len(started) > 0 && len(started) < len(jobs) {
+		s.note("left out %s that had not started", display.Count(len(jobs)-len(started), "job"))
+		jobs = started
+	}
 	var result error
 	for _, job := range jobs {
-		if err := o.print(ctx, s, job, len(jobs) > 1); ctx.Err() != nil {
+		if err := o.print(ctx, s, job, several); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
 			s.tell("error: %s", explain(err))
@@ -146,7 +154,7 @@ func (o logOptions) print(ctx context.Context, s *session, job *v1alpha1.GPUJob,
 			continue
 		}
 		shown++
-		if err := s.streamLog(ctx, pod, o, o.label(job, pod, several), nil); err != nil {
+		if err := s.streamLog(ctx, pod, o, o.label(job, view.PodRank(pod), several), nil); err != nil {
 			failures = append(failures, fmt.Errorf("%s rank %d: %w", job.Name, view.PodRank(pod), err))
 		}
 	}
@@ -156,17 +164,24 @@ func (o logOptions) print(ctx context.Context, s *session, job *v1alpha1.GPUJob,
 		if ended != nil && o.rank < 0 && int32(shown) < podset.Count(job) {
 			s.note("attempt %d of %s ended (%s), and only %s is kept", attempt, job.Name, ended.Reason, display.Count(shown, "worker")+"'s log")
 		}
+		// The rank that the record is about may be the one whose pod had to go.
+		if ended != nil && o.rank < 0 && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return view.PodRank(pod) == lifecycle.RankOf(ended) }) {
+			o.printKeptOutput(s, job, attempt, several)
+		}
 		return errors.Join(failures...)
 	case o.printKeptOutput(s, job, attempt, several):
 		return nil
-	case ended != nil && len(pods) > 0:
+	case ended != nil && (len(pods) > 0 || ended.Reason == v1alpha1.ReasonCannotStart || ended.Reason == v1alpha1.ReasonStartTimeout):
 		return fmt.Errorf("attempt %d of %s ended before its program started: %s", attempt, job.Name, cmp.Or(ended.Message, ended.Reason))
 	case ended != nil:
-		return fmt.Errorf("attempt %d of %s ended (%s), and its log went with its pod", attempt, job.Name, ended.Reason)
+		return fmt.Errorf("attempt %d of %s ended (%s), and that log is not kept: its pod never started, or had to go", attempt, job.Name, ended.Reason)
 	case attempt < job.Status.Attempt:
 		return fmt.Errorf("attempt %d of %s is too old: the last five are remembered", attempt, job.Name)
 	case job.Status.Phase.Finished():
 		return fmt.Errorf("%s never started (%s)", job.Name, view.Summary(job))
+	}
+	if attempt > 1 {
+		return fmt.Errorf("attempt %d of %s has not started (%s); -f waits for it, and 'kubectl gpujob logs %[2]s --attempt %[4]d' shows the one before", attempt, job.Name, view.Summary(job), attempt-1)
 	}
 	return fmt.Errorf("%s has not started (%s); -f waits for it", job.Name, view.Summary(job))
 }
@@ -174,14 +189,11 @@ func (o logOptions) print(ctx context.Context, s *session, job *v1alpha1.GPUJob,
 // printKeptOutput falls back on the end of the output that status keeps.
 func (o logOptions) printKeptOutput(s *session, job *v1alpha1.GPUJob, attempt int32, several bool) bool {
 	ended := view.AttemptRecord(job, attempt)
-	if ended == nil || ended.Output == "" || o.container != "" || (o.rank >= 0 && ended.Rank != nil && *ended.Rank != o.rank) {
+	if ended == nil || ended.Output == "" || o.container != "" || (o.rank >= 0 && lifecycle.RankOf(ended) != o.rank) {
 		return false
 	}
 	s.note("the log of attempt %d of %s is gone; this is its end, from the job's status", attempt, job.Name)
-	label := ""
-	if several {
-		label = job.Name
-	}
+	label := o.label(job, lifecycle.RankOf(ended), several)
 	for line := range strings.Lines(strings.TrimRight(display.Block(ended.Output), "\n") + "\n") {
 		s.writeLine(s.Out, label, line)
 	}
@@ -189,13 +201,13 @@ func (o logOptions) printKeptOutput(s *session, job *v1alpha1.GPUJob, attempt in
 }
 
 // label says whose line it is, where more than one worker may print.
-func (o logOptions) label(job *v1alpha1.GPUJob, pod *corev1.Pod, severalJobs bool) string {
+func (o logOptions) label(job *v1alpha1.GPUJob, rank int32, severalJobs bool) string {
 	var words []string
 	if severalJobs {
 		words = append(words, job.Name)
 	}
-	if o.rank < 0 && (podset.Count(job) > 1 || len(job.Status.Workers) > 1 || view.PodRank(pod) > 0) {
-		words = append(words, fmt.Sprintf("rank %d", view.PodRank(pod)))
+	if o.rank < 0 && (podset.Count(job) > 1 || len(job.Status.Workers) > 1 || rank > 0) {
+		words = append(words, fmt.Sprintf("rank %d", rank))
 	}
 	return strings.Join(words, " ")
 }

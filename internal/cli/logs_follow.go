@@ -139,7 +139,7 @@ func (f *follower) consider(ctx context.Context, pod *corev1.Pod) error {
 		return err
 	}
 
-	o, label := f.logOptions, f.label(job.GPUJob, pod, len(f.jobs) > 1)
+	o, label := f.logOptions, f.label(job.GPUJob, view.PodRank(pod), len(f.jobs) > 1)
 	if attempt > job.first {
 		o.tail, o.since = -1, 0
 	}

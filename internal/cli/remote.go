@@ -32,9 +32,7 @@ func (s *session) remote(ctx context.Context, pod *corev1.Pod, subresource strin
 	if err != nil {
 		return err
 	}
-	executor, err := remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
-		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
-	})
+	executor, err := remotecommand.NewFallbackExecutor(websocket, spdy, lacksWebSockets)
 	if err != nil {
 		return err
 	}
@@ -54,6 +52,11 @@ func (s *session) remote(ctx context.Context, pod *corev1.Pod, subresource strin
 		stream.TerminalSizeQueue = &sizePoller{done: ctx.Done(), fd: fd}
 	}
 	return executor.StreamWithContext(ctx, stream)
+}
+
+// lacksWebSockets reports whether a server or a proxy must be spoken to in SPDY.
+func lacksWebSockets(err error) bool {
+	return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 }
 
 // sizePoller reports a terminal's size as it changes. It polls because Windows has no SIGWINCH.

@@ -47,9 +47,11 @@ size, and is then restarted. A new time limit restarts nothing.`,
 				}
 			}
 			if given("time") {
-				o.seconds, err = parseTimeLimit(limit)
+				if o.seconds, err = parseTimeLimit(limit); err != nil {
+					return fmt.Errorf("--time: %w", err)
+				}
 			}
-			return err
+			return nil
 		},
 	}
 	cmd.Flags().StringVar(&gpus, "gpus", "", "GPUs for each worker, as N or MODEL:N")

@@ -92,9 +92,9 @@ func TestAnArrayOfTheLongestNameHasValidNamesAndLabels(t *testing.T) {
 	for _, name := range []string{strings.Repeat("a.", 126) + "b", strings.Repeat("a.", 126) + "c"} {
 		out, _ := dryRun(t, name, "--image=i", "--array=9-10")
 		for _, job := range decode[v1alpha1.GPUJobList](t, out).Items {
-			seen[job.Name], seen[job.Labels[labelArray]] = true, true
+			seen[job.Name], seen[job.Labels[v1alpha1.LabelArray]] = true, true
 			index := job.Spec.Template.Spec.Containers[0].Env[0]
-			if faults := append(validation.IsDNS1123Subdomain(job.Name), validation.IsValidLabelValue(job.Labels[labelArray])...); len(faults) > 0 ||
+			if faults := append(validation.IsDNS1123Subdomain(job.Name), validation.IsValidLabelValue(job.Labels[v1alpha1.LabelArray])...); len(faults) > 0 ||
 				index.Name != envIndex || !strings.HasSuffix(job.Name, "-"+index.Value) {
 				t.Errorf("%s with %v: %v", job.Name, index, faults)
 			}
@@ -107,14 +107,27 @@ func TestAnArrayOfTheLongestNameHasValidNamesAndLabels(t *testing.T) {
 
 func TestRunNamesTheCauseOfEachMistake(t *testing.T) {
 	for line, want := range map[string]string{
-		"--image i":                   "name is missing",
-		"--image i -- python":         "name is missing",
-		"a --image i python train.py": "put -- before",
-		"a":                           "--image is required",
-		"My_Run --image i":            "such as my-run",
-		"a --image i --time 30":       "--time: 30 has no unit",
-		"a --image i --time 0":        "no limit",
-		"a --image i --memory 64":     "--memory: 64 has no unit",
+		"--image i python train.py":                    "as in: -- python train.py",
+		"a --image i python train.py --lr 3":           "put -- before",
+		"train.py --image i":                           "--code . -- python train.py",
+		"a --image i --nodes 2":                        "--workers N",
+		"a --image i -N2":                              "--workers N",
+		"a --image i --gres=gpu:8":                     "--gpus MODEL:N",
+		"a --image i --mem 64G":                        "--memory 64G",
+		"a --image i --workdir src":                    "pass it as --code",
+		"a --image i --code run_flags.go":              "give the folder",
+		"a --image i --code nowhere":                   "no such file",
+		"a --image i --array 0-9%0":                    "how many run at once",
+		"a --image i --port 88888":                     "1 to 65535",
+		"a --image i --port 80 --array 0-1":            "one job",
+		"a --image i --restricted=0":                   "not root",
+		"--image i --replace":                          "give one",
+		"a --image i python train.py":                  "put -- before",
+		"a":                                            "--image is required",
+		"My_Run --image i":                             "such as my-run",
+		"a --image i --time 30":                        "--time: 30 has no unit",
+		"a --image i --time 0":                         "no limit",
+		"a --image i --memory 64":                      "--memory: 64 has no unit",
 		"a --image i --memory 1G --resource memory=2G": "twice",
 		"a --image i --resource nvidia.com/gpu=2":      "--gpus",
 		"a --image i --gpus 32 --workers 200":          "4096",

@@ -12,14 +12,31 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// settleTime is how long a program that has closed its streams may take to be seen as ended.
-const settleTime = 30 * time.Second
+const (
+	// settleTime is how long a program that has closed its streams may take to be seen as ended.
+	settleTime = 30 * time.Second
+	// An interactive job is cancelled leaseTime after its client last renewed it. With the usual grace period that is under two minutes.
+	leaseTime, renewPeriod = 75 * time.Second, 15 * time.Second
+)
+
+func (s *session) nextCancelTime() string { return s.now().Add(leaseTime).UTC().Format(time.RFC3339) }
+
+// renewCancelTime tells the controller that the client is still there. A few renewals in a row may fail.
+func (s *session) renewCancelTime(ctx context.Context, job *v1alpha1.GPUJob) {
+	for pause(ctx, renewPeriod) == nil {
+		try, stop := context.WithTimeout(ctx, renewPeriod)
+		annotations := map[string]any{v1alpha1.AnnotationCancelTime: s.nextCancelTime()}
+		_, _ = s.patchJob(try, job, map[string]any{"metadata": map[string]any{"uid": job.UID, "annotations": annotations}}, false)
+		stop()
+	}
+}
 
 // interact joins the user to a new job, and leaves no job behind: nobody else
 // can use a shell, and it would hold its GPUs for ever.
 func (s *session) interact(ctx context.Context, job *v1alpha1.GPUJob, tty bool) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	go s.renewCancelTime(ctx, job)
 	t, err := s.track(ctx, selection{names: []string{job.Name}}, []*v1alpha1.GPUJob{job})
 	if err == nil {
 		if err = s.attachOnceRunning(ctx, t, tty); t.jobs[0].over() {
@@ -28,10 +45,10 @@ func (s *session) interact(ctx context.Context, job *v1alpha1.GPUJob, tty bool) 
 		}
 	}
 
-	last, stop := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+	last, stop := uninterrupted(ctx)
 	defer stop()
 	if _, cause := s.patchSpec(last, job, map[string]any{"cancel": true}, false); cause != nil {
-		s.tell("error: %s may still hold its GPUs; end it with 'kubectl gpujob cancel %[1]s': %v", job.Name, cause)
+		s.tell("error: %s could not be cancelled, and ends by itself within two minutes: %v", job.Name, cause)
 	} else {
 		s.tell("%s cancelled", job.Name)
 	}

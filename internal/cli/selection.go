@@ -11,15 +11,23 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // selection is the jobs that a command line names.
 type selection struct {
-	names         []string
+	// names are those of jobs and arrays. arrays has the latter, once they have been fetched.
+	names, arrays []string
 	selector      string
+	states        stateList
 	all           bool
 	allNamespaces bool
 }
@@ -37,8 +45,41 @@ func (sel *selection) addForActing(cmd *cobra.Command) {
 }
 
 func (sel *selection) addSelector(cmd *cobra.Command) {
-	cmd.Flags().StringVarP(&sel.selector, "selector", "l", "", "Jobs with these labels, such as "+labelArray+"=sweep")
+	cmd.Flags().StringVarP(&sel.selector, "selector", "l", "", "Jobs with these labels, such as team=vision")
+	cmd.Flags().Var(&sel.states, "state", "Only jobs in these states: "+stateNames())
+	completeFlag(cmd, "state", cobra.FixedCompletions(strings.Split(stateNames(), ", "), cobra.ShellCompDirectiveNoFileComp))
 }
+
+// stateList is the value of --state.
+type stateList []string
+
+func stateNames() string { return strings.ToLower(strings.Join(view.States, ", ")) }
+
+func (l *stateList) String() string { return strings.Join(*l, ",") }
+func (l *stateList) Type() string   { return "states" }
+
+func (l *stateList) Set(text string) error {
+	for word := range strings.SplitSeq(text, ",") {
+		i := slices.IndexFunc(view.States, func(state string) bool { return strings.EqualFold(state, strings.TrimSpace(word)) })
+		if i < 0 {
+			return fmt.Errorf("choose from %s", stateNames())
+		}
+		*l = append(*l, view.States[i])
+	}
+	return nil
+}
+
+func (sel *selection) hasState(job *v1alpha1.GPUJob) bool {
+	return len(sel.states) == 0 || slices.Contains(sel.states, view.State(job))
+}
+
+// hasName is for a selection that has been fetched.
+func (sel *selection) hasName(job *v1alpha1.GPUJob) bool {
+	return len(sel.names) == 0 || slices.Contains(sel.names, job.Name) ||
+		slices.ContainsFunc(sel.arrays, func(name string) bool { return podset.LabelValue(name) == array.NameOf(job) })
+}
+
+func (sel *selection) isOneJob() bool { return len(sel.names) == 1 && len(sel.arrays) == 0 }
 
 // setNames takes plain names and those that -o name prints.
 func (sel *selection) setNames(args []string) error {
@@ -75,7 +116,7 @@ func (sel *selection) scope(s *session) string {
 // narrow limits a list or watch as far as the server can.
 func (sel *selection) narrow(options *metav1.ListOptions) {
 	options.LabelSelector = sel.selector
-	if len(sel.names) == 1 {
+	if sel.isOneJob() {
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", sel.names[0]).String()
 	}
 }
@@ -83,6 +124,12 @@ func (sel *selection) narrow(options *metav1.ListOptions) {
 // none words an empty result.
 func (sel *selection) none(s *session) string {
 	text := "no jobs"
+	if len(sel.states) > 0 {
+		text = "no " + strings.Join(sel.states, " or ") + " jobs"
+	}
+	if len(sel.names) > 0 {
+		text += " of " + display.Some(sel.names, 3)
+	}
 	if sel.selector != "" {
 		text += " with the labels " + sel.selector
 	}
@@ -131,19 +178,27 @@ func (s *session) targetJobs(ctx context.Context, sel *selection, args []string)
 	return jobs, err
 }
 
-func (s *session) fetch(ctx context.Context, sel *selection) ([]*v1alpha1.GPUJob, error) {
+func (s *session) fetch(ctx context.Context, sel *selection) (jobs []*v1alpha1.GPUJob, err error) {
 	if len(sel.names) == 0 {
-		return s.listJobs(ctx, sel.scope(s), sel.selector)
+		jobs, err = s.listJobs(ctx, sel.scope(s), sel.selector)
 	}
-	var jobs []*v1alpha1.GPUJob
+	sel.arrays = nil
+	seen := sets.New[types.UID]()
 	for _, name := range sel.names {
-		job, err := s.getJob(ctx, name)
+		found, isArray, err := s.findJobs(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		jobs = append(jobs, job)
+		if isArray {
+			sel.arrays = append(sel.arrays, name)
+		}
+		for _, job := range found {
+			if !seen.Has(job.UID) {
+				jobs, seen = append(jobs, job), seen.Insert(job.UID)
+			}
+		}
 	}
-	return jobs, nil
+	return jobsWhere(jobs, sel.hasState), err
 }
 
 func (s *session) listJobs(ctx context.Context, namespace, selector string) ([]*v1alpha1.GPUJob, error) {
@@ -154,25 +209,38 @@ func (s *session) listJobs(ctx context.Context, namespace, selector string) ([]*
 	return pointers(list.Items), nil
 }
 
-func (s *session) getJob(ctx context.Context, name string) (*v1alpha1.GPUJob, error) {
+var errNoJob = errors.New("there is no job")
+
+// findJobs returns the job of a name, or else the members of the array of that name, by index.
+func (s *session) findJobs(ctx context.Context, name string) (jobs []*v1alpha1.GPUJob, isArray bool, err error) {
 	job, err := s.jobs(s.namespace).Get(ctx, name, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) || notInstalled(err) {
-		return job, err
+		return []*v1alpha1.GPUJob{job}, false, err
 	}
-	// The hint is a courtesy: without it the answer is still right.
-	if members, _ := s.listJobs(ctx, s.namespace, arraySelector(name)); len(members) > 0 {
-		return nil, fmt.Errorf("%s is an array of %s: name one, such as %s, or choose all with -l %s",
-			name, display.Count(len(members), "job"), members[0].Name, arraySelector(name))
+	if len(validation.IsValidLabelValue(podset.LabelValue(name))) == 0 {
+		if jobs, err = s.listJobs(ctx, s.namespace, array.Selector(name)); err != nil || len(jobs) > 0 {
+			return slices.SortedFunc(slices.Values(jobs), array.ByIndex), true, err
+		}
 	}
-	return nil, fmt.Errorf("there is no job %q in the namespace %s", name, s.namespace)
+	return nil, false, fmt.Errorf("%w %q in the namespace %s", errNoJob, name, s.namespace)
+}
+
+// findOneJob is for a command that can serve only one job. Of an array it takes the first that runs.
+func (s *session) findOneJob(ctx context.Context, name string) (*v1alpha1.GPUJob, error) {
+	jobs, isArray, err := s.findJobs(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	job := view.Foremost(jobs)
+	if isArray {
+		s.note("%s is an array, and this is its job %s", name, job.Name)
+	}
+	return job, nil
 }
 
 // oneJob checks that a command has exactly one name before any --.
 func oneJob(cmd *cobra.Command, args []string) error {
-	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-		args = args[:dash]
-	}
-	switch {
+	switch args, _ = splitAtDash(cmd, args); {
 	case len(args) == 0:
 		return fmt.Errorf("the job's name is missing\nUsage: %s", cmd.UseLine())
 	case len(args) > 1 && strings.Contains(cmd.Use, " -- "):

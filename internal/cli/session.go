@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,9 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"github.com/gpujob/gpujob/internal/display"
@@ -30,6 +33,7 @@ type session struct {
 	config    *rest.Config
 	kube      kubernetes.Interface
 	gpujobs   versioned.Interface
+	metadata  metadata.Interface
 	namespace string
 	// skew is how far the server's clock is ahead of this machine's.
 	skew atomic.Int64
@@ -44,6 +48,9 @@ func newSession(streams genericiooptions.IOStreams) *session {
 }
 
 func (s *session) connect() error {
+	if s.gpujobs != nil {
+		return nil
+	}
 	config, err := s.flags.ToRESTConfig()
 	if err != nil {
 		return err
@@ -64,6 +71,9 @@ func (s *session) connect() error {
 	if s.kube, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
 		return err
 	}
+	if s.metadata, err = metadata.NewForConfigAndClient(config, client); err != nil {
+		return err
+	}
 	s.gpujobs, err = versioned.NewForConfigAndClient(config, client)
 	return err
 }
@@ -80,6 +90,16 @@ func (s *session) connected(run func(*cobra.Command, []string) error) func(*cobr
 
 func (s *session) jobs(namespace string) typed.GPUJobInterface {
 	return s.gpujobs.GPUJobV1alpha1().GPUJobs(namespace)
+}
+
+// secretMetadata reads and changes Secrets without fetching their data.
+func (s *session) secretMetadata() metadata.ResourceInterface {
+	return s.metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(s.namespace)
+}
+
+// uninterrupted is for writes that must be finished even after Ctrl-C. A second one ends the process.
+func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 }
 
 // now is the time by the cluster's clock, which wrote every time that it is compared with.

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -23,7 +26,8 @@ func newWait(s *session) *cobra.Command {
 		Use:   "wait (NAME... | -l SELECTOR | --all)",
 		Short: "Wait for jobs to end",
 		Long: `Wait until all the jobs have ended. The exit status is 0 if all succeeded, 1 if
-any failed or was cancelled or deleted, and 124 if --timeout passed first.`,
+any failed or was cancelled or deleted, and 124 if --timeout passed first.
+Several jobs, or an array, end with a summary.`,
 		Example:           `  kubectl gpujob wait train && ./evaluate.sh`,
 		ValidArgsFunction: completeJobs(s, nil),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
@@ -76,6 +80,9 @@ func (s *session) wait(ctx context.Context, sel selection, jobs []*v1alpha1.GPUJ
 		report(t.apply(event))
 		err = cause
 	}
+	if t != nil && len(jobs)+len(sel.arrays) > 1 && !errors.Is(err, context.Canceled) {
+		s.say("%s", summarize(t.jobs))
+	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		s.tell("error: %s had not ended after %s", display.Count(left, "job"), display.Duration(timeout))
 		return exitTimedOut
@@ -83,7 +90,32 @@ func (s *session) wait(ctx context.Context, sel selection, jobs []*v1alpha1.GPUJ
 	if err != nil {
 		return err
 	}
+	for _, name := range sel.arrays {
+		members := jobsWhere(jobs, func(job *v1alpha1.GPUJob) bool { return array.NameOf(job) == podset.LabelValue(name) })
+		if len(sel.states) == 0 && noteMissing(s, name, members) {
+			result = exitFailed
+		}
+	}
 	return result
+}
+
+// summarize counts jobs by state, and names those that did not succeed.
+func summarize(all []*tracked) string {
+	var jobs []*v1alpha1.GPUJob
+	for _, job := range all {
+		if !job.deleted || job.Status.Phase.Finished() {
+			jobs = append(jobs, job.GPUJob)
+		}
+	}
+	parts := []string{view.Tally(jobs)}
+	if deleted := len(all) - len(jobs); deleted > 0 {
+		parts = append(parts, fmt.Sprint(deleted, " deleted"))
+	}
+	text := display.Count(len(all), "job") + ": " + strings.Join(nonEmpty(parts), ", ")
+	if failed := jobsWhere(jobs, didNotSucceed); len(failed) > 0 {
+		text += ". Did not succeed: " + display.Some(jobNames(failed), 10)
+	}
+	return text
 }
 
 // ending is summary for a job that may have been deleted.

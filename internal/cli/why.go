@@ -22,15 +22,20 @@ func newWhy(s *session) *cobra.Command {
 		Short:   "Explain why a job waits or failed, and what would help",
 		Long: `Explain where a job stands. For one that waits: what each node lacks, which jobs
 are in the way, and what would help. For one that failed or restarted: how each
-attempt ended. -o wide lists every node.`,
+attempt ended. For an array: which jobs failed, and one of them in full. -o wide
+lists every row.`,
 		Args:              oneJob,
 		ValidArgsFunction: completeJobs(s, nil),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
-			job, err := s.getJob(cmd.Context(), jobName(args[0]))
+			jobs, isArray, err := s.findJobs(cmd.Context(), jobName(args[0]))
 			if err != nil {
 				return err
 			}
+			job := view.MemberToExplain(jobs)
 			report := s.why(cmd.Context(), job)
+			if isArray {
+				report.AddArray(jobName(args[0]), jobs)
+			}
 			if err := cmd.Context().Err(); err != nil {
 				return err
 			}
@@ -51,14 +56,8 @@ func (s *session) why(ctx context.Context, job *v1alpha1.GPUJob) *view.WhyReport
 	var err error
 	switch view.Needs(job) {
 	case view.NeedsCluster:
-		if in.Cluster, err = s.readClusterFor(ctx, job); apierrors.IsForbidden(err) {
+		if err = s.readQueue(ctx, &in); in.NamespaceJobs != nil {
 			s.note("%s", noInventory("what each node lacks is not shown"))
-			in.NamespaceJobs, err = s.readNamespaceJobs(ctx, job.Namespace)
-		}
-		if in.Cluster != nil {
-			in.Teams, err = s.readQueueOrder(ctx, in.Cluster.Cache)
-		} else if err == nil {
-			in.Teams, err = s.readQueueOrder(ctx, in.NamespaceJobs)
 		}
 	case view.NeedsNamespaceJobs:
 		in.NamespaceJobs, err = s.readNamespaceJobs(ctx, job.Namespace)
@@ -74,6 +73,18 @@ func (s *session) why(ctx context.Context, job *v1alpha1.GPUJob) *view.WhyReport
 		s.note("other namespaces' pods and waiting jobs are hidden from you, so a node may have less room than it shows")
 	}
 	return report
+}
+
+// readQueue reads the teams, and the cluster or, for a user without the inventory role, the namespace's jobs.
+func (s *session) readQueue(ctx context.Context, in *view.WhyInput) (err error) {
+	if in.Cluster, err = s.readClusterFor(ctx, in.Job); err == nil {
+		in.Teams, err = s.readQueueOrder(ctx, in.Cluster.Cache)
+	} else if apierrors.IsForbidden(err) {
+		if in.NamespaceJobs, err = s.readNamespaceJobs(ctx, in.Job.Namespace); err == nil {
+			in.Teams, err = s.readQueueOrder(ctx, in.NamespaceJobs)
+		}
+	}
+	return err
 }
 
 func (s *session) readNamespaceJobs(ctx context.Context, namespace string) (*cluster.Cache, error) {
@@ -115,9 +126,7 @@ func (s *session) readClusterFor(ctx context.Context, job *v1alpha1.GPUJob) (*vi
 
 func (s *session) readVolumes(ctx context.Context, c *view.Cluster, namespace string) {
 	core, all := s.kube.CoreV1(), metav1.ListOptions{}
-	if claims, err := core.PersistentVolumeClaims(namespace).List(ctx, all); err == nil {
-		addAll(c.Cache, pointers(claims.Items))
-	}
+	s.readVolumeClaims(ctx, c.Cache, namespace)
 	if classes, err := s.kube.StorageV1().StorageClasses().List(ctx, all); err == nil {
 		addAll(c.Cache, pointers(classes.Items))
 	}
@@ -126,5 +135,11 @@ func (s *session) readVolumes(ctx context.Context, c *view.Cluster, namespace st
 		addAll(c.Cache, pointers(volumes.Items))
 	} else {
 		s.note("the PersistentVolumes cannot be read, and the job's may rule out more nodes than are shown")
+	}
+}
+
+func (s *session) readVolumeClaims(ctx context.Context, cache *cluster.Cache, namespace string) {
+	if claims, err := s.kube.CoreV1().PersistentVolumeClaims(namespace).List(ctx, metav1.ListOptions{}); err == nil {
+		addAll(cache, pointers(claims.Items))
 	}
 }

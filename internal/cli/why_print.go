@@ -18,8 +18,6 @@ const mostRows = 10
 
 func (s *session) printWhy(job *v1alpha1.GPUJob, r *view.WhyReport, wide bool) {
 	now, colour := s.now(), coloured(s.Out)
-	s.write(s.Out, display.Line(job.Name)+": "+stateCell(r.State).Render(colour)+display.Line(strings.TrimPrefix(view.Summary(job), r.State))+"\n")
-
 	section := func(title string, rows [][]string) {
 		if len(rows) == 0 {
 			return
@@ -37,6 +35,12 @@ func (s *session) printWhy(job *v1alpha1.GPUJob, r *view.WhyReport, wide bool) {
 		}
 		s.write(s.Out, "\n"+title+table.Flush())
 	}
+	if a := r.Array; a != nil {
+		s.say("%s: %s", a.Name, a.Summary)
+		section("Did not succeed", rowsOf(a.Failed, func(m view.FailedMember) []string { return []string{m.Name, m.Reason, m.Message} }))
+		s.say("")
+	}
+	s.write(s.Out, display.Line(job.Name)+": "+stateCell(r.State).Render(colour)+display.Line(strings.TrimPrefix(view.Summary(job), r.State))+"\n")
 	section("", factRows(job, r, now, wide))
 	section("Starts after", rowsOf(r.After, func(j view.Dependency) []string { return []string{j.Name, j.State} }))
 	section("Not started", rowsOf(r.Workers, func(w view.WorkerProblem) []string { return []string{fmt.Sprint("rank ", w.Rank), w.Node, w.Problem} }))

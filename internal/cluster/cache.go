@@ -96,12 +96,14 @@ func byIndex[T metav1.Object](c *Cache, index, value string) []T {
 
 func list[T metav1.Object](c *Cache) []T { return sorted[T](c.indexers[reflect.TypeFor[T]()].List()) }
 
-func sorted[T metav1.Object](found []any) []T {
+func sorted[T metav1.Object](found []any) []T { return sortByName(typed[T](found)) }
+
+func typed[T any](found []any) []T {
 	objects := make([]T, len(found))
 	for i, obj := range found {
 		objects[i] = obj.(T)
 	}
-	return sortByName(objects)
+	return objects
 }
 
 // sortByName keeps map order from deciding anything.

@@ -19,6 +19,7 @@ const (
 	byNode      = "node"
 	byPod       = "pod"
 	byReference = "reference"
+	byArray     = "array"
 	// byFreeClass has the free PersistentVolumes.
 	byFreeClass = "freeClass"
 	// byClosedNode has the pods that close their nodes, unless those are counted.
@@ -32,6 +33,7 @@ var indexes = map[Resource]cache.Indexers{
 	Jobs: {
 		byJob:       indexOne(func(job *v1alpha1.GPUJob) string { return string(IDOf(job)) }),
 		byReference: indexMany(referencesOf),
+		byArray:     indexOne(arrayKeyOf),
 	},
 	Pods: {
 		byJob:            indexOne(func(pod *corev1.Pod) string { return string(OwnerOf(pod)) }),
@@ -80,6 +82,11 @@ type Reference struct {
 
 func (r Reference) String() string { return r.Resource.String() + "/" + r.Namespace + "/" + r.Name }
 
+// JobReference is to a job or an array. It shortens the name as an array's label does.
+func JobReference(namespace, name string) Reference {
+	return Reference{Jobs, namespace, podset.LabelValue(name)}
+}
+
 func referencesOf(job *v1alpha1.GPUJob) []string {
 	if job.Status.Phase.Finished() {
 		return nil
@@ -89,7 +96,7 @@ func referencesOf(job *v1alpha1.GPUJob) []string {
 		Reference{Resource: PriorityClasses, Name: podset.PriorityClassName(job)}.String(),
 	}
 	for _, name := range podset.WaitsFor(job) {
-		refs = append(refs, Reference{Jobs, job.Namespace, name}.String())
+		refs = append(refs, JobReference(job.Namespace, name).String())
 	}
 	for _, name := range podset.VolumeClaims(&job.Spec.Template.Spec) {
 		refs = append(refs, Reference{VolumeClaims, job.Namespace, name}.String())

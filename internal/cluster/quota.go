@@ -70,12 +70,12 @@ func scopesOf(quota *corev1.ResourceQuota) (scopes []corev1.ScopedResourceSelect
 	return scopes
 }
 
-// FullByServersCount reports whether the API server would refuse this much more.
-func FullByServersCount(quotas []*corev1.ResourceQuota, usage scheduler.Usage) bool {
-	return slices.ContainsFunc(quotas, func(quota *corev1.ResourceQuota) bool {
+// FullByServersCount reports whether the API server would refuse this much more, even with the kept pods gone.
+func (c *Cache) FullByServersCount(namespace string, usage scheduler.Usage) bool {
+	return slices.ContainsFunc(c.Quotas(namespace), func(quota *corev1.ResourceQuota) bool {
 		used := scheduler.AmountsOf(quota.Status.Used)
 		return slices.ContainsFunc(LimitsOf([]*corev1.ResourceQuota{quota}), func(l scheduler.QuotaLimit) bool {
-			return l.Covers(usage.Scope) && usage.Amounts[l.Key] > 0 && used[l.Key]+usage.Amounts[l.Key] > l.Hard
+			return l.Covers(usage.Scope) && usage.Amounts[l.Key] > 0 && used[l.Key]-c.keptUnder(namespace, l)+usage.Amounts[l.Key] > l.Hard
 		})
 	})
 }

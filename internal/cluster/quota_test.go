@@ -42,7 +42,7 @@ func TestAGPUQuotaIsFullByTheServersCount(t *testing.T) {
 	quota.Status.Used = resources(inventory.QuotaKey, "6")
 	for more, want := range map[int64]bool{2: false, 3: true} {
 		usage := scheduler.Usage{Amounts: scheduler.Resources{inventory.QuotaKey: more}}
-		if got := FullByServersCount([]*corev1.ResourceQuota{newQuota("cpu", "cpu", "1"), quota}, usage); got != want {
+		if got := NewSnapshot(newQuota("cpu", "cpu", "1"), quota).FullByServersCount(quota.Namespace, usage); got != want {
 			t.Errorf("for %d more, full is %v", more, got)
 		}
 	}

@@ -18,11 +18,10 @@ import (
 
 // usageOfPod counts a trimmed pod as the API server does.
 func usageOfPod(pod *corev1.Pod) scheduler.Usage {
-	amounts := scheduler.Resources{countPods: 1}
 	if podset.Terminal(pod) {
-		return scheduler.Usage{Scope: scopeOf(pod), Amounts: amounts}
+		return usageOfEndedPod(pod)
 	}
-	amounts[corev1.ResourcePods] = 1
+	amounts := scheduler.Resources{countPods: 1, corev1.ResourcePods: 1}
 	for name, value := range scheduler.AmountsOf(requestsOf(pod)) {
 		if amounts[corev1.DefaultResourceRequestsPrefix+name] = value; isStandard(name) {
 			amounts[name] = value
@@ -34,6 +33,10 @@ func usageOfPod(pod *corev1.Pod) scheduler.Usage {
 		}
 	}
 	return scheduler.Usage{Scope: scopeOf(pod), Amounts: amounts}
+}
+
+func usageOfEndedPod(pod *corev1.Pod) scheduler.Usage {
+	return scheduler.Usage{Scope: scopeOf(pod), Amounts: scheduler.Resources{countPods: 1}}
 }
 
 // scopeOf reads a trimmed pod.

@@ -111,7 +111,7 @@ func (t *Translator) SyncQuota(namespace string) {
 		t.limited.Delete(namespace)
 	}
 	t.SyncChildren(Children{
-		Pods:   byIndex[*corev1.Pod](t.cache, cache.NamespaceIndex, namespace),
+		Pods:   t.cache.podsIn(namespace),
 		Claims: byIndex[*resourcev1.ResourceClaim](t.cache, cache.NamespaceIndex, namespace),
 	})
 }
@@ -169,7 +169,7 @@ func (t *Translator) SyncPod(seen *corev1.Pod) {
 func AffectsScheduling(before, after *corev1.Pod) bool {
 	return before.Spec.NodeName != after.Spec.NodeName || before.Status.NominatedNodeName != after.Status.NominatedNodeName ||
 		podset.Terminal(before) != podset.Terminal(after) || len(podset.ForeignGates(before)) != len(podset.ForeignGates(after)) ||
-		podset.Abandoned(before) != podset.Abandoned(after) || OwnerOf(before) != OwnerOf(after) ||
+		podset.Abandoned(before) != podset.Abandoned(after) || OwnerOf(before) != OwnerOf(after) || len(before.Finalizers) != len(after.Finalizers) ||
 		podset.Deleting(before) != podset.Deleting(after) || !maps.Equal(before.Labels, after.Labels) ||
 		!ptr.Equal(before.Spec.ActiveDeadlineSeconds, after.Spec.ActiveDeadlineSeconds) ||
 		!equality.Semantic.DeepEqual(before.Spec.Resources, after.Spec.Resources)
@@ -308,17 +308,25 @@ func (t *Translator) syncPod(key types.NamespacedName) {
 		owner = OwnerOf(pod)
 	}
 	t.syncPodHold(key, pod, owner, worker)
-	if pod == nil || !t.limited.Has(key.Namespace) || owner == "" && freesQuotaSoon(pod) {
+	switch {
+	case pod == nil || !t.limited.Has(key.Namespace) || owner == "" && (goesSoon(pod) || isKept(pod)):
 		t.scheduler.RemoveUsage(key.String())
-	} else {
+	case owner == "" && freesQuotaSoon(pod):
+		t.scheduler.SetUsage(key.String(), key.Namespace, owner, usageOfEndedPod(pod))
+	default:
 		t.scheduler.SetUsage(key.String(), key.Namespace, owner, usageOfPod(pod))
 	}
 }
 
 // freesQuotaSoon reports whether a launch can wait for the pod. Quotas stop counting
-// a deleted one after its grace period, even if it never goes.
+// a deleted one after its grace period, even if it never goes. Only count/pods does not.
 func freesQuotaSoon(pod *corev1.Pod) bool {
 	return podset.Deleting(pod) && (ptr.Deref(pod.DeletionGracePeriodSeconds, 0) <= corev1.DefaultTerminationGracePeriodSeconds || !podset.Active(pod))
+}
+
+// goesSoon is freesQuotaSoon for count/pods.
+func goesSoon(pod *corev1.Pod) bool {
+	return freesQuotaSoon(pod) && !podset.Abandoned(pod) && len(pod.Finalizers) == 0
 }
 
 func (t *Translator) syncPodHold(key types.NamespacedName, pod *corev1.Pod, owner scheduler.JobID, worker sharedWorker) {

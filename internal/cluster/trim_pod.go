@@ -75,13 +75,16 @@ func copyRules(out, spec *corev1.PodSpec) {
 }
 
 func copyWorkerFields(out, pod *corev1.Pod) {
-	out.CreationTimestamp, out.OwnerReferences = pod.CreationTimestamp, pod.OwnerReferences
+	out.CreationTimestamp, out.OwnerReferences, out.Finalizers = pod.CreationTimestamp, pod.OwnerReferences, pod.Finalizers
 	out.Annotations = map[string]string{
 		podset.AnnotationPlacement:      pod.Annotations[podset.AnnotationPlacement],
 		v1alpha1.AnnotationGPUContainer: podset.GPUContainerOf(pod),
 	}
+	if at, ok := pod.Annotations[podset.AnnotationStopTime]; ok {
+		out.Annotations[podset.AnnotationStopTime] = at
+	}
 	out.Spec.SchedulerName, out.Spec.SchedulingGates = pod.Spec.SchedulerName, pod.Spec.SchedulingGates
-	out.Spec.Priority = pod.Spec.Priority
+	out.Spec.Priority, out.Spec.TerminationGracePeriodSeconds = pod.Spec.Priority, pod.Spec.TerminationGracePeriodSeconds
 	if podset.HasBarrier(pod) {
 		out.Spec.Volumes = append(out.Spec.Volumes, corev1.Volume{Name: podset.BarrierVolume})
 	}

@@ -31,6 +31,10 @@ type Config struct {
 	OnList, OnWatch func(resource string)
 }
 
+// setUpEvents selects the kubelet's warnings that it cannot prepare a claim or mount a volume.
+// A selector cannot name two reasons, so it leaves out the common others.
+const setUpEvents = "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling,reason!=Failed,reason!=BackOff,reason!=Unhealthy,reason!=DeadlineExceeded"
+
 // NewFactories returns the core and the GPUJob informer factory with this
 // package's informer registered for every type that the controller reads, so
 // that their listers read it. Starting the factories starts all of these.
@@ -53,7 +57,7 @@ func NewFactories(kube kubernetes.Interface, jobs versioned.Interface, config Co
 	register("persistentvolumes", &corev1.PersistentVolume{}, listWatch(core.PersistentVolumes(), filter{}), nil)
 	register("persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, listWatch(core.PersistentVolumeClaims(all), filter{}), nil)
 	register("services", &corev1.Service{}, listWatch(core.Services(all), filter{labels: v1alpha1.LabelJobUID}), nil)
-	register("events", &corev1.Event{}, listWatch(core.Events(all), filter{fields: "reason=FailedPrepareDynamicResources"}), nil)
+	register("events", &corev1.Event{}, listWatch(core.Events(all), filter{fields: setUpEvents}), nil)
 	register("resourceclaims", &resourcev1.ResourceClaim{}, listWatch(dra.ResourceClaims(all), filter{}), nil)
 	register("resourceslices", &resourcev1.ResourceSlice{}, listWatch(dra.ResourceSlices(), filter{}), nil)
 	register("priorityclasses", &schedulingv1.PriorityClass{}, listWatch(kube.SchedulingV1().PriorityClasses(), filter{}), nil)

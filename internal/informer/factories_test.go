@@ -81,7 +81,7 @@ func TestListersReadTrimmedObjectsFromOneFilteredListEach(t *testing.T) {
 	if slices.Sort(listed); len(listed) != 15 || len(slices.Compact(listed)) != 15 {
 		t.Errorf("listed %v", listed)
 	}
-	want := map[string]string{"services": v1alpha1.LabelJobUID, "events": "reason=FailedPrepareDynamicResources"}
+	want := map[string]string{"services": v1alpha1.LabelJobUID, "events": setUpEvents}
 	for _, action := range kube.Actions() {
 		if list, ok := action.(clienttesting.ListActionImpl); ok {
 			if got := list.ListOptions.LabelSelector + list.ListOptions.FieldSelector; got != want[list.Resource.Resource] {

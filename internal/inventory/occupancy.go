@@ -12,6 +12,8 @@ const (
 const (
 	// AnnotationTopologyLabels has the controller's --topology-labels, so that the commands read nodes as it does.
 	AnnotationTopologyLabels = "gpujob.dev/topology-labels"
+	// AnnotationVersion has the controller's version.
+	AnnotationVersion = "gpujob.dev/version"
 	// AnnotationEmptied lists, split by commas, each Mode.Change whose node is empty.
 	AnnotationEmptied = "gpujob.dev/emptied"
 	// AnnotationOtherPods is a JSON object with an OtherPods for each node that has any.

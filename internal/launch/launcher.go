@@ -32,6 +32,8 @@ const (
 	Created Change = iota
 	// Activated means that a pod is launched, or a claim is allocated.
 	Activated
+	// Stopped is for a pod that was given the deadline that stops it.
+	Stopped
 	// Deleted is for a child that the cache has shown.
 	Deleted
 	// CreatedAndDeleted is for a child that the cache may not have shown yet, so its absence proves nothing.

@@ -11,6 +11,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
@@ -18,6 +19,24 @@ import (
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
+
+// StopPods stops pods and keeps their logs. It returns those for which the server refused that, as a quota on
+// terminating pods may. A webhook that is down counts as a refusal, or it would keep the GPUs taken.
+func (e Launcher) StopPods(ctx context.Context, pods []*corev1.Pod, now time.Time) (refused []types.UID, err error) {
+	errs := make([]error, len(pods))
+	_ = e.slowStart(len(pods), func(i int) error {
+		if errs[i] = apiclient.UnlessGone(e.Client.StopPod(ctx, pods[i], now), "stopping pod", pods[i].Name); errs[i] == nil {
+			e.Expect(pods[i], Stopped)
+		}
+		return nil
+	})
+	for i, err := range errs {
+		if apiclient.IsRefused(err) || apiclient.IsWebhookFailure(err) {
+			refused = append(refused, pods[i].UID)
+		}
+	}
+	return refused, cmp.Or(errs...)
+}
 
 // DeletePods deletes pods with their full grace period. One that cannot be deleted does not keep the others running.
 func (e Launcher) DeletePods(ctx context.Context, pods []*corev1.Pod) error {

@@ -119,7 +119,7 @@ func (a *Admission) DryRunDue(o *Observation, timer *Timer) bool {
 
 func (a *Admission) fullOnEveryKind(o *Observation) bool {
 	for kind := range o.nodeKinds.All() {
-		if !cluster.FullByServersCount(o.quotas, a.Usage(o).On(kind)) {
+		if !o.cache.FullByServersCount(o.Job.Namespace, a.Usage(o).On(kind)) {
 			return false
 		}
 	}

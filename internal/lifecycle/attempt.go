@@ -32,15 +32,15 @@ type Attempt struct {
 	workers []*worker
 }
 
-// PodHistory is how a worker's pod looked before it was deleted. The cache cannot tell a pod
-// that succeeded and was then collected from one that was deleted and then exited 0.
+// PodHistory is how a worker's pod looked before it was stopped or deleted. The cache cannot tell a pod
+// that succeeded and was then collected from one that was stopped and then exited 0.
 type PodHistory struct {
-	// BeforeDeletion is the pod as last seen before its deletion began, or nil.
-	BeforeDeletion *corev1.Pod
+	// BeforeStop is the pod as last seen before that, or nil.
+	BeforeStop *corev1.Pod
 	// Last is the pod as last seen at all, or nil.
 	Last *corev1.Pod
-	// Deleted is set once its deletion has begun.
-	Deleted bool
+	// Stopped is set once it has been told to stop.
+	Stopped bool
 	// ExitOrder counts from 1 the job's pods that were seen to exit.
 	ExitOrder int
 }
@@ -60,6 +60,7 @@ type worker struct {
 
 	bindError    string
 	prepareError string
+	mountError   string
 }
 
 func (a Attempt) withWorkers() *Attempt {
@@ -163,7 +164,8 @@ func (a *Attempt) observeWorkers(cache *cluster.Cache, r Remembered, current clu
 		if !podset.Live(w.pod) || podset.Deleting(w.pod) {
 			continue
 		}
-		w.bindError, w.prepareError = r.BindErrors[w.pod.UID], prepareError(w.pod, cache)
+		w.bindError = r.BindErrors[w.pod.UID]
+		w.prepareError, w.mountError = setUpErrors(w.pod, cache)
 		claim := claims[w.Pod]
 		if !a.Kind.Shared() && isExclusiveClaimOf(claim, w.pod, cache) || a.Kind.Shared() && claim != nil && metav1.IsControlledBy(claim, w.pod) {
 			w.claim = claim

@@ -6,10 +6,10 @@ import (
 	"math"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -40,7 +40,7 @@ func ApplyCaps(job *v1alpha1.GPUJob, revision string, quota *v1alpha1.GPUQuota, 
 	}
 	if most := MaxGraceSeconds(quota); most != nil {
 		asked := job.Spec.Template.Spec.TerminationGracePeriodSeconds
-		if ptr.Deref(asked, corev1.DefaultTerminationGracePeriodSeconds) > *most {
+		if podset.GraceSeconds(&job.Spec.Template.Spec) > *most {
 			capped.Spec.Template.Spec.TerminationGracePeriodSeconds = most
 		}
 		if ptr.Deref(asked, 0) > *most {

@@ -33,11 +33,13 @@ type Plan struct {
 	LiftBarrier *corev1.ConfigMap
 	// RetryPrepare are pods whose GPUs the kubelet failed to prepare.
 	RetryPrepare []*corev1.Pod
-	// DeletePods are deleted with their full grace period.
-	DeletePods                   []*corev1.Pod
+	// StopPods keep their logs, and DeletePods do not. Both get their full grace period.
+	StopPods, DeletePods []*corev1.Pod
+	// SaveOutputOf are pods that are about to go, the end of whose log belongs in Status; see SetOutput.
+	SaveOutputOf []*corev1.Pod
+	// DeleteBarrier names the ConfigMap of an attempt that has ended. Its kept pods would keep it, and quotas count it.
+	DeleteBarrier                string
 	CreateService, DeleteService bool
-	// KeepOutputOf is a pod that is about to be deleted, whose log belongs in Status.Stopping.
-	KeepOutputOf *corev1.Pod
 	// DeleteJob is set once the job's time to live has passed.
 	DeleteJob bool
 }
@@ -57,7 +59,7 @@ type decision struct {
 // Decide returns the next step for a job.
 //
 // These orderings keep a crash harmless:
-//   - Pods are deleted only once the stored status has the cause, so their exit codes are never taken for an outcome.
+//   - Pods are stopped only once the stored status has the cause, so their exit codes are never taken for an outcome.
 //   - The pods of a later attempt are made only once it has their number.
 //   - Pods for shared nodes go to kube-scheduler only once it has their places.
 //   - They are made only while it says Starting, and rolled back only once it does not. A dead
@@ -75,7 +77,10 @@ func Decide(o *Observation, queue QueueState, timer *Timer) *Plan {
 		d.recordQueueState()
 		d.decideWaiting()
 	}
-	d.DeletePods = append(d.DeletePods, o.podsToCollect()...)
+	if !d.Status.Phase.Finished() {
+		timer.WaitsFor(cancelTime(o.Job))
+	}
+	d.collectPods()
 	d.setConditions()
 	return &d.Plan
 }
@@ -86,7 +91,7 @@ func (d *decision) setPhase(phase v1alpha1.Phase, why Reason) {
 
 func (d *decision) recordQueueState() {
 	s, q := &d.Status, &d.queue
-	s.Warnings, s.AfterSucceeded = d.warnings(), d.dependencies.succeeded
+	s.Warnings, s.AfterSucceeded, s.AfterEnded = d.warnings(), d.dependencies.succeeded, d.dependencies.ended
 	s.EstimatedStartTime, s.ReservedNodes, s.TurnTime, s.NextPriority = nil, nil, nil, nil
 	if d.Attempt != nil && d.wantsRoom() && d.priority.Value != d.Attempt.Priority {
 		s.NextPriority = new(d.priority.Value)
@@ -122,8 +127,10 @@ func (d *decision) decideFinished() {
 	if ttl == nil || finished == nil || d.timer.WaitsFor(finished.Add(seconds(*ttl))) {
 		return
 	}
-	if d.DeleteJob = !d.awaited; d.awaited {
-		d.timer.WaitsFor(d.Now.Add(time.Second))
+	if d.DeleteJob = !isAwaited(job, d.cache); !d.DeleteJob {
+		// An array's members may be kept for hours, so they look less and less often.
+		overdue := d.Now.Sub(finished.Add(seconds(*ttl)))
+		d.timer.WaitsFor(d.Now.Add(min(max(overdue, time.Second), time.Minute)))
 	}
 }
 
@@ -147,21 +154,17 @@ func (d *decision) decideAttempt() {
 	}
 
 	if a.all((*worker).ended) && (cause.Reason != v1alpha1.ReasonWorkerFailed || !d.timer.WaitsFor(cause.StopTime.Add(a.faultReportDelay()))) {
+		if slices.ContainsFunc(a.pods(), func(pod *corev1.Pod) bool { return pod != nil && !podset.Deleting(pod) && podset.HasBarrier(pod) }) {
+			d.DeleteBarrier = podset.BarrierName(d.Job, a.Number)
+		}
 		d.closeAttempt(cause)
 		d.decideAfterAttempt(cause)
 		return
 	}
 	d.Status.Stopping = cause
 	d.setPhase(v1alpha1.PhaseStopping, Reason{cause.Reason, cause.Message})
-	for _, pod := range a.pods() {
-		switch {
-		case !podset.Live(pod) || podset.AllContainersExited(pod):
-			// It ends unasked, and keeps its log.
-		case stored != nil && !podset.Deleting(pod):
-			d.DeletePods = append(d.DeletePods, pod)
-		case stored == nil && pod.Name == cause.Pod && cause.ExitCode != nil && cause.Output == "":
-			d.KeepOutputOf = pod
-		}
+	for _, w := range a.workers {
+		d.stopWorker(w)
 	}
 }
 
@@ -264,7 +267,7 @@ func (d *decision) decideAfterAttempt(cause *v1alpha1.AttemptRecord) {
 
 func (d *decision) finishOrSuspend() bool {
 	s := &d.Status
-	switch cause := finalCause(d.Job, s); {
+	switch cause := finalCause(d.Job, s, d.Now); {
 	case cause != nil && cause.Reason == v1alpha1.ReasonCompleted:
 		d.setPhase(v1alpha1.PhaseSucceeded, Reason{cause.Reason, cause.Message})
 	case cause != nil:

@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -23,7 +23,7 @@ var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
 // twoRunning observes a job whose two workers have run for an hour.
 func twoRunning() *decision {
-	o := &decision{Observation: &Observation{Job: &v1alpha1.GPUJob{}, Spec: Spec{Revision: "r"}, Now: noon, Number: 1}, timer: &Timer{Now: noon}}
+	o := &decision{Observation: &Observation{cache: cluster.NewSnapshot(), Job: &v1alpha1.GPUJob{}, Spec: Spec{Revision: "r"}, Now: noon, Number: 1}, timer: &Timer{Now: noon}}
 	o.Attempt = &Attempt{Number: 1, Revision: "r", Started: noon.Add(-time.Hour)}
 	for rank := range int32(2) {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "gpu-a"}, Status: corev1.PodStatus{Phase: corev1.PodRunning}}
@@ -32,7 +32,7 @@ func twoRunning() *decision {
 		uuid := fmt.Sprint("GPU-", rank)
 		o.Attempt.workers = append(o.Attempt.workers, &worker{
 			WorkerStatus: v1alpha1.WorkerStatus{Rank: rank, Pod: pod.Name, Node: "gpu-a", Devices: []v1alpha1.Device{{Index: rank, UUID: uuid}}},
-			PodHistory:   PodHistory{BeforeDeletion: pod, Last: pod},
+			PodHistory:   PodHistory{BeforeStop: pod, Last: pod},
 			pod:          pod, claim: &resourcev1.ResourceClaim{}, gpus: []gpu.Device{{UUID: uuid}},
 			node: &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}},
 		})
@@ -60,7 +60,7 @@ func (w *worker) exitWith(code int32, ago time.Duration) *corev1.Pod {
 
 func (w *worker) beginDeletion() *worker {
 	w.pod = w.pod.DeepCopy()
-	w.pod.DeletionTimestamp, w.Last, w.Deleted = timestamp(noon), w.pod, true
+	w.pod.DeletionTimestamp, w.Last, w.Stopped = timestamp(noon), w.pod, true
 	return w
 }
 
@@ -72,7 +72,7 @@ func TestWhyAnAttemptStops(t *testing.T) {
 		"nothing is wrong": {func(*decision, *worker, *worker) {}, "", ""},
 		"one of two has succeeded, and was collected": {func(_ *decision, _, w *worker) {
 			w.exitWith(0, time.Minute)
-			w.pod, w.Deleted = nil, true
+			w.pod, w.Stopped = nil, true
 		}, "", ""},
 		"success comes before a dead GPU": {func(_ *decision, a, b *worker) {
 			a.exitWith(0, 0)
@@ -130,19 +130,6 @@ func TestWhyAnAttemptStops(t *testing.T) {
 	}
 }
 
-func TestPodsAreDeletedOnlyOnceTheCauseIsStored(t *testing.T) {
-	o := twoRunning()
-	o.Job.Spec.Suspend = true
-	p := o.decide()
-	if p.Status.Stopping == nil || len(p.DeletePods) > 0 {
-		t.Fatalf("first decision: stopping %v, %d pods deleted", p.Status.Stopping, len(p.DeletePods))
-	}
-	o.Job.Status = p.Status
-	if p = o.decide(); len(p.DeletePods) != 2 {
-		t.Errorf("second decision deletes %d pods, want 2", len(p.DeletePods))
-	}
-}
-
 func TestPodsForSharedNodesAreMadeOnlyOnceStartingIsStored(t *testing.T) {
 	d := twoRunning()
 	d.Attempt, d.queue.Grant = nil, scheduler.Grant{State: scheduler.Ready, Kind: inventory.Counted, Slots: []scheduler.Slot{{Node: "gpu-a"}}}
@@ -187,37 +174,6 @@ func TestACrashSpendsARetryOnlyIfNoFaultIsReportedInTime(t *testing.T) {
 	}
 }
 
-func TestOnlyTheFirstPodToFailInTheLastThreeFailedAttemptsIsKept(t *testing.T) {
-	o := twoRunning()
-	o.Number = 8
-	for n := int32(1); n <= 7; n++ {
-		record := v1alpha1.AttemptRecord{Attempt: n, Reason: v1alpha1.ReasonEdited}
-		if n > 5 {
-			record = v1alpha1.AttemptRecord{Attempt: n, Reason: v1alpha1.ReasonWorkerFailed, Pod: fmt.Sprint(n, "-culprit")}
-		}
-		if n > 2 {
-			o.Job.Status.History = append(o.Job.Status.History, record)
-		}
-	}
-	for _, name := range []string{"1-culprit", "2-culprit", "6-culprit", "7-culprit", "7-peer"} {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.PodStatus{Phase: corev1.PodFailed}}
-		o.earlierPods = append(o.earlierPods, earlierPod{pod, int32(name[0] - '0')})
-	}
-	surplus := func() (names []string) {
-		for _, pod := range o.podsToCollect() {
-			names = append(names, pod.Name)
-		}
-		return names
-	}
-	if got, want := surplus(), []string{"7-peer", "1-culprit"}; !slices.Equal(got, want) {
-		t.Errorf("while the next attempt runs, %v are deleted, want %v", got, want)
-	}
-	o.Attempt = nil
-	if got, want := surplus(), []string{"1-culprit"}; !slices.Equal(got, want) {
-		t.Errorf("before the next attempt, %v are deleted, want %v", got, want)
-	}
-}
-
 func TestBackoffsGrowAndAreBounded(t *testing.T) {
 	for _, tc := range []struct {
 		reason string
@@ -227,6 +183,7 @@ func TestBackoffsGrowAndAreBounded(t *testing.T) {
 		{v1alpha1.ReasonWorkerFailed, 1, 2 * time.Second},
 		{v1alpha1.ReasonWorkerFailed, 3, 8 * time.Second},
 		{v1alpha1.ReasonWorkerFailed, 1000, 5 * time.Minute},
+		{v1alpha1.ReasonCannotStart, 1, 30 * time.Second},
 		{v1alpha1.ReasonGPUFailed, 1, 0},
 		{v1alpha1.ReasonGPUFailed, 2, 2 * time.Second},
 		{v1alpha1.ReasonGPUFailed, 1000, time.Minute},

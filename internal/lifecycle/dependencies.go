@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -13,47 +16,64 @@ import (
 )
 
 type dependencies struct {
-	succeeded []string
-	blocked   *Reason
+	succeeded, ended []string
+	blocked          *Reason
 }
 
-// observeDependencies reads only the jobs that spec.after names. Cycles are found for a whole namespace at once.
+// observeDependencies reads only the jobs and arrays that the spec names. Cycles are found for a whole namespace at once.
 func observeDependencies(job *v1alpha1.GPUJob, cache *cluster.Cache, cycle []string) dependencies {
-	d := dependencies{succeeded: slices.Clip(job.Status.AfterSucceeded)}
-	var missing, failed, unfinished []string
-	for _, name := range podset.WaitsFor(job) {
-		switch other := cache.JobNamed(job.Namespace, name); {
-		case other == nil:
-			missing = append(missing, name)
-		case other.Status.Phase == v1alpha1.PhaseSucceeded:
-			d.succeeded = append(d.succeeded, name)
-		case other.Status.Phase == v1alpha1.PhaseFailed:
-			failed = append(failed, name)
+	d := dependencies{succeeded: slices.Clip(job.Status.AfterSucceeded), ended: slices.Clip(job.Status.AfterEnded)}
+	var missing, failed, toSucceed, toEnd []string
+	for _, name := range podset.WaitsForSuccess(job) {
+		switch outcome := cache.OutcomeOf(job.Namespace, name); {
+		case outcome.Failed != "":
+			failed = append(failed, outcome.Failed)
+		case outcome.Unknown || outcome.Missing != "": // A member that has expired may have failed.
+			missing = append(missing, cmp.Or(outcome.Missing, name))
+		case outcome.Unfinished:
+			toSucceed = append(toSucceed, name)
 		default:
-			unfinished = append(unfinished, name)
+			d.succeeded = append(d.succeeded, name)
+		}
+	}
+	for _, name := range podset.WaitsForEnd(job) {
+		switch outcome := cache.OutcomeOf(job.Namespace, name); {
+		case outcome.Unknown:
+			missing = append(missing, name)
+		case outcome.Unfinished:
+			toEnd = append(toEnd, name)
+		default:
+			d.ended = append(d.ended, name)
 		}
 	}
 
 	switch {
 	case len(failed) > 0:
-		d.blocked = &Reason{ReasonDependencyFailed, fmt.Sprintf("waits for %s, which failed: submit that again, or take it out of spec.after", display.Some(failed, 3))}
+		d.blocked = &Reason{ReasonDependencyFailed, fmt.Sprintf("waits for %s, which failed: run that again, or take it out of spec.after", display.Some(failed, 3))}
 	case len(missing) > 0:
 		d.blocked = &Reason{ReasonDependencyMissing, fmt.Sprintf("waits for %s: no such job is in this namespace", display.Some(missing, 3))}
-	case len(unfinished) > 0 && cycle != nil:
+	case len(toSucceed)+len(toEnd) > 0 && cycle != nil:
 		d.blocked = &Reason{ReasonDependencyCycle, "spec.after forms a cycle: " + strings.Join(cycle, " -> ")}
-	case len(unfinished) > 0:
-		d.blocked = &Reason{ReasonWaitingForJobs, fmt.Sprintf("waits for %s to succeed", display.Some(unfinished, 3))}
+	case len(toSucceed) > 0:
+		d.blocked = &Reason{ReasonWaitingForJobs, fmt.Sprintf("waits for %s to succeed", display.Some(toSucceed, 3))}
+	case len(toEnd) > 0:
+		d.blocked = &Reason{ReasonWaitingForJobs, fmt.Sprintf("waits for %s to end", display.Some(toEnd, 3))}
 	}
 	return d
 }
 
-// isAwaited keeps a job that has succeeded from expiring before those that wait for it have recorded that.
+// isAwaited keeps a finished job from expiring before those that can use its outcome have recorded it, or its array's.
 func isAwaited(job *v1alpha1.GPUJob, cache *cluster.Cache) bool {
-	if job.Status.Phase != v1alpha1.PhaseSucceeded || job.Spec.TTLSecondsAfterFinished == nil {
-		return false
+	for _, name := range []string{job.Name, array.NameOf(job)} {
+		ref := cluster.JobReference(job.Namespace, name)
+		meansIt := func(name string) bool { return cluster.JobReference(job.Namespace, name) == ref }
+		if slices.ContainsFunc(cache.JobsReferringTo(ref), func(other *v1alpha1.GPUJob) bool {
+			return !podset.Deleting(other) && (job.Status.Phase == v1alpha1.PhaseSucceeded || slices.ContainsFunc(podset.WaitsForEnd(other), meansIt))
+		}) {
+			return true
+		}
 	}
-	waiting := cache.JobsReferringTo(cluster.Reference{Resource: cluster.Jobs, Namespace: job.Namespace, Name: job.Name})
-	return slices.ContainsFunc(waiting, func(other *v1alpha1.GPUJob) bool { return !podset.Deleting(other) })
+	return false
 }
 
 const maxCycleNames = 10
@@ -73,10 +93,18 @@ type vertex struct {
 // FindCycles takes the jobs of one namespace, and returns by name those whose spec.after leads back
 // to them. For each it gives a path from the job round a cycle. Its time is linear in the jobs and their entries.
 func FindCycles(jobs []*v1alpha1.GPUJob) map[string][]string {
-	vertices := map[string]*vertex{}
+	vertices, names := map[string]*vertex{}, sets.New[string]()
 	for _, job := range jobs {
 		if waitsFor := podset.WaitsFor(job); len(waitsFor) > 0 {
 			vertices[job.Name] = &vertex{name: job.Name, waitsFor: waitsFor}
+		}
+		names.Insert(job.Name)
+	}
+	// An array waits for its members, unless a job has its name.
+	for _, job := range jobs {
+		if name := array.NameOf(job); name != "" && !names.Has(name) && vertices[job.Name] != nil {
+			vertices[name] = cmp.Or(vertices[name], &vertex{name: name})
+			vertices[name].waitsFor = append(vertices[name].waitsFor, job.Name)
 		}
 	}
 	var stack []*vertex

@@ -70,15 +70,18 @@ func checkPlan(job *v1alpha1.GPUJob, p *Plan) string {
 		return "the status is larger than any job's"
 	case strings.ContainsAny(after.Message, "\x1b\n"):
 		return "the message is not one line of text"
-	case p.KeepOutputOf != nil && after.Stopping == nil:
+	case slices.ContainsFunc(p.SaveOutputOf, func(pod *corev1.Pod) bool {
+		number, _, _ := podset.ParseName(job, pod.Name)
+		return RecordOf(after, number) == nil
+	}):
 		return "an output has nowhere to go"
 	case p.Launch && !MayStart(job):
 		return "a job is launched that may not start"
-	case before.Stopping == nil && slices.ContainsFunc(p.DeletePods, func(pod *corev1.Pod) bool {
+	case before.Stopping == nil && slices.ContainsFunc(slices.Concat(p.StopPods, p.DeletePods), func(pod *corev1.Pod) bool {
 		number, _, _ := podset.ParseName(job, pod.Name)
 		return number >= NextAttempt(before)
 	}):
-		return "a worker is deleted before the cause is stored"
+		return "a worker is stopped before the cause is stored"
 	}
 	return ""
 }
@@ -190,11 +193,11 @@ func (w *fuzzWorld) objects() []runtime.Object {
 
 func (w *fuzzWorld) history(name string, cached *corev1.Pod) (PodHistory, bool) {
 	h := w.seen[name]
-	if h.Deleted = cached == nil || podset.Deleting(cached); cached != nil {
+	if h.Stopped = cached == nil || podset.Deleting(cached); cached != nil {
 		h.Last = cached
 	}
-	if !h.Deleted {
-		h.BeforeDeletion = cached
+	if !h.Stopped {
+		h.BeforeStop = cached
 	}
 	w.seen[name] = h
 	return h, true

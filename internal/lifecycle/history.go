@@ -14,8 +14,6 @@ import (
 
 const (
 	historyLength = 5
-	// keptFailures is how many failed attempts keep a pod, so that its log can be read.
-	keptFailures = 3
 	// maxRaceTime bounds what a lost race is not charged for, since a user can hold a start back and then take its room.
 	maxRaceTime = time.Minute
 )
@@ -27,6 +25,17 @@ func LastEnded(status *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 	return &status.History[len(status.History)-1]
 }
 
+// RecordOf says how an attempt ended or why it is stopping. It is nil for one that runs or is forgotten.
+func RecordOf(status *v1alpha1.GPUJobStatus, attempt int32) *v1alpha1.AttemptRecord {
+	if i := slices.IndexFunc(status.History, func(r v1alpha1.AttemptRecord) bool { return r.Attempt == attempt }); i >= 0 {
+		return &status.History[i]
+	}
+	if status.Stopping != nil && status.Stopping.Attempt == attempt {
+		return status.Stopping
+	}
+	return nil
+}
+
 func NewlyEnded(before, after *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 	if NextAttempt(before) == NextAttempt(after) {
 		return nil
@@ -36,6 +45,9 @@ func NewlyEnded(before, after *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 
 func (d *decision) recordAttempt() {
 	a, s := d.Attempt, &d.Status
+	if s.Revision != a.Revision || a.all((*worker).started) {
+		s.CannotStartSeconds = 0
+	}
 	s.Attempt, s.Revision, s.Priority, s.RetryTime = a.Number, a.Revision, a.Priority, nil
 	if s.AttemptStartTime, s.BackfillEndTime = timestamp(a.Started), nil; !a.BackfillEnd.IsZero() {
 		s.BackfillEndTime = timestamp(a.BackfillEnd)
@@ -103,7 +115,7 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 			w.Phase = corev1.PodFailed
 		}
 	}
-	cause.EndTime = timestamp(end)
+	cause.EndTime, cause.Output = timestamp(end), cmp.Or(d.Attempt.lastWords(cause), cause.Output)
 	held := end.Sub(d.Attempt.Started)
 	lostRace := cause.Reason == v1alpha1.ReasonGPUsTaken && !anyStarted && held < maxRaceTime
 	cause.GPUs, cause.Model = s.GPUs*int32(len(s.Workers)), s.Model
@@ -125,36 +137,12 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 		s.ShortAttempts++
 	}
 	if spendsRetry(cause.Reason) {
-		s.Failures++
+		s.Failures, s.CannotStartSeconds = s.Failures+1, 0
+	}
+	if cause.Reason == v1alpha1.ReasonCannotStart {
+		s.CannotStartSeconds += int64(cause.StopTime.Sub(d.Attempt.Started).Seconds())
 	}
 	if delay := backoffAfter(cause.Reason, int(s.ShortAttempts)); delay > 0 {
 		s.RetryTime = timestamp(d.Now.Add(delay + time.Second - 1)) // This rounds up.
 	}
-}
-
-// podsToCollect are the pods of ended attempts, less those kept for their logs:
-// the last attempt's, and the first to fail in each of the last three that failed.
-func (o *Observation) podsToCollect() (pods []*corev1.Pod) {
-	history := o.Job.Status.History
-	failedFirst := func(pod earlierPod) bool {
-		if i := slices.IndexFunc(history, func(r v1alpha1.AttemptRecord) bool { return r.Attempt == pod.attempt }); i >= 0 {
-			return history[i].Pod == pod.Name && Unplanned(history[i].Reason)
-		}
-		return pod.Status.Phase == corev1.PodFailed // It was kept while its record was still there.
-	}
-
-	newestFirst := func(a, b earlierPod) int { return cmp.Compare(b.attempt, a.attempt) }
-	var kept []int32
-	for _, pod := range slices.SortedStableFunc(slices.Values(o.earlierPods), newestFirst) {
-		switch {
-		case podset.Deleting(pod):
-		case podset.Live(pod.Pod):
-			pods = append(pods, pod.Pod) // It was abandoned, or made by a write that landed late.
-		case failedFirst(pod) && len(kept) < keptFailures && !slices.Contains(kept, pod.attempt):
-			kept = append(kept, pod.attempt)
-		case o.Attempt != nil || pod.attempt != o.Number-1:
-			pods = append(pods, pod.Pod)
-		}
-	}
-	return pods
 }

@@ -24,6 +24,7 @@ const (
 	ReasonDependencyMissing    = "DependencyMissing"
 	ReasonDependencyFailed     = "DependencyFailed"
 	ReasonDependencyCycle      = "DependencyCycle"
+	ReasonArrayLimit           = "ArrayLimit"
 	ReasonTimeLimitTooLong     = "TimeLimitTooLong"
 	ReasonBackoff              = "Backoff"
 	ReasonRestarting           = "Restarting"
@@ -36,6 +37,7 @@ const (
 	ReasonWorkersStarting      = "WorkersStarting"
 	ReasonSchedulingGated      = "SchedulingGated"
 	ReasonPrepareFailed        = "PrepareFailed"
+	ReasonFailedMount          = "FailedMount"
 	ReasonNodeNotReady         = "NodeNotReady"
 	ReasonInternalError        = "InternalError"
 )

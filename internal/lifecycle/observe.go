@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
@@ -40,12 +41,14 @@ type Remembered struct {
 	// BindErrors are the server's reasons for refusing to bind pods.
 	BindErrors map[types.UID]string
 	Barrier    BarrierWrite
+	// StopRefused are the pods that the server would not give a deadline. OverQuota are kept pods whose place a launch needs.
+	StopRefused, OverQuota sets.Set[types.UID]
 	// Cycle is set if the job's spec.after leads back to it; see FindCycles.
 	Cycle []string
 	// NodeKinds are those that the cluster has, or can get.
 	NodeKinds inventory.KindSet
-	// LeftoversSince is since when every Observation has had leftovers, or zero.
-	LeftoversSince time.Time
+	// LeftoversSince is since when every Observation has had leftovers, or zero. StartErrorSince is the same for HasStartError.
+	LeftoversSince, StartErrorSince time.Time
 }
 
 // BarrierWrite is the last try to make the ConfigMap that lets an attempt's containers start.
@@ -73,8 +76,9 @@ type Observation struct {
 	leftovers      cluster.Children
 	leftoversSince time.Time
 	// earlierPods belong to attempts that have ended.
-	earlierPods []earlierPod
-	Service     *corev1.Service
+	earlierPods            []earlierPod
+	stopRefused, overQuota sets.Set[types.UID]
+	Service                *corev1.Service
 
 	// NamespaceVersion changes with the namespace's labels, which set its pod security.
 	NamespaceVersion string
@@ -89,8 +93,9 @@ type Observation struct {
 	// missing is set if the spec names a PriorityClass or a volume that cannot be had, or the namespace is going.
 	missing      *Reason
 	dependencies dependencies
-	// awaited is set while a job that waits for this one has yet to record its success.
-	awaited bool
+	// arrayLimit is set while other jobs of its array have all the places.
+	arrayLimit      *Reason
+	startErrorSince time.Time
 }
 
 type earlierPod struct {
@@ -102,13 +107,11 @@ func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.
 	o := &Observation{
 		cache: cache, barrier: r.Barrier, nodeKinds: cmp.Or(r.NodeKinds, inventory.Exclusive.Set()),
 		Job: job, Spec: r.Spec, Caps: r.Caps, Now: now, Number: NextAttempt(&job.Status), launching: r.Launching, leftoversSince: r.LeftoversSince,
-		Service: cache.Service(job.Namespace, podset.ServiceName(job)),
+		startErrorSince: r.StartErrorSince, stopRefused: r.StopRefused, overQuota: r.OverQuota, Service: cache.Service(job.Namespace, podset.ServiceName(job)),
 	}
-	if job.Status.Phase.Finished() {
-		o.awaited = isAwaited(job, cache)
-	} else {
+	if !job.Status.Phase.Finished() {
 		o.observeReferences(cache)
-		o.dependencies = observeDependencies(job, cache, r.Cycle)
+		o.dependencies, o.arrayLimit = observeDependencies(job, cache, r.Cycle), arrayLimit(job, cache)
 	}
 
 	current := o.splitByAttempt(cache.ChildrenOf(cluster.IDOf(job)))

@@ -18,7 +18,7 @@ func (w *worker) ended() bool { return !podset.Active(w.pod) }
 
 // exitedItself reports whether the worker came to an end before anything disturbed it.
 func (w *worker) exitedItself() bool {
-	return w.BeforeDeletion != nil && podset.Exited(w.BeforeDeletion) && w.endedByKubelet() == nil && !w.neverConfirmed()
+	return w.BeforeStop != nil && podset.Exited(w.BeforeStop) && w.endedByKubelet() == nil && !w.neverConfirmed()
 }
 
 func (w *worker) succeeded() bool {
@@ -28,21 +28,21 @@ func (w *worker) succeeded() bool {
 	if !w.exitedItself() {
 		return false
 	}
-	if exit := podset.GPUContainerState(w.BeforeDeletion).Terminated; exit != nil {
+	if exit := podset.GPUContainerState(w.BeforeStop).Terminated; exit != nil {
 		return exit.ExitCode == 0
 	}
-	return w.BeforeDeletion.Status.Phase == corev1.PodSucceeded
+	return w.BeforeStop.Status.Phase == corev1.PodSucceeded
 }
 
 // unconfirmed is an exit that could still turn out to be a node's shutdown. The kubelet
 // shows the exit first, and gives its reason only with the final phase.
 func (w *worker) unconfirmed() bool {
-	return w.exitedItself() && !w.ended() && podset.AllContainersExited(w.BeforeDeletion)
+	return w.exitedItself() && !w.ended() && podset.AllContainersExited(w.BeforeStop)
 }
 
 // neverConfirmed reports whether the pod went, or was given up, before that phase. Its exit code then means nothing.
 func (w *worker) neverConfirmed() bool {
-	return w.ended() && w.BeforeDeletion != nil && podset.AllContainersExited(w.BeforeDeletion) && !podset.Terminal(w.Last)
+	return w.ended() && w.BeforeStop != nil && podset.AllContainersExited(w.BeforeStop) && !podset.Terminal(w.Last)
 }
 
 // cause makes the record of an end that this worker caused. The text follows "rank N on NODE".
@@ -60,17 +60,18 @@ func (w *worker) cause(reason, format string, args ...any) *v1alpha1.AttemptReco
 // endedByKubelet returns a record if Kubernetes ended the pod, so that its exit code means nothing.
 func (w *worker) endedByKubelet() *v1alpha1.AttemptRecord {
 	pod := w.Last
-	if w.BeforeDeletion != nil && podset.Terminal(w.BeforeDeletion) {
-		pod = w.BeforeDeletion
+	if w.BeforeStop != nil && podset.Terminal(w.BeforeStop) {
+		pod = w.BeforeStop
 	}
-	if pod == nil || !podset.Exited(pod) && !w.Deleted {
+	if pod == nil || !podset.Exited(pod) && !w.Stopped {
 		return nil // A disruption that is announced may not come.
 	}
 	status := &pod.Status
+	stoppedByUs := status.Reason == "DeadlineExceeded" && !podset.StopTime(pod).IsZero()
 	switch disruption := podset.Condition(pod, corev1.DisruptionTarget, corev1.ConditionTrue); {
 	case status.Reason == "Evicted" && overOwnStorageLimit(status.Message):
 		return w.cause(v1alpha1.ReasonStorageLimit, "was evicted: %s", status.Message)
-	case status.Reason == "DeadlineExceeded":
+	case status.Reason == "DeadlineExceeded" && !stoppedByUs:
 		return w.cause(v1alpha1.ReasonWorkerFailed, "passed the template's activeDeadlineSeconds")
 	case disruption != nil && disruption.Reason == corev1.PodReasonPreemptionByScheduler:
 		return w.cause(v1alpha1.ReasonPreempted, "was preempted by kube-scheduler, for a pod of higher priority")
@@ -78,12 +79,12 @@ func (w *worker) endedByKubelet() *v1alpha1.AttemptRecord {
 		return w.cause(v1alpha1.ReasonPodEvicted, "was evicted: %s", cmp.Or(status.Message, disruption.Message, disruption.Reason))
 	case status.Reason == "Evicted":
 		return w.cause(v1alpha1.ReasonPodEvicted, "was evicted: %s", status.Message)
-	case status.Reason != "" && status.Phase == corev1.PodFailed:
+	case status.Reason != "" && status.Phase == corev1.PodFailed && !stoppedByUs:
 		return w.cause(v1alpha1.ReasonPodRejected, "was rejected by the kubelet: %s: %s", status.Reason, status.Message)
 	}
 	// The runtime says this of containers that a reboot ended, and the kubelet of ones that it cannot find.
 	if exit := podset.GPUContainerState(pod).Terminated; exit != nil &&
-		(exit.Reason == "Unknown" || exit.Reason == "ContainerStatusUnknown" && !podset.Deleting(pod) && failedInitContainer(pod) == nil) {
+		(exit.Reason == "Unknown" || exit.Reason == "ContainerStatusUnknown" && !podset.Stopped(pod) && failedInitContainer(pod) == nil) {
 		return w.cause(v1alpha1.ReasonPodLost, "vanished, as when its node restarts")
 	}
 	return nil
@@ -113,7 +114,7 @@ func (w *worker) ownFailure() (*v1alpha1.AttemptRecord, time.Time) {
 	if !w.exitedItself() || w.succeeded() {
 		return nil, time.Time{}
 	}
-	pod := w.BeforeDeletion
+	pod := w.BeforeStop
 	exit, where := podset.GPUContainerState(pod).Terminated, ""
 	if init := failedInitContainer(pod); init != nil && (exit == nil || exit.Reason == "ContainerStatusUnknown") {
 		exit, where = init.State.Terminated, " in init container "+init.Name
@@ -145,6 +146,8 @@ func (w *worker) interruption() *v1alpha1.AttemptRecord {
 		return byKubelet
 	case w.pod == nil || podset.Deleting(w.pod):
 		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s, which was deleted", w.Pod)
+	case podset.Stopped(w.pod):
+		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s, which somebody else stopped", w.Pod)
 	case w.kind.Shared() && w.pod.Spec.NodeName != "" && w.pod.Spec.NodeName != w.Node:
 		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s, which was bound to %s", w.Pod, w.pod.Spec.NodeName)
 	case w.lacksClaim():

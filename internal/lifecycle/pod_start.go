@@ -2,7 +2,9 @@ package lifecycle
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,34 +18,51 @@ func (w *worker) started() bool {
 	if w.Phase == corev1.PodRunning || w.succeeded() {
 		return true
 	}
-	if w.BeforeDeletion == nil {
+	if w.BeforeStop == nil {
 		return false
 	}
-	state := podset.GPUContainerState(w.BeforeDeletion)
-	return state.Terminated != nil || w.BeforeDeletion.Status.Phase == corev1.PodRunning && state.Waiting == nil
+	state := podset.GPUContainerState(w.BeforeStop)
+	return state.Terminated != nil || w.BeforeStop.Status.Phase == corev1.PodRunning && state.Waiting == nil
+}
+
+func (w *worker) cannotStart(reason, text string) *Reason {
+	return &Reason{reason, w.cause(reason, "cannot start: %s", text).Message}
+}
+
+// HasStartError reports whether a worker has a startError.
+func (o *Observation) HasStartError() bool {
+	return o.Attempt != nil && !o.Attempt.all(func(w *worker) bool { return w.started() || w.startError() == nil })
+}
+
+// startError is what the kubelet will try again in vain until somebody mends it, such as a wrong image or a missing Secret.
+func (w *worker) startError() *Reason {
+	if !podset.Live(w.pod) {
+		return nil
+	}
+	for _, s := range containerStatuses(w.pod) {
+		if waiting := s.State.Waiting; isStuck(s) {
+			return w.cannotStart(validReason(waiting.Reason), fmt.Sprintf("container %s: %s: %s", s.Name, waiting.Reason, waiting.Message))
+		}
+	}
+	if w.mountError != "" {
+		return w.cannotStart(ReasonFailedMount, w.mountError)
+	}
+	return nil
 }
 
 // whyNotStarted is nil if nothing is known to be wrong.
 func (w *worker) whyNotStarted() *Reason {
-	if !podset.Live(w.pod) {
-		return nil
-	}
-	because := func(reason, text string) *Reason {
-		return &Reason{reason, w.cause(reason, "cannot start: %s", text).Message}
-	}
-	for _, s := range containerStatuses(w.pod) {
-		if waiting := s.State.Waiting; isStuck(s) {
-			return because(validReason(waiting.Reason), fmt.Sprintf("container %s: %s: %s", s.Name, waiting.Reason, waiting.Message))
-		}
+	if why := w.startError(); why != nil || !podset.Live(w.pod) {
+		return why
 	}
 	if gates := podset.ForeignGates(w.pod); len(gates) > 0 {
-		return because(ReasonSchedulingGated, "it waits for something else to lift the scheduling gate "+strings.Join(gates, ", "))
+		return w.cannotStart(ReasonSchedulingGated, "it waits for something else to lift the scheduling gate "+strings.Join(gates, ", "))
 	}
 	if w.prepareError != "" {
-		return because(ReasonPrepareFailed, w.prepareError)
+		return w.cannotStart(ReasonPrepareFailed, w.prepareError)
 	}
 	if c := w.unschedulable(); c != nil {
-		return because(v1alpha1.ReasonUnschedulable, "kube-scheduler says: "+c.Message)
+		return w.cannotStart(v1alpha1.ReasonUnschedulable, "kube-scheduler says: "+c.Message)
 	}
 	return nil
 }
@@ -59,20 +78,27 @@ func (w *worker) unschedulable() *corev1.PodCondition {
 	return nil
 }
 
-// prepareError returns the kubelet's words if the pod is stuck at preparing its GPUs.
+// missingSource matches the kubelet's words for a Secret or ConfigMap, or a key of one, that does not exist.
+var missingSource = regexp.MustCompile(`(secret|configmap) "[^"]*" not found|references non-existent (secret|config) key`)
+
+// setUpErrors returns the kubelet's words if the pod is stuck at preparing its GPUs, or at a volume whose source is missing.
 // Its events are the only sign, and are thinned out when they repeat. So one counts until the pod has moved on.
-func prepareError(pod *corev1.Pod, cache *cluster.Cache) string {
+func setUpErrors(pod *corev1.Pod, cache *cluster.Cache) (prepare, mount string) {
 	if pod.Status.Phase != corev1.PodPending || pod.Spec.NodeName == "" ||
 		podset.Condition(pod, corev1.PodReadyToStartContainers, corev1.ConditionTrue) != nil ||
 		slices.ContainsFunc(containerStatuses(pod), func(s corev1.ContainerStatus) bool { return s.State.Waiting == nil || isStuck(s) }) {
-		return ""
+		return "", ""
 	}
-	events := cache.EventsOf(pod)
-	if len(events) == 0 {
-		return ""
+	oldestFirst := func(a, b *corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }
+	for _, event := range slices.SortedStableFunc(slices.Values(cache.EventsOf(pod)), oldestFirst) {
+		switch {
+		case event.Reason == "FailedPrepareDynamicResources": // The kubelet prepares once all volumes are mounted.
+			prepare, mount = "its GPUs could not be prepared yet: "+event.Message, ""
+		case event.Reason == "FailedMount" && missingSource.MatchString(event.Message) && !strings.Contains(event.Message, strconv.Quote(podset.BarrierVolume)):
+			mount = event.Message
+		}
 	}
-	latest := slices.MaxFunc(events, func(a, b *corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
-	return "its GPUs could not be prepared yet: " + latest.Message
+	return prepare, mount
 }
 
 func containerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {

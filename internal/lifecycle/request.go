@@ -99,8 +99,9 @@ func (o *Observation) keepsRoom(reason string) bool {
 		// With several workers, the last retry may yet turn out to be a GPU's fault.
 		return o.Job.Status.Failures < o.Job.Spec.BackoffLimit || len(o.Attempt.workers) > 1
 	}
-	return !slices.Contains([]string{v1alpha1.ReasonCompleted, v1alpha1.ReasonTimeLimit, v1alpha1.ReasonPreempted, v1alpha1.ReasonReclaimed}, reason) &&
-		!refusedByNode(reason)
+	return !refusedByNode(reason) && !slices.Contains([]string{
+		v1alpha1.ReasonCompleted, v1alpha1.ReasonTimeLimit, v1alpha1.ReasonPreempted, v1alpha1.ReasonReclaimed, v1alpha1.ReasonCannotStart,
+	}, reason)
 }
 
 // whyNotQueued is what keeps a job from starting, whatever the cluster has free.
@@ -114,6 +115,8 @@ func (o *Observation) whyNotQueued(granted bool, timer *Timer) *Reason {
 		return new(backingOff(&o.Job.Status))
 	case o.dependencies.blocked != nil:
 		return o.dependencies.blocked
+	case o.arrayLimit != nil && o.Attempt == nil:
+		return cmp.Or(o.missing, o.arrayLimit)
 	case o.HasLeftovers() && !timer.WaitsFor(cmp.Or(o.leftoversSince, o.Now).Add(maxCleanUpTime)):
 		return &Reason{ReasonCleaningUp, "pods or claims named " + podset.ServiceName(o.Job) + "-* are in the way and do not go; check their finalizers"}
 	}
@@ -145,14 +148,15 @@ func (o *Observation) lostRace() bool {
 }
 
 // sureToStart reports whether room is all that the job lacks. Nobody is evicted for a pod that might
-// be refused or stay gated, or for a retry that may not come.
+// be refused, stay gated or fail to start again, or for a retry that may not come.
 func (o *Observation) sureToStart(admission *Admission) bool {
 	status := &o.Job.Status
 	// One refusal may be a race. Two show a rule of kube-scheduler's that gpujob does not know.
 	lastTwo := status.History[max(len(status.History)-2, 0):]
 	keepsBeingRefused := len(lastTwo) == 2 && status.Revision == o.Spec.Revision &&
 		lastTwo[0].Reason == v1alpha1.ReasonUnschedulable && lastTwo[1].Reason == v1alpha1.ReasonUnschedulable
-	return (admission.Admitted() || o.promise() != nil) && !admission.gated && !keepsBeingRefused &&
+	couldNotStart := status.CannotStartSeconds > 0 && status.Revision == o.Spec.Revision
+	return (admission.Admitted() || o.promise() != nil) && !admission.gated && !keepsBeingRefused && !couldNotStart &&
 		(status.Stopping == nil || !spendsRetry(status.Stopping.Reason))
 }
 

@@ -27,7 +27,7 @@ func observe(job *v1alpha1.GPUJob, leftoversSince time.Time, objects ...runtime.
 	return Observe(job, cluster.NewSnapshot(objects...), Remembered{
 		Spec: Spec{}.Updated(job, noon.Add(-time.Hour)), LeftoversSince: leftoversSince,
 		PodHistory: func(_ string, pod *corev1.Pod) (PodHistory, bool) {
-			return PodHistory{BeforeDeletion: pod, Last: pod}, true
+			return PodHistory{BeforeStop: pod, Last: pod}, true
 		},
 	}, noon)
 }

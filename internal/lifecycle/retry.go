@@ -40,6 +40,8 @@ func backoffAfter(reason string, inARow int) time.Duration {
 	switch {
 	case spendsRetry(reason):
 		return backoff.Delay(2*time.Second, inARow, 5*time.Minute)
+	case reason == v1alpha1.ReasonCannotStart:
+		return backoff.Delay(30*time.Second, inARow, 5*time.Minute)
 	case inARow > 1:
 		return backoff.Delay(2*time.Second, inARow-1, time.Minute)
 	}
@@ -66,14 +68,14 @@ func describeEnd(record *v1alpha1.AttemptRecord) string {
 	return fmt.Sprintf("attempt %d ended: %s", record.Attempt, record.Message)
 }
 
-// finalCause says why a job will have no further attempt, or is nil.
-func finalCause(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
+// finalCause says why a job will have no further attempt, or is nil. Only its message depends on the time.
+func finalCause(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus, now time.Time) *v1alpha1.AttemptRecord {
 	left, limited := podset.TimeLeft(job, status)
 	switch last := LastEnded(status); {
 	case last != nil && last.Reason == v1alpha1.ReasonCompleted:
 		return last
 	case job.Spec.Cancel:
-		return cancelled()
+		return cancelled(job, now)
 	case last != nil && spendsRetry(last.Reason) && status.Failures > job.Spec.BackoffLimit && status.AttemptStartTime == nil:
 		return last
 	case limited && left <= 0:
@@ -83,7 +85,7 @@ func finalCause(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) *v1alpha1.A
 }
 
 func MayStart(job *v1alpha1.GPUJob) bool {
-	return !podset.Deleting(job) && !job.Status.Phase.Finished() && !job.Spec.Suspend && finalCause(job, &job.Status) == nil
+	return !podset.Deleting(job) && !job.Status.Phase.Finished() && !job.Spec.Suspend && finalCause(job, &job.Status, time.Time{}) == nil
 }
 
 // AvoidedNodes are the nodes that have refused a job's pods lately.

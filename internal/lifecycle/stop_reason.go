@@ -18,10 +18,12 @@ import (
 
 const (
 	defaultStartTimeoutSeconds = 1800
+	// startErrorGrace is how long a job keeps its GPUs while an image cannot be pulled or a Secret is missing.
+	startErrorGrace = 2 * time.Minute
 	// unschedulableGrace outlasts kube-scheduler's brief refusals.
 	unschedulableGrace = 10 * time.Second
 	// peerReportDelay gives the other kubelets time to report, before the worker that
-	// failed first is named and the rest are deleted with their logs.
+	// failed first is named and the rest are stopped.
 	peerReportDelay = 2 * time.Second
 	// faultReportDelay gives the agent time to report a dead GPU before a crash spends a retry.
 	// It counts from a time that the status rounds down, so only 6 s are certain.
@@ -48,7 +50,7 @@ func (d *decision) stopReason() *v1alpha1.AttemptRecord {
 		return completed(a)
 	}
 	if d.Job.Spec.Cancel {
-		return cancelled()
+		return cancelled(d.Job, d.Now)
 	}
 	if deadline := podset.Deadline(d.Job, a.Started); !deadline.IsZero() && !d.timer.WaitsFor(deadline) {
 		return outOfTime(d.Job)
@@ -78,18 +80,7 @@ func completed(a *Attempt) *v1alpha1.AttemptRecord {
 	if len(a.workers) > 1 {
 		record.Message = fmt.Sprintf("all %d workers succeeded", len(a.workers))
 	}
-	// A pod that a sidecar keeps alive is about to be deleted. Naming it has its output kept.
-	for _, w := range a.workers {
-		if !w.ended() {
-			record.Rank, record.Pod, record.Node = new(w.Rank), w.Pod, w.Node
-			break
-		}
-	}
 	return record
-}
-
-func cancelled() *v1alpha1.AttemptRecord {
-	return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonCancelled, Message: "the job was cancelled"}
 }
 
 func outOfTime(job *v1alpha1.GPUJob) *v1alpha1.AttemptRecord {
@@ -144,7 +135,14 @@ func (d *decision) failureToStart(w *worker) *v1alpha1.AttemptRecord {
 		return w.cause(v1alpha1.ReasonUnschedulable, "was refused by kube-scheduler: %s", c.Message)
 	}
 	timeout := seconds(ptr.Deref(d.Job.Spec.StartTimeoutSeconds, defaultStartTimeoutSeconds))
-	if d.timer.WaitsFor(d.Attempt.Started.Add(timeout)) {
+	// Earlier attempts count only against an error that lasts, so that a slow pull still has all of its time.
+	if why := w.startError(); why != nil && !d.timer.WaitsFor(cmp.Or(d.startErrorSince, d.Now).Add(startErrorGrace)) {
+		if used := d.Now.Sub(d.Attempt.Started) + time.Duration(d.Status.CannotStartSeconds)*time.Second; used < timeout {
+			cause := w.cause(v1alpha1.ReasonCannotStart, "")
+			cause.Message = why.Message
+			return cause
+		}
+	} else if d.timer.WaitsFor(d.Attempt.Started.Add(timeout)) {
 		return nil
 	}
 	cause := w.cause(v1alpha1.ReasonStartTimeout, "did not start within %s", timeout)

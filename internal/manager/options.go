@@ -47,6 +47,7 @@ func (o *Options) AddFlags(flags *flag.FlagSet) {
 
 	flags.DurationVar(&c.UsageHalfLife, "usage-half-life", controller.DefaultUsageHalfLife, "time after which a team's or user's use counts half for fair share")
 	flags.DurationVar(&c.ReclaimAfter, "reclaim-after", controller.DefaultReclaimAfter, "how long a job runs on borrowed GPUs before it can be reclaimed")
+	flags.StringVar(&c.InitImage, "init-image", controller.DefaultInitImage, "image that unpacks a job's code; the pods of every namespace must be able to pull it")
 	flags.BoolVar(&c.Autoscale, "autoscale", false, "make placeholder pods, so that cluster-autoscaler or Karpenter adds counted nodes for jobs that wait")
 	flags.IntVar(&c.AutoscaleMaxGPUs, "autoscale-max-gpus", controller.DefaultAutoscaleMaxGPUs, "most GPUs that placeholders ask for at once")
 	flags.DurationVar(&c.AutoscaleTimeout, "autoscale-timeout", controller.DefaultAutoscaleTimeout,

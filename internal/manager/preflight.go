@@ -38,7 +38,7 @@ var needed = [][3]string{
 	{"", "resourcequotas", "list watch"},
 	{"", "persistentvolumes", "list watch"},
 	{"", "persistentvolumeclaims", "list watch"},
-	{"", "configmaps", "create"},
+	{"", "configmaps", "create delete"},
 	{"storage.k8s.io", "storageclasses", "list watch"},
 	{"policy", "poddisruptionbudgets", "list watch"},
 	{"scheduling.k8s.io", "priorityclasses", "list watch"},

@@ -8,13 +8,27 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// WaitsFor lists the jobs of spec.after whose success the job has yet to record. They hold back only its first start.
+// WaitsFor lists the jobs and arrays of spec.after and spec.afterAny that still hold the job back. They do so only before its first start.
 func WaitsFor(job *v1alpha1.GPUJob) []string {
+	return slices.Concat(WaitsForSuccess(job), WaitsForEnd(job))
+}
+
+// WaitsForSuccess lists those of spec.after whose success the job has yet to record.
+func WaitsForSuccess(job *v1alpha1.GPUJob) []string {
+	return unrecorded(job, job.Spec.After, job.Status.AfterSucceeded)
+}
+
+// WaitsForEnd lists those of spec.afterAny whose end the job has yet to record.
+func WaitsForEnd(job *v1alpha1.GPUJob) []string {
+	return unrecorded(job, job.Spec.AfterAny, job.Status.AfterEnded)
+}
+
+func unrecorded(job *v1alpha1.GPUJob, names, recorded []string) []string {
 	switch {
 	case job.Status.StartTime != nil || job.Status.Phase.Finished():
 		return nil
-	case len(job.Status.AfterSucceeded) == 0:
-		return job.Spec.After
+	case len(recorded) == 0:
+		return names
 	}
-	return slices.DeleteFunc(slices.Clone(job.Spec.After), sets.New(job.Status.AfterSucceeded...).Has)
+	return slices.DeleteFunc(slices.Clone(names), sets.New(recorded...).Has)
 }

@@ -23,7 +23,7 @@ const (
 func AddBarrier(pod *corev1.Pod, job *v1alpha1.GPUJob, attempt int32) {
 	spec := &pod.Spec
 	spec.Volumes = append(spec.Volumes, corev1.Volume{Name: BarrierVolume, VolumeSource: corev1.VolumeSource{
-		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: barrierName(job, attempt)}},
+		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: BarrierName(job, attempt)}},
 	}})
 	for i := range spec.Containers {
 		if c := &spec.Containers[i]; c.Name == GPUContainerOf(pod) {
@@ -36,10 +36,10 @@ func HasBarrier(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == BarrierVolume })
 }
 
-// Barrier returns the ConfigMap that lets an attempt's containers start. It goes when the last of these pods does.
+// Barrier returns the ConfigMap that lets an attempt's containers start. It goes with the attempt, or else with the last of these pods.
 func Barrier(job *v1alpha1.GPUJob, attempt int32, pods []*corev1.Pod) *corev1.ConfigMap {
 	barrier := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: barrierName(job, attempt), Namespace: job.Namespace, Labels: jobLabels(job)},
+		ObjectMeta: metav1.ObjectMeta{Name: BarrierName(job, attempt), Namespace: job.Namespace, Labels: jobLabels(job)},
 		Immutable:  new(true), // The kubelets then stop watching it.
 	}
 	for _, pod := range pods {
@@ -48,6 +48,6 @@ func Barrier(job *v1alpha1.GPUJob, attempt int32, pods []*corev1.Pod) *corev1.Co
 	return barrier
 }
 
-func barrierName(job *v1alpha1.GPUJob, attempt int32) string {
+func BarrierName(job *v1alpha1.GPUJob, attempt int32) string {
 	return fmt.Sprintf("%s-%d-start", ServiceName(job), attempt)
 }

@@ -21,7 +21,7 @@ func Draft(job *v1alpha1.GPUJob) *corev1.Pod { return DraftOn(inventory.Exclusiv
 func DraftOn(kind inventory.Kind, job *v1alpha1.GPUJob) *corev1.Pod {
 	pod := PodOn(kind, job, 0, 0)
 	// The API server does this to pods, but not to templates.
-	for _, c := range containers(&pod.Spec) {
+	for _, c := range Containers(&pod.Spec) {
 		for name, limit := range c.Resources.Limits {
 			if _, ok := c.Resources.Requests[name]; !ok {
 				if c.Resources.Requests == nil {

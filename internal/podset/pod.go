@@ -38,6 +38,7 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 		},
 		Spec: template.Spec,
 	}
+	delete(pod.Annotations, AnnotationStopTime)
 	spec := &pod.Spec
 	spec.RestartPolicy = corev1.RestartPolicyNever
 	spec.SchedulerName = SchedulerName
@@ -58,7 +59,7 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 		return pod // the API server says what is wrong with it
 	}
 
-	main := &spec.Containers[gpuContainer(spec)]
+	main := GPUContainer(spec)
 	giveGPUs(pod, main)
 	main.Env = withVariables(main.Env, variables(job, attempt, rank))
 	addSharedMemory(spec, main)
@@ -66,7 +67,7 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 	if len(spec.Containers) > 1 {
 		pod.Annotations = merged(map[string]string{"kubectl.kubernetes.io/default-container": main.Name}, pod.Annotations)
 	}
-	for _, c := range containers(spec) {
+	for _, c := range Containers(spec) {
 		c.Env = hideOtherGPUs(c.Env)
 		// The kubelet then puts the end of a failed container's output in its status.
 		c.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
@@ -98,7 +99,8 @@ func merged[M ~map[K]V, K comparable, V any](base, over M) M {
 	return out
 }
 
-func containers(spec *corev1.PodSpec) []*corev1.Container {
+// Containers lists the init containers, and then the others.
+func Containers(spec *corev1.PodSpec) []*corev1.Container {
 	var all []*corev1.Container
 	for _, list := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i := range list {
@@ -114,8 +116,9 @@ func askedGPUs(c *corev1.Container) int64 {
 	return max(limit.Value(), request.Value())
 }
 
-func gpuContainer(spec *corev1.PodSpec) int {
-	return max(slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return askedGPUs(&c) > 0 }), 0)
+// GPUContainer takes a template that has a container.
+func GPUContainer(spec *corev1.PodSpec) *corev1.Container {
+	return &spec.Containers[max(slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return askedGPUs(&c) > 0 }), 0)]
 }
 
 // GPUContainerOf names the container of a worker's pod whose exit decides. It reads
@@ -137,7 +140,7 @@ func usesWorkersClaim(c *corev1.Container) bool {
 func giveGPUs(pod *corev1.Pod, main *corev1.Container) {
 	spec := &pod.Spec
 	spec.ResourceClaims = append(spec.ResourceClaims, corev1.PodResourceClaim{Name: claimInPod, ResourceClaimName: ptr.To(pod.Name)})
-	for _, c := range containers(spec) {
+	for _, c := range Containers(spec) {
 		if c == main || askedGPUs(c) > 0 {
 			c.Resources.Claims = append(c.Resources.Claims, corev1.ResourceClaim{Name: claimInPod})
 		}

@@ -21,10 +21,14 @@ func Revision(job *v1alpha1.GPUJob) (string, error) {
 	if err := job.Spec.DecodeError(); err != nil {
 		return "", err
 	}
-	typed, err := json.Marshal(map[string]any{
+	fields := map[string]any{
 		"gpus": job.Spec.GPUs, "workers": Count(job), "gpuSelector": job.Spec.GPUSelector, "template": job.Spec.Template,
 		"topology": job.Spec.Topology,
-	})
+	}
+	if job.Spec.Code != "" {
+		fields["code"] = job.Spec.Code
+	}
+	typed, err := json.Marshal(fields)
 	if err != nil {
 		return "", fmt.Errorf("encoding the spec: %w", err)
 	}

@@ -22,7 +22,7 @@ func RulesOf(pod *corev1.Pod) scheduler.Pod {
 
 // HostPorts lists the node's ports that a pod keeps. An init container that is no sidecar keeps none.
 func HostPorts(spec *corev1.PodSpec) (ports []corev1.ContainerPort) {
-	for i, c := range containers(spec) {
+	for i, c := range Containers(spec) {
 		if sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways; i < len(spec.InitContainers) && !sidecar {
 			continue
 		}

@@ -35,7 +35,7 @@ func PodOn(kind inventory.Kind, job *v1alpha1.GPUJob, attempt, rank int32) *core
 func askDevicePlugin(pod *corev1.Pod, gpus int32) {
 	spec, main := &pod.Spec, GPUContainerOf(pod)
 	spec.ResourceClaims = slices.DeleteFunc(spec.ResourceClaims, func(c corev1.PodResourceClaim) bool { return c.Name == claimInPod })
-	for i, c := range containers(spec) {
+	for i, c := range Containers(spec) {
 		runsAlone := i < len(spec.InitContainers) && c.RestartPolicy == nil
 		if c.Name == main || runsAlone && usesWorkersClaim(c) {
 			count := corev1.ResourceList{inventory.NVIDIAResource: *resource.NewQuantity(int64(gpus), resource.DecimalSI)}

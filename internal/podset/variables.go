@@ -6,12 +6,18 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-const visibleDevices = "NVIDIA_VISIBLE_DEVICES"
+const (
+	visibleDevices = "NVIDIA_VISIBLE_DEVICES"
+	// EnvRunID is unique to a job, unless its template sets it. A rerun's does, to the earlier job's.
+	EnvRunID = "GPUJOB_RUN_ID"
+)
+
+// RunID is the default of EnvRunID.
+func RunID(job *v1alpha1.GPUJob) string { return ServiceName(job) }
 
 // variables are what the GPU container learns of its job.
 func variables(job *v1alpha1.GPUJob, attempt, rank int32) []corev1.EnvVar {
@@ -24,6 +30,7 @@ func variables(job *v1alpha1.GPUJob, attempt, rank int32) []corev1.EnvVar {
 	}
 	set("GPUJOB_NAME", job.Name)
 	set("GPUJOB_UID", job.UID)
+	set(EnvRunID, RunID(job))
 	set("GPUJOB_ATTEMPT", attempt)
 	set("GPUJOB_RANK", rank)
 	set("GPUJOB_WORKERS", workers)
@@ -34,8 +41,7 @@ func variables(job *v1alpha1.GPUJob, attempt, rank int32) []corev1.EnvVar {
 	set("PET_MASTER_ADDR", master)
 	set("PET_MASTER_PORT", port)
 	// torchrun kills its processes 30 s after SIGTERM unless told otherwise.
-	set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT",
-		ptr.Deref(job.Spec.Template.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
+	set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", GraceSeconds(&job.Spec.Template.Spec))
 	if workers > 1 {
 		set("MASTER_ADDR", master)
 		set("MASTER_PORT", port)

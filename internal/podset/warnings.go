@@ -16,7 +16,7 @@ func Warnings(job *v1alpha1.GPUJob) []string {
 	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 
 	spec := &job.Spec.Template.Spec
-	for _, c := range containers(spec) {
+	for _, c := range Containers(spec) {
 		if asked := askedGPUs(c); asked > 0 && asked != int64(job.Spec.GPUs) {
 			warn("container %.63q asks for %d %s, but spec.gpus decides: it gets %d", c.Name, asked, inventory.NVIDIAResource, job.Spec.GPUs)
 		}

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/gpujob/gpujob/internal/display"
 )
@@ -50,6 +51,9 @@ func (s *Scheduler) briefWait(q *subQueue) Wait {
 	}
 	return Wait{Reason: ReasonInQueue, Message: q.class.needs("waiting behind other jobs")}
 }
+
+// ExceedsWholeQuota reads the message of a ReasonQuotaExceeded. It reports whether no other job's end would help.
+func ExceedsWholeQuota(message string) bool { return strings.Contains(message, " whole ") }
 
 // quotaWait takes a format for whose the limit is, and the limit.
 func (j *job) quotaWait(i int, format string) Wait {

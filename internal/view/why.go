@@ -46,14 +46,10 @@ type WhyReport struct {
 	History       []v1alpha1.AttemptRecord `json:"history,omitempty"`
 	Warnings      []string                 `json:"warnings,omitempty"`
 	Advice        []string                 `json:"advice,omitempty"`
+	// Array is set if an array was named. The rest is then about one of its jobs.
+	Array *ArrayReport `json:"array,omitempty"`
 	// MayOverstateRoom is set if pods that the user may not see could change the answer.
 	MayOverstateRoom bool `json:"-"`
-}
-
-// Dependency is a job of spec.after.
-type Dependency struct {
-	Name  string `json:"name"`
-	State string `json:"state"`
 }
 
 // WorkerProblem says why a worker has not started.
@@ -92,7 +88,7 @@ func Needs(job *v1alpha1.GPUJob) Need {
 	switch {
 	case lacksRoom(job) || neverFits(job) || overQuota(job):
 		return NeedsCluster
-	case Phase(job) == v1alpha1.PhaseQueued && len(job.Spec.After) > 0:
+	case Phase(job) == v1alpha1.PhaseQueued && len(podset.WaitsFor(job)) > 0:
 		return NeedsNamespaceJobs
 	case Phase(job) == v1alpha1.PhaseStarting:
 		return NeedsPods
@@ -140,23 +136,6 @@ func (r *WhyReport) explainPlace(job *v1alpha1.GPUJob, teams *Teams, allJobs boo
 	}
 	if teams.team(job.Namespace).quota.GuaranteedGPUs() > 0 {
 		r.FitsGuarantee = new(teams.fitsGuarantee(job))
-	}
-}
-
-func (r *WhyReport) explainDependencies(job *v1alpha1.GPUJob, jobs *cluster.Cache) {
-	stuck := false
-	for _, name := range job.Spec.After {
-		switch other := jobs.JobNamed(job.Namespace, name); {
-		case slices.Contains(job.Status.AfterSucceeded, name):
-			r.After = append(r.After, Dependency{name, string(v1alpha1.PhaseSucceeded)})
-		case other == nil:
-			r.After, stuck = append(r.After, Dependency{name, "does not exist"}), true
-		default:
-			r.After, stuck = append(r.After, Dependency{name, State(other)}), stuck || other.Status.Phase == v1alpha1.PhaseFailed
-		}
-	}
-	if stuck {
-		r.Advice = append(r.Advice, "Submit the missing or failed job under that name, or take it out of spec.after with 'kubectl edit gpujob "+job.Name+"'.")
 	}
 }
 

@@ -25,7 +25,7 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 	case status.Phase == v1alpha1.PhaseSuspended:
 		say("Resume it with 'kubectl gpujob resume %s'.", job.Name)
 	case status.Phase == v1alpha1.PhaseStopping:
-		grace := ptr.Deref(job.Spec.Template.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+		grace := podset.GraceSeconds(&job.Spec.Template.Spec)
 		say("Wait: its workers have up to %s to exit.", display.Duration(time.Duration(min(grace, 1<<30))*time.Second))
 	case status.Reason == lifecycle.ReasonDependencyCycle:
 		say("Take a job of the cycle out of spec.after with 'kubectl edit gpujob %s'.", job.Name)
@@ -36,7 +36,9 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 	case waitReason(job) == lifecycle.ReasonTimeLimitTooLong:
 		say("Lower the limit with 'kubectl gpujob resize %s --time LIMIT', or ask an admin to raise the cap.", job.Name)
 	case status.Reason == v1alpha1.ReasonTimeLimit:
-		say("Submit it again with a longer --time. A job that still runs gets more with 'kubectl gpujob resize NAME --time'.")
+		say("Go on from its checkpoint with 'kubectl gpujob rerun %s --time LIMIT'.", job.Name)
+	case status.Reason == lifecycle.ReasonRefused && strings.Contains(status.Message, `PodSecurity "restricted`):
+		say("This namespace enforces the restricted profile, which a job meets with 'kubectl gpujob run --restricted'.")
 	case (waitReason(job) == scheduler.ReasonReserved || waitReason(job) == scheduler.ReasonInQueue) && job.Spec.TimeLimitSeconds == nil:
 		say("With a short enough time limit it could use what is held for a larger job: 'kubectl gpujob resize %s --time LIMIT'.", job.Name)
 	}
@@ -49,11 +51,20 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 	if last == nil || job.Spec.Cancel {
 		return all
 	}
+	onceEnded := func(format string) {
+		if status.Phase.Finished() {
+			say(format, job.Name)
+		}
+	}
 	switch last.Reason {
 	case v1alpha1.ReasonOOMKilled:
-		say("Ask for more --memory, or use less: this is the container's own memory, not the GPU's.")
+		say("Use less memory, or ask for more: this is the container's own memory, not the GPU's.")
+		onceEnded("Try 'kubectl gpujob rerun %s --memory SIZE'.")
 	case v1alpha1.ReasonStorageLimit:
-		say("Write to a --volume, or raise the limit on ephemeral-storage.")
+		say("Raise the limit on ephemeral-storage, or write to a volume.")
+		onceEnded("Try 'kubectl gpujob rerun %s --volume PVC:/path'.")
+	case v1alpha1.ReasonCannotStart:
+		say("Make what is missing, or correct the job with 'kubectl edit gpujob %s'. It holds no GPUs between its tries.", job.Name)
 	case v1alpha1.ReasonStartTimeout:
 		if len(gates) > 0 {
 			say("Check that something lifts the scheduling gate %s from the pods in time.", strings.Join(gates, ", "))
@@ -61,7 +72,8 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 		say("Check the image, Secrets and volumes; for a very large image, raise spec.startTimeoutSeconds.")
 	case v1alpha1.ReasonWorkerFailed:
 		if strings.Contains(last.Output, "CUDA out of memory") {
-			say("Use a smaller batch, or cards with more memory (--gpu-memory).")
+			say("Use a smaller batch, or cards with more memory.")
+			onceEnded("Try 'kubectl gpujob rerun %s --gpu-memory SIZE'.")
 		}
 		if code := ptr.Deref(last.ExitCode, 0); code == 126 || code == 127 || code == 128 {
 			say("Check that the command exists in the image and is executable.")

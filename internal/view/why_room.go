@@ -27,24 +27,11 @@ type NodeFit struct {
 
 // explainRoom asks a scheduler of its own, which knows only what the user may see.
 func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, teams *Teams, now time.Time) {
-	nodes, _ := Nodes(c.Cache)
-	jobs, held := c.jobs(), c.allocations(nodes)
-	s := c.newScheduler(jobs, nodes, held)
-	s.Tick(now)
-	s.SetRecentUse(teams.recentUse)
+	s, nodes, held := c.newScheduler(job, teams, now)
 	s.Enqueue(c.waitingJob(job))
-	for _, other := range jobs {
-		if promised := other.Status.Promised; promised != nil && other.UID != job.UID && !podset.Deleting(other) {
-			s.Restore(c.waitingJob(other), lifecycle.GrantOf(promised))
-		}
-	}
 	if c.AllJobs && (waitReason(job) == scheduler.ReasonReserved || overQuota(job)) {
 		// Only a pass makes the reservation that is in the way.
-		for _, other := range jobs {
-			if other.UID != job.UID && (lacksRoom(other) || overQuota(other)) && !podset.Deleting(other) {
-				s.Enqueue(c.waitingJob(other))
-			}
-		}
+		c.enqueueOthers(s, job)
 		s.Pass(now)
 	}
 	d := s.Diagnose(cluster.IDOf(job), now)
@@ -61,7 +48,10 @@ func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, teams *Teams, 
 	r.MayOverstateRoom = !c.AllPods && (d.Fits || waitReason(job) == scheduler.ReasonInsufficientResources || waitReason(job) == scheduler.ReasonPodConflict)
 }
 
-func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, nodes []Node, held allocations) *scheduler.Scheduler {
+// newScheduler knows what runs, and the room that is promised to any job but this one.
+func (c *Cluster) newScheduler(this *v1alpha1.GPUJob, teams *Teams, now time.Time) (*scheduler.Scheduler, []Node, allocations) {
+	nodes, _ := Nodes(c.Cache)
+	jobs, held := c.jobs(), c.allocations(nodes)
 	s := scheduler.New(c.TopologyLabels...)
 	cluster.NewTranslator(c.Cache, s).SyncAll()
 	for _, n := range nodes {
@@ -77,7 +67,22 @@ func (c *Cluster) newScheduler(jobs []*v1alpha1.GPUJob, nodes []Node, held alloc
 			c.holdUnlistedPods(s, job)
 		}
 	}
-	return s
+	s.Tick(now)
+	s.SetRecentUse(teams.recentUse)
+	for _, other := range jobs {
+		if promised := other.Status.Promised; promised != nil && other.UID != this.UID && !podset.Deleting(other) {
+			s.Restore(c.waitingJob(other), lifecycle.GrantOf(promised))
+		}
+	}
+	return s, nodes, held
+}
+
+func (c *Cluster) enqueueOthers(s *scheduler.Scheduler, this *v1alpha1.GPUJob) {
+	for _, other := range c.jobs() {
+		if other.UID != this.UID && (lacksRoom(other) || overQuota(other)) && !podset.Deleting(other) {
+			s.Enqueue(c.waitingJob(other))
+		}
+	}
 }
 
 // holdUnlistedGPUs adds what the translator could not find, for want of its claim or, on a counted node, its pod.

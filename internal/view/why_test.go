@@ -132,12 +132,17 @@ func TestWhyAnswersFromTheStatusAlone(t *testing.T) {
 	}
 }
 
-func TestWhyGivesTheStateOfEachDependency(t *testing.T) {
+func TestWhyGivesTheStateOfEachDependencyWithFailuresFirst(t *testing.T) {
 	job := newJob("a/x", reason(lifecycle.ReasonDependencyMissing))
-	job.Spec.After, job.Status.AfterSucceeded = []string{"deleted", "running", "elsewhere"}, []string{"deleted"}
-	r := Why(WhyInput{Job: job, NamespaceJobs: cluster.NewSnapshot(newJob("a/running", runningOn("n")), newJob("b/elsewhere"))}, noon)
-	want := []Dependency{{"deleted", "Succeeded"}, {"running", "Running"}, {"elsewhere", "does not exist"}}
-	if !slices.Equal(r.After, want) || len(r.Advice) != 1 {
+	job.Spec.After, job.Status.AfterSucceeded = []string{"deleted", "running", "elsewhere", "failed"}, []string{"deleted"}
+	failed := newJob("a/failed")
+	failed.Status.Phase = v1alpha1.PhaseFailed
+	r := Why(WhyInput{Job: job, NamespaceJobs: cluster.NewSnapshot(newJob("a/running", runningOn("n")), newJob("b/elsewhere"), failed)}, noon)
+	want := []Dependency{
+		{"failed", "Failed", dependencyFailed}, {"elsewhere", "does not exist", dependencyMissing},
+		{"running", "Running", dependencyUnfinished}, {"deleted", "Succeeded", dependencyMet},
+	}
+	if !slices.Equal(r.After, want) || len(r.Advice) != 3 {
 		t.Errorf("got %+v", r)
 	}
 }

@@ -40,7 +40,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than 10 attempts ended with {{ $labels.reason }} in an hour, through no fault of the jobs.
-          fix: kubectl gpujob list -A --active, then kubectl gpujob why for a job with restarts.
+          fix: Run 'kubectl gpujob list -A --active', then 'kubectl gpujob why' for a job with restarts.
 
   - name: gpujob-agent
     rules:

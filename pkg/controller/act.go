@@ -7,26 +7,29 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/lifecycle"
-	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // act carries out a plan. It reports whether an attempt was launched or rolled back, which makes the plan's status out of date.
 func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan *lifecycle.Plan, queue lifecycle.QueueState) (stale bool, err error) {
-	if plan.Launch {
-		return s.launch(ctx, observed, queue)
-	}
 	job := observed.Job
+	if plan.Launch {
+		err := s.endPods(ctx, job, plan) // The launch may need the quota of the job's own kept pods.
+		stale, launchErr := s.launch(ctx, observed, queue)
+		return stale, errors.Join(err, launchErr)
+	}
 	var errs []error
 	if !plan.AwaitsStatus {
 		errs = append(errs, s.openGateAfter(s.launcher.DeleteLeftovers(ctx, plan.RollBack)))
 	}
-	errs = append(errs, s.launcher.DeletePods(ctx, plan.DeletePods), s.limitGrace(ctx))
+	errs = append(errs, s.endPods(ctx, job, plan), s.limitGrace(ctx))
+	if plan.DeleteBarrier != "" {
+		errs = append(errs, apiclient.UnlessGone(s.client.DeleteBarrier(ctx, job.Namespace, plan.DeleteBarrier), "deleting ConfigMap", plan.DeleteBarrier))
+	}
 	if plan.CreateService {
 		errs = append(errs, s.launcher.CreateService(ctx, job))
 	}
@@ -41,9 +44,6 @@ func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan
 	s.state.prepareRetries, err = s.launcher.RetryPrepare(ctx, plan.RetryPrepare, s.state.prepareRetries, &s.timer)
 	if plan.DeleteJob {
 		errs = append(errs, apiclient.UnlessGone(s.client.DeleteJob(ctx, job), "deleting expired job", job.Name))
-	}
-	if plan.KeepOutputOf != nil {
-		s.keepOutput(ctx, plan)
 	}
 	return false, errors.Join(append(errs, err)...)
 }
@@ -62,20 +62,6 @@ func (s *jobSync) bind(ctx context.Context, bindings []lifecycle.Binding) error 
 		s.state.bindErrors = refused
 	}
 	return err
-}
-
-// keepOutput copies the end of a log that will be deleted with its pod, as when a sidecar outlives the GPU container.
-func (s *jobSync) keepOutput(ctx context.Context, plan *lifecycle.Plan) {
-	pod := plan.KeepOutputOf
-	output, err := s.client.PodOutput(ctx, pod, pod.Annotations[v1alpha1.AnnotationGPUContainer])
-	if err != nil {
-		klog.FromContext(ctx).Info("A worker's last output could not be read", "pod", pod.Name, "err", err)
-		output = ""
-		if exit := podset.GPUContainerState(pod).Terminated; exit != nil {
-			output = exit.Message
-		}
-	}
-	plan.Status.Stopping.Output = lifecycle.OutputTail(output)
 }
 
 // cleanUpDeletedJob forgets a job that is gone or being deleted. Its claims keep their GPUs until its pods end.

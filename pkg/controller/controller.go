@@ -59,6 +59,8 @@ type Options struct {
 	UsageHalfLife time.Duration
 	// ReclaimAfter is how long a job runs on borrowed GPUs before it can be reclaimed.
 	ReclaimAfter time.Duration
+	// InitImage is the image of gpujob-init, which unpacks a job's code in its pods.
+	InitImage string
 	// AttemptLog, if set, gets one line of JSON for each attempt that ends.
 	AttemptLog io.Writer
 	// Metrics, if set, gets the controller's metrics.
@@ -76,6 +78,7 @@ const (
 	DefaultAutoscaleTimeout    = 15 * time.Minute
 	DefaultUsageHalfLife       = scheduler.DefaultUsageHalfLife
 	DefaultReclaimAfter        = scheduler.DefaultReclaimAfter
+	DefaultInitImage           = "gpujob-init:dev"
 )
 
 func (o Options) withDefaults() Options {
@@ -86,6 +89,7 @@ func (o Options) withDefaults() Options {
 	o.AutoscaleTimeout = cmp.Or(max(o.AutoscaleTimeout, 0), DefaultAutoscaleTimeout)
 	o.UsageHalfLife = cmp.Or(max(o.UsageHalfLife, 0), DefaultUsageHalfLife)
 	o.ReclaimAfter = cmp.Or(max(o.ReclaimAfter, 0), DefaultReclaimAfter)
+	o.InitImage = cmp.Or(o.InitImage, DefaultInitImage)
 	return o
 }
 
@@ -104,14 +108,16 @@ type environment struct {
 
 type controller struct {
 	*environment
-	jobs        jobStates
-	scheduler   *schedulerCache
-	limiter     *namespaceLimiter
-	status      *statusWriter
-	cycles      dependencyCycles
-	taintPauses taintPauses
-	scaleUps    scaleUpTracker
-	accounts    accounts
+	jobs      jobStates
+	scheduler *schedulerCache
+	limiter   *namespaceLimiter
+	status    *statusWriter
+	cycles    dependencyCycles
+	// arrayOutcomes has, by key, the cluster.Outcome of each array when those who wait for it were last queued.
+	arrayOutcomes sync.Map
+	taintPauses   taintPauses
+	scaleUps      scaleUpTracker
+	accounts      accounts
 	// started is set before the first sync. Until then every job is in the work queue anyway.
 	started atomic.Bool
 }

@@ -109,16 +109,16 @@ func (e *expectations) dropMet(met func(expectation) bool) []expectation {
 // metBy takes the child of the expected name, or nil.
 func (x expectation) metBy(child metav1.Object) bool {
 	if child == nil || child.GetUID() != x.uid {
-		return x.change == launch.Deleted
+		return x.change == launch.Deleted || x.change == launch.Stopped
 	}
-	active := false
+	active, stopped := false, false
 	switch child := child.(type) {
 	case *corev1.Pod:
-		active = podset.Launched(child)
+		active, stopped = podset.Launched(child), podset.Stopped(child)
 	case *resourcev1.ResourceClaim:
 		active = child.Status.Allocation != nil
 	}
-	return x.change == launch.Created || x.change == launch.Activated && active || podset.Deleting(child)
+	return x.change == launch.Created || x.change == launch.Activated && active || x.change == launch.Stopped && stopped || podset.Deleting(child)
 }
 
 func (x expectation) cached(cache *cluster.Cache) metav1.Object {

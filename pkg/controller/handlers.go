@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -104,16 +105,28 @@ func (h handlers) jobChanged(before, after *v1alpha1.GPUJob) {
 	}
 	cameOrEnded := before == nil || after == nil || before.Status.Phase.Finished() != after.Status.Phase.Finished()
 	if cameOrEnded {
-		h.enqueueReferrers(cluster.Reference{Resource: cluster.Jobs, Namespace: job.Namespace, Name: job.Name}, dependentsDelay)
+		h.enqueueReferrers(cluster.JobReference(job.Namespace, job.Name), dependentsDelay)
 	}
-	if (cameOrEnded || before.Generation != after.Generation) && len(job.Spec.After)+len(cmp.Or(before, after).Spec.After) > 0 {
-		h.queue.AddAfter(key{kind: cyclesKind, namespace: job.Namespace}, namespaceDelay)
+	regrouped := cameOrEnded || before.Generation != after.Generation || !maps.Equal(before.Labels, after.Labels)
+	for _, version := range []*v1alpha1.GPUJob{before, after} {
+		if version != nil && regrouped {
+			h.enqueueGroupsOf(version)
+		}
 	}
 	// A preemptor's victims wait for its promise to be stored. Those for its quota or its rules may be on any node.
 	if promised := job.Status.Promised; promised != nil && before != nil && !equality.Semantic.DeepEqual(before.Status.Promised, promised) {
 		for _, victim := range h.scheduler.victimsOf(cluster.IDOf(job)) {
 			h.enqueueJob(victim)
 		}
+	}
+}
+
+func (h handlers) enqueueGroupsOf(job *v1alpha1.GPUJob) {
+	if len(job.Spec.After)+len(job.Spec.AfterAny) > 0 {
+		h.queue.AddAfter(key{kind: cyclesKind, namespace: job.Namespace}, namespaceDelay)
+	}
+	if name := array.NameOf(job); name != "" {
+		h.queue.AddAfter(key{kind: arrayKind, namespace: job.Namespace, name: name}, dependentsDelay)
 	}
 }
 

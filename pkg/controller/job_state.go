@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -8,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/launch"
 	"github.com/gpujob/gpujob/internal/lifecycle"
@@ -18,10 +21,12 @@ import (
 // jobState is what the controller remembers of an unfinished job between syncs.
 // Losing it costs at most a repeated request or a restarted attempt, never a GPU given twice.
 type jobState struct {
-	// These three are shared with handlers and other keys, and guard themselves.
+	// These four are shared with handlers and other keys, and guard themselves.
 	pods         podTracker
 	expectations expectations
 	dryRun       atomic.Pointer[pendingDryRun]
+	// overQuota are its kept pods whose place under a quota a launch needs.
+	overQuota atomic.Pointer[sets.Set[types.UID]]
 
 	// The rest belongs to the job's sync.
 	spec      lifecycle.Spec
@@ -37,17 +42,20 @@ type jobState struct {
 	// committed is its launch, until the cache shows its pods and the grant can be given up.
 	committed *committedLaunch
 	// turn is the one that the job had when it last launched.
-	turn           time.Time
-	bindErrors     map[types.UID]string
-	barrier        lifecycle.BarrierWrite
-	prepareRetries launch.PrepareRetries
-	leftoversSince time.Time
+	turn            time.Time
+	bindErrors      map[types.UID]string
+	stopRefused     sets.Set[types.UID]
+	barrier         lifecycle.BarrierWrite
+	prepareRetries  launch.PrepareRetries
+	leftoversSince  time.Time
+	startErrorSince time.Time
 }
 
 func (s *jobState) remembered(cycle []string) lifecycle.Remembered {
 	r := lifecycle.Remembered{
 		Spec: s.spec, Launched: s.launched, PodHistory: s.pods.history, BindErrors: s.bindErrors,
 		Barrier: s.barrier, Cycle: cycle, LeftoversSince: s.leftoversSince,
+		StartErrorSince: s.startErrorSince, StopRefused: s.stopRefused, OverQuota: ptr.Deref(s.overQuota.Load(), nil),
 	}
 	if s.launch != nil {
 		r.Launching = &lifecycle.Reason{}
@@ -67,16 +75,21 @@ func (s *jobState) update(o *lifecycle.Observation) {
 		s.launched = nil
 	}
 	if o.Attempt == nil {
-		s.bindErrors = nil
+		s.bindErrors, s.stopRefused = nil, nil
 	}
-	if !o.HasLeftovers() {
-		s.leftoversSince = time.Time{}
-	} else if s.leftoversSince.IsZero() {
-		s.leftoversSince = o.Now
-	}
+	s.leftoversSince = since(s.leftoversSince, o.HasLeftovers(), o.Now)
+	s.startErrorSince = since(s.startErrorSince, o.HasStartError(), o.Now)
 	if s.launch == nil {
 		s.admission.Update(o)
 	}
+}
+
+// since updates the time from which something has held without a break, which is zero while it does not.
+func since(was time.Time, holds bool, now time.Time) time.Time {
+	if !holds {
+		return time.Time{}
+	}
+	return cmp.Or(was, now)
 }
 
 // observePod is called by the pod handler, with every version in order.
@@ -101,8 +114,8 @@ func (s *jobStates) get(id scheduler.JobID) *jobState {
 
 func (s *jobStates) forget(id scheduler.JobID) { s.byID.Delete(id) }
 
-// podTracker remembers how a job's pods looked before they were deleted. Only the
-// order of a watch's events shows whether a pod exited before its deletion or because of it.
+// podTracker remembers how a job's pods looked before they were stopped or deleted. Only the
+// order of a watch's events shows whether a pod exited before that or because of it.
 type podTracker struct {
 	mu     sync.Mutex
 	byName map[string]lifecycle.PodHistory
@@ -117,8 +130,8 @@ func (t *podTracker) observe(pod *corev1.Pod, deleted bool) {
 		h = lifecycle.PodHistory{}
 	}
 	h.Last = pod
-	if h.Deleted = h.Deleted || deleted || podset.Deleting(pod); !h.Deleted {
-		h.BeforeDeletion = pod
+	if h.Stopped = h.Stopped || deleted || podset.Stopped(pod); !h.Stopped {
+		h.BeforeStop = pod
 		if h.ExitOrder == 0 && podset.Exited(pod) {
 			t.exits++
 			h.ExitOrder = t.exits
@@ -128,21 +141,21 @@ func (t *podTracker) observe(pod *corev1.Pod, deleted bool) {
 }
 
 // history adds what was seen of a pod to what the cache has, which may be nil. It reports
-// false if the cache shows a deletion that the handler has yet to reach.
+// false if the cache shows a stop or a deletion that the handler has yet to reach.
 func (t *podTracker) history(name string, cached *corev1.Pod) (lifecycle.PodHistory, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h := t.byName[name]
 	if cached == nil {
-		return h, h.Last == nil || h.Deleted
+		return h, h.Last == nil || h.Stopped
 	}
 	if h.Last == nil || h.Last.UID != cached.UID {
 		h = lifecycle.PodHistory{}
 	}
-	if h.Last = cached; podset.Deleting(cached) {
-		return h, h.Deleted
+	if h.Last = cached; podset.Stopped(cached) {
+		return h, h.Stopped
 	}
-	h.BeforeDeletion = cached
+	h.BeforeStop = cached
 	return h, true
 }
 

@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/launch"
@@ -43,6 +44,9 @@ func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, q
 		state.admission.NeedsKubeScheduler = state.admission.NeedsKubeScheduler || errors.Is(err, launch.ErrNeedsKubeScheduler)
 		klog.FromContext(ctx).V(2).Info("Rolling the attempt back", "attempt", observed.Number, "cause", err)
 		return true, s.rollBack(ctx)
+	}
+	if apiclient.IsOverQuota(err) {
+		s.deleteKeptPods(ctx, observed.PodsOverQuota(state.admission.Usage(observed)))
 	}
 	now := s.clock.Now()
 	switch retry, after := state.launch.Failed(err, now); {

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/version"
 )
 
 // syncOccupancy tells users who may not read other namespaces' claims which
@@ -22,7 +23,9 @@ func (c *controller) syncOccupancy(ctx context.Context) (requeueAt time.Time, er
 	taken, others := c.scheduler.occupancy(), c.scheduler.otherPods()
 	next := &corev1.ConfigMap{Data: make(map[string]string, len(taken)), ObjectMeta: metav1.ObjectMeta{
 		Namespace: inventory.OccupancyNamespace, Name: inventory.OccupancyName,
-		Annotations: map[string]string{inventory.AnnotationTopologyLabels: strings.Join(c.options.TopologyLabels, ",")},
+		Annotations: map[string]string{
+			inventory.AnnotationTopologyLabels: strings.Join(c.options.TopologyLabels, ","), inventory.AnnotationVersion: version.String(),
+		},
 	}}
 	for node, indices := range taken {
 		for _, index := range indices {

@@ -82,11 +82,23 @@ func (s *simulation) couldRun(job *v1alpha1.GPUJob) bool {
 			return false
 		}
 	}
+	ahead := func(other *simJob) bool {
+		return other.object.Status.StartTime != nil || slices.Index(s.everyJob, other) < slices.Index(s.everyJob, s.jobByUID[job.UID])
+	}
+	if spec.Array != "" && job.Status.StartTime == nil && s.countArrayPeers(job, ahead) >= simArrayLimit {
+		return false
+	}
 	kinds := inventory.AllKinds
 	if quota := s.quotas.get(job.Namespace, simQuotaName); quota != nil {
 		pods := simAmount(quota.Spec.Hard, corev1.ResourcePods)
 		left := pods - simAmount(quota.Status.Used, corev1.ResourcePods)
 		if pods > 0 && int64(spec.Workers) > left {
+			return false
+		}
+		notKept := slices.DeleteFunc(slices.Clone(s.pods.all), func(pod *corev1.Pod) bool {
+			return pod.Namespace != job.Namespace || simEnded(pod) && s.workerByUID[pod.UID].job != nil
+		})
+		if all := simAmount(quota.Spec.Hard, simCountPods); all > 0 && int64(spec.Workers)+int64(len(notKept)) > all {
 			return false
 		}
 		for kind := range inventory.NumKinds {
@@ -206,6 +218,9 @@ func (s *simulation) checkForgotten() {
 	}
 	for range c.jobs.byID.Range {
 		left["job states"]++
+	}
+	for range c.arrayOutcomes.Range {
+		left["arrays"]++
 	}
 	for range c.cycles.byNamespace.Range {
 		left["cycles"]++

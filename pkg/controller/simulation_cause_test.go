@@ -107,8 +107,15 @@ func (s *simulation) cameTrue(job *simJob, a *simAttempt, cause v1alpha1.Attempt
 		})
 	case v1alpha1.ReasonPodLost:
 		return s.wasLost(a.workers[*cause.Rank])
+	case v1alpha1.ReasonCannotStart:
+		return a.workers[0].spec.image == simBadImage && cause.StopTime.Sub(born) >= 2*time.Minute
 	case v1alpha1.ReasonStartTimeout:
 		due := born.Add(time.Duration(ptr.Deref(job.object.Spec.StartTimeoutSeconds, 1800)) * time.Second)
+		for _, earlier := range job.attempts {
+			if earlier != a && earlier.workers[0].spec == a.workers[0].spec && a.workers[0].spec.image == simBadImage && !earlier.closedAt.IsZero() {
+				due = due.Add(-earlier.closedAt.Sub(earlier.workers[0].pod.CreationTimestamp.Time))
+			}
+		}
 		// Not promised, "A start that is reported late": the worker's start had not reached the controller when it stopped.
 		return !cause.StopTime.Time.Before(due) && some(func(w *simWorker) bool {
 			return !s.pods.historyOf(w.pod).some(func(v *simVersion) bool {
@@ -140,7 +147,7 @@ func (s *simulation) wasLost(w *simWorker) bool {
 	}
 	// Not promised, "At most once": the pod is deleted, and neither its final phase nor a status told this leader of the success.
 	versions := s.pods.historyOf(w.pod)
-	exitGiven := versions.where(simPodShows(func(pod *corev1.Pod) bool { return simMainState(pod).Terminated != nil && !podset.Deleting(pod) })).some(s.sender.wasGiven)
+	exitGiven := versions.where(simPodShows(func(pod *corev1.Pod) bool { return simMainState(pod).Terminated != nil && !simToldToStop(pod) })).some(s.sender.wasGiven)
 	endGiven := versions.where(simPodShows(simEnded)).some(s.sender.wasGiven)
 	return (w.gone || podset.Deleting(w.pod)) && !w.successStored && (!exitGiven || !endGiven)
 }
@@ -174,7 +181,7 @@ func (s *simulation) causeCameLate(crash *simCrash) bool {
 	// Not promised, as above: the pod's deletion or the kubelet's reason came late, or the pod was force-deleted before its node could answer.
 	told := s.pods.historyOf(w.pod).where(simPodShows(func(pod *corev1.Pod) bool {
 		exit := simMainState(pod).Terminated
-		return pod.Status.Reason != "" || exit != nil && exit.Reason == "Unknown" || podset.Deleting(pod) && !w.stopped
+		return pod.Status.Reason != "" && pod.Status.Reason != "DeadlineExceeded" || exit != nil && exit.Reason == "Unknown" || podset.Deleting(pod) && !w.stopped
 	}))
 	if len(told) > 0 || w.forced {
 		return !told.some(func(v *simVersion) bool { return s.sender.wasGiven(v) && v.handled[s.sender.leader].Before(due) })

@@ -208,11 +208,32 @@ func (c simClient) AddPodCondition(_ context.Context, pod *corev1.Pod, condition
 	})
 }
 
+func (c simClient) StopPod(_ context.Context, pod *corev1.Pod, now time.Time) error {
+	return c.write("stop pod", pod, func() error {
+		current, err := simPatchable(&c.s.pods, pod)
+		if err != nil {
+			return err
+		}
+		if c.s.strikes(c.s.weather.rejection) {
+			c.s.workerByUID[pod.UID].stopRefused = true
+			return simForbidden("pod", pod.Name, "exceeded quota: terminating")
+		}
+		c.s.checkStop(current)
+		c.s.noteStop(current)
+		c.s.changePod(current, func(pod *corev1.Pod) {
+			pod.Annotations, pod.Spec.ActiveDeadlineSeconds = maps.Clone(pod.Annotations), new(int64(podset.StopDeadlineSeconds))
+			pod.Annotations[podset.AnnotationStopTime] = now.UTC().Format(time.RFC3339)
+		})
+		return nil
+	})
+}
+
 func (c simClient) DeletePod(_ context.Context, pod *corev1.Pod, ifUnchanged bool) error {
 	return c.write("delete pod", pod, func() error {
 		current, err := simPrecondition(&c.s.pods, pod, ifUnchanged)
 		if err == nil {
-			c.s.checkDelete(current)
+			c.s.checkStop(current)
+			c.s.checkLogKept(current)
 			c.s.noteStop(current)
 			c.s.deletePod(current, false)
 		}
@@ -306,6 +327,17 @@ func (c simClient) CreateConfigMap(_ context.Context, configMap *corev1.ConfigMa
 		table = &c.s.systemConfigMaps
 	}
 	return simCreate(c, table, &created, &created.ObjectMeta)
+}
+
+func (c simClient) DeleteBarrier(_ context.Context, namespace, name string) error {
+	return c.write("delete configmap", &metav1.ObjectMeta{Name: name}, func() error {
+		barrier := c.s.configMaps.get(namespace, name)
+		if barrier == nil {
+			return simNotFound("configmap", name)
+		}
+		c.s.configMaps.remove(barrier)
+		return nil
+	})
 }
 
 func (c simClient) GetConfigMap(_ context.Context, namespace, name string) (*corev1.ConfigMap, error) {

@@ -169,8 +169,11 @@ func (s *simulation) wakeQuota(namespace string) {
 		return
 	}
 	s.once("quota "+namespace, 4*s.lag(), func() {
-		used := map[corev1.ResourceName]int64{corev1.ResourcePods: 0, inventory.QuotaKey: 0, inventory.CountedQuotaKey: 0, inventory.NVIDIAQuotaKey: 0}
+		used := map[corev1.ResourceName]int64{corev1.ResourcePods: 0, simCountPods: 0, inventory.QuotaKey: 0, inventory.CountedQuotaKey: 0, inventory.NVIDIAQuotaKey: 0}
 		for _, pod := range s.pods.all {
+			if pod.Namespace == namespace {
+				used[simCountPods]++
+			}
 			if overdue := podset.Deleting(pod) && s.now.After(pod.DeletionTimestamp.Time); pod.Namespace == namespace && !simEnded(pod) && !overdue {
 				used[corev1.ResourcePods]++
 				used[inventory.CountedQuotaKey] += simCounted(pod)

@@ -54,7 +54,7 @@ func (s *simulation) syncPod(w *simWorker) {
 	if m.away {
 		return
 	}
-	unwanted := w.gone || podset.Deleting(w.pod) || w.verdict != ""
+	unwanted := w.gone || simToldToStop(w.pod) || w.verdict != ""
 	switch {
 	case w.stage == simDone:
 		if !w.gone && podset.Deleting(w.pod) {
@@ -156,7 +156,7 @@ func (s *simulation) preparePod(w *simWorker, m *simMachine) {
 	if name := string(w.pod.UID); s.warnings.get(w.pod.Namespace, name) == nil {
 		s.warnings.put(&corev1.Event{
 			ObjectMeta:     s.newMeta(metav1.ObjectMeta{Namespace: w.pod.Namespace, Name: name}),
-			InvolvedObject: corev1.ObjectReference{Name: w.pod.Name, UID: w.pod.UID}, Message: problem, LastTimestamp: s.stamp(),
+			InvolvedObject: corev1.ObjectReference{Name: w.pod.Name, UID: w.pod.UID}, Reason: "FailedPrepareDynamicResources", Message: problem, LastTimestamp: s.stamp(),
 		})
 	}
 }
@@ -231,7 +231,7 @@ func (s *simulation) signal(w *simWorker) {
 func (s *simulation) crashWorker(w, origin *simWorker) {
 	if w.stage == simRunning {
 		s.count("crash through no fault of the job")
-		if w.attempt != nil && w.attempt.crash == nil && !podset.Deleting(w.pod) {
+		if w.attempt != nil && w.attempt.crash == nil && !simToldToStop(w.pod) {
 			broken := slices.DeleteFunc(slices.Clone(origin.gpus), func(gpu string) bool { return !s.machine(origin.node).broken[gpu] })
 			w.attempt.crash = &simCrash{at: s.now, origin: origin, gpus: broken}
 		}
@@ -272,7 +272,7 @@ func (s *simulation) reportContainers(w *simWorker) {
 }
 
 func (s *simulation) setExits(w *simWorker, pod *corev1.Pod) {
-	w.successShown = w.successShown || w.succeeded && !podset.Deleting(pod) && w.verdict == ""
+	w.successShown = w.successShown || w.succeeded && !simToldToStop(pod) && w.verdict == ""
 	simSetStates(pod, func(container string) corev1.ContainerState {
 		switch {
 		case container == simMainContainer:
@@ -309,6 +309,9 @@ func (s *simulation) finishPod(w *simWorker, m *simMachine) {
 		}
 		if pod.Status.Reason, pod.Status.Message = w.verdict, w.verdictText; w.verdict == "Terminated" {
 			s.setCondition(pod, corev1.DisruptionTarget, corev1.ConditionTrue, corev1.PodReasonTerminationByKubelet)
+		}
+		if w.verdict == "" && pod.Spec.ActiveDeadlineSeconds != nil {
+			pod.Status.Phase, pod.Status.Reason = corev1.PodFailed, "DeadlineExceeded"
 		}
 	})
 }

@@ -27,7 +27,7 @@ const (
 	simRuleSaysWhy      = "a job that is not running says why"
 	simRuleProgress     = "one bad job, node or GPU never holds up the others"
 	simRuleIdle         = "an idle cluster causes no writes"
-	simRuleCauseFirst   = "the cause of a stop is stored before a pod is deleted"
+	simRuleCauseFirst   = "the cause of a stop is stored before a pod is stopped"
 	simRuleNumber       = "an attempt's number is stored before its pods are made"
 	simRuleTrueCause    = "an attempt ends only for a cause that is true"
 	simRuleWanted       = "only a job that is to run is started"
@@ -43,6 +43,7 @@ const (
 	simRuleNoRivals     = "workers never compete with each other at kube-scheduler"
 	simRuleOtherPods    = "pods that are not GPUJobs are left alone"
 	simRuleNoStarving   = "other pods cannot starve a gang"
+	simRuleLogs         = "the logs of the last attempt, and of rank 0 in the three before, can be read"
 	simRuleLeak         = "nothing is held or remembered for a job that has ended"
 )
 
@@ -316,8 +317,23 @@ func (s *simulation) checkStart(first *simWorker) {
 	if job.object.Status.Phase.Finished() {
 		s.fail(simRuleWanted, "%s is launched for a finished job", first.pod.Name)
 	}
+	running := func(other *simJob) bool { return len(other.attempts) > 0 }
+	if job.object.Spec.Array != "" && len(job.attempts) == 1 && s.countArrayPeers(job.object, running) >= simArrayLimit {
+		s.fail(simRuleWanted, "%s is launched while %d other jobs of its array run", first.pod.Name, simArrayLimit)
+	}
 	s.checkBackoff(job)
 	s.noteBackfill(job)
+}
+
+// countArrayPeers counts the other unfinished members of a job's array that pass the test.
+func (s *simulation) countArrayPeers(job *v1alpha1.GPUJob, test func(*simJob) bool) (n int) {
+	for _, other := range s.everyJob {
+		if o := other.object; o.UID != job.UID && o.Namespace == job.Namespace && o.Spec.Array != "" &&
+			!other.gone && !podset.Deleting(o) && !o.Status.Phase.Finished() && test(other) {
+			n++
+		}
+	}
+	return n
 }
 
 func (s *simulation) checkBinding(w *simWorker) {
@@ -358,11 +374,11 @@ func (s *simulation) checkAbandonment(w *simWorker, by simSender) {
 	s.fail(simRuleLostNode, "%s is given up, and %s is not lost", w.pod.Name, w.pod.Spec.NodeName)
 }
 
-// checkDelete runs as the controller's deletion of a pod lands.
-func (s *simulation) checkDelete(pod *corev1.Pod) {
+// checkStop runs as the controller's stop or deletion of a pod lands.
+func (s *simulation) checkStop(pod *corev1.Pod) {
 	w := s.workerByUID[pod.UID]
 	if w.job == nil {
-		s.fail(simRuleOtherPods, "the controller deletes %s", pod.Name)
+		s.fail(simRuleOtherPods, "the controller stops %s", pod.Name)
 		return
 	}
 	st := &w.job.object.Status
@@ -375,7 +391,35 @@ func (s *simulation) checkDelete(pod *corev1.Pod) {
 	case w.job.gone && len(pod.OwnerReferences) > 0:
 	case s.leftNoTrace(w.attempt, s.sender.leader, s.sender.began):
 	default:
-		s.fail(simRuleCauseFirst, "%s is deleted, and the stored status is: %s", pod.Name, simDescribeJob(w.job.object))
+		s.fail(simRuleCauseFirst, "%s is stopped, and the stored status is: %s", pod.Name, simDescribeJob(w.job.object))
+	}
+}
+
+// checkLogKept runs as the controller's deletion of a pod lands.
+func (s *simulation) checkLogKept(pod *corev1.Pod) {
+	w := s.workerByUID[pod.UID]
+	if w.job == nil || w.attempt == nil || podset.Deleting(pod) || w.job.gone || podset.Deleting(w.job.object) {
+		return
+	}
+	later := w.job.object.Status.Attempt - w.number
+	versions := s.pods.historyOf(pod)
+	startSeen := versions.where(simPodShows(func(pod *corev1.Pod) bool { return simMainState(pod).Running != nil })).some(s.sender.wasGiven)
+	drained := s.nodes.history[w.node].believedSince(s.sender.began).some(simNodeShows(inventory.Drained))
+	// Its node did not act on the stop in time, or the news of that was late.
+	overdue := pod.Spec.ActiveDeadlineSeconds != nil && s.now.Sub(podset.StopTime(pod)) >= simGrace(pod)+30*time.Second &&
+		!versions.where(simPodShows(simEnded)).some(s.sender.wasGiven)
+	// Not promised, "At most once": a leader died before any status told of the attempt, or closed it with a late write.
+	unrecorded := w.attempt.recordedAt.IsZero() || !w.attempt.closedAt.IsZero() && !versions.where(simPodShows(simEnded)).some(s.sender.wasGiven)
+	counted := s.quotas.history[pod.Namespace+"/"+simQuotaName].believedSince(pod.CreationTimestamp.Time).some(func(v *simVersion) bool {
+		return simAmount(v.obj.(*corev1.ResourceQuota).Spec.Hard, simCountPods) > 0
+	})
+	switch {
+	case later > 3 || later > 0 && w.rank > 0:
+	case !startSeen || drained || overdue || unrecorded || w.abandoned || w.stopRefused:
+	case counted && simEnded(pod):
+		s.count("log gave way to a quota")
+	default:
+		s.fail(simRuleLogs, "%s is deleted, and the stored status is: %s", pod.Name, simDescribeJob(w.job.object))
 	}
 }
 

@@ -135,6 +135,9 @@ func (s *simulation) createPod(sent *corev1.Pod, dryRun bool) (*corev1.Pod, erro
 	if err := s.chargeQuota(&pod, corev1.ResourcePods, 1, dryRun); err != nil {
 		return nil, err
 	}
+	if err := s.chargeQuota(&pod, simCountPods, 1, dryRun); err != nil {
+		return nil, err
+	}
 	if gpus := simCounted(&pod); gpus > 0 {
 		if err := s.chargeQuota(&pod, inventory.CountedQuotaKey, gpus, dryRun); err != nil {
 			return nil, err
@@ -148,6 +151,9 @@ func (s *simulation) createPod(sent *corev1.Pod, dryRun bool) (*corev1.Pod, erro
 	}
 	return &pod, nil
 }
+
+// simCountPods counts pods that have ended too.
+const simCountPods corev1.ResourceName = "count/pods"
 
 // chargeQuota comes before storage, so even a create that then fails is charged until the next count.
 func (s *simulation) chargeQuota(o metav1.Object, name corev1.ResourceName, amount int64, dryRun bool) error {

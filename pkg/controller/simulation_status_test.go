@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -129,7 +128,7 @@ func (s *simulation) outOfTime(job *simJob) bool {
 func (s *simulation) checkOverrun(w *simWorker) {
 	limit := w.job.object.Spec.TimeLimitSeconds
 	// Not promised, "Protection from ordinary pods": an orphan keeps its GPUs until it ends.
-	if limit == nil || w.gone || podset.Deleting(w.pod) || len(w.pod.OwnerReferences) == 0 {
+	if limit == nil || w.gone || simToldToStop(w.pod) || len(w.pod.OwnerReferences) == 0 {
 		return
 	}
 	// Not promised, "Acting while cut off": the allowance starts once the controller can see and reach this job again.

@@ -91,10 +91,10 @@ type simWorker struct {
 	succeeded, successShown bool
 	// successStored is set once the job's status has told of it.
 	successStored bool
-	// stopped is set if the controller was the first to delete it.
-	stopped           bool
-	reportedExit      bool
-	forced, abandoned bool
+	// stopped is set if the controller was the first to stop or delete it.
+	stopped, stopRefused bool
+	reportedExit         bool
+	forced, abandoned    bool
 	// unschedulable has kube-scheduler refuse it, for a reason that the controller cannot see.
 	unschedulable bool
 	// tornEarly is set if its claim was removed before any success showed, which rightly begins a stop.
@@ -146,6 +146,11 @@ func (s *simulation) noteStop(pod *corev1.Pod) {
 	if !podset.Deleting(pod) {
 		s.workerByUID[pod.UID].stopped = true
 	}
+}
+
+// simToldToStop reads a pod as its kubelet does.
+func simToldToStop(pod *corev1.Pod) bool {
+	return podset.Deleting(pod) || pod.Spec.ActiveDeadlineSeconds != nil
 }
 
 func simHalted(job *v1alpha1.GPUJob, gone bool) bool {

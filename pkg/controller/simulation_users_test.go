@@ -17,7 +17,7 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-const simMainContainer = "train"
+const simMainContainer, simArrayLimit = "train", 2
 
 // simHabits are what a job's processes do, which its spec does not tell.
 type simHabits struct {
@@ -36,7 +36,7 @@ func (s *simulation) setQuota(namespace string) {
 	}
 	quota.Spec.Hard = corev1.ResourceList{inventory.QuotaKey: *resource.NewQuantity(simPick[int64](s, 2, 4, 6, 8), resource.DecimalSI)}
 	if s.chance(0.3) {
-		quota.Spec.Hard[corev1.ResourcePods] = *resource.NewQuantity(simPick[int64](s, 2, 3, 4), resource.DecimalSI)
+		quota.Spec.Hard[simPick(s, corev1.ResourcePods, simCountPods)] = *resource.NewQuantity(simPick[int64](s, 2, 3, 4), resource.DecimalSI)
 	}
 	for _, kind := range s.kinds {
 		if s.chance(0.3) {
@@ -101,10 +101,13 @@ func (s *simulation) drawSpec() v1alpha1.GPUJobSpec {
 	if s.chance(0.1) {
 		spec.After = []string{fmt.Sprint("j", s.rand.IntN(len(s.jobByUID)+1))}
 	}
+	if s.chance(0.15) {
+		spec.Array = fmt.Sprint("0%", simArrayLimit)
+	}
 	// Jobs that can never work, which must hold up no others.
 	switch s.rand.IntN(50) {
 	case 0, 1:
-		pod.Containers[0].Image, spec.StartTimeoutSeconds = simBadImage, ptr.To[int32](30)
+		pod.Containers[0].Image, spec.StartTimeoutSeconds = simBadImage, ptr.To(simPick[int32](s, 30, 300))
 	case 2, 3:
 		pod.HostIPC = true
 	case 4:
@@ -135,6 +138,9 @@ func (s *simulation) create(namespace, name string, spec v1alpha1.GPUJobSpec, ha
 	job := &v1alpha1.GPUJob{ObjectMeta: s.newMeta(metav1.ObjectMeta{Namespace: namespace, Name: name, Generation: 1}), Spec: spec}
 	if s.teams {
 		job.Annotations = map[string]string{v1alpha1.AnnotationUser: simPick(s, "", "u1", "u2")}
+	}
+	if spec.Array != "" {
+		job.Labels = map[string]string{v1alpha1.LabelArray: "sweep", v1alpha1.LabelIndex: fmt.Sprint(len(s.jobByUID))}
 	}
 	s.jobByUID[job.UID] = &simJob{habits: habits}
 	if s.tracing {

@@ -83,7 +83,7 @@ func (s *jobSync) run(ctx context.Context) (requeueAt time.Time, err error) {
 	return s.timer.Next, errors.Join(actErr, statusErr)
 }
 
-// getJob returns the job within its team's caps, or nil if it is gone.
+// getJob returns the job as it is to run: within its team's caps, and with its code. It returns nil if the job is gone.
 func (s *jobSync) getJob() *v1alpha1.GPUJob {
 	job := s.state.status.latest(s.cache.Job(s.id))
 	if job == nil {
@@ -91,7 +91,7 @@ func (s *jobSync) getJob() *v1alpha1.GPUJob {
 	}
 	s.state.spec = s.state.spec.Updated(job, s.clock.Now())
 	job, s.caps = lifecycle.ApplyCaps(job, s.state.spec.Revision, s.cache.GPUQuota(job.Namespace), s.clock.Now())
-	return job
+	return podset.WithCode(lifecycle.ApplyCancelTime(job, s.clock.Now()), s.options.InitImage)
 }
 
 func (s *jobSync) observe(job *v1alpha1.GPUJob) *lifecycle.Observation {

@@ -16,7 +16,7 @@ type key struct {
 	kind keyKind
 	// namespace is empty for what belongs to the whole cluster.
 	namespace string
-	// name is a JobID or a node's name.
+	// name is a JobID, or the name of a node or an array.
 	name string
 }
 
@@ -28,6 +28,7 @@ const (
 	nodeKind         keyKind = "node"
 	namespaceKind    keyKind = "namespace"
 	cyclesKind       keyKind = "dependencyCycles"
+	arrayKind        keyKind = "array"
 	occupancyKind    keyKind = "occupancy"
 	taintsKind       keyKind = "taints"
 	placeholdersKind keyKind = "placeholders"
@@ -96,6 +97,8 @@ func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err 
 		for _, job := range c.cycles.update(c.cache, k.namespace) {
 			c.enqueueJob(cluster.IDOf(job))
 		}
+	case arrayKind:
+		c.syncArray(k)
 	case occupancyKind:
 		return c.syncOccupancy(ctx)
 	case taintsKind:

@@ -94,7 +94,7 @@ func (t *tracker) observe(obj any) {
 		t.mark(obj.Labels[labelJob], podStarted, ended || obj.Status.Phase == corev1.PodRunning)
 		t.mark(obj.Labels[labelJob], podEnded, ended)
 		// This is how the kubelet refuses more nvidia.com/gpu than its node has.
-		if obj.Status.Phase == corev1.PodFailed && obj.DeletionTimestamp == nil {
+		if obj.Status.Phase == corev1.PodFailed && obj.DeletionTimestamp == nil && obj.Spec.ActiveDeadlineSeconds == nil {
 			t.fail(fmt.Errorf("pod %s failed: %s %s", obj.Name, obj.Status.Reason, obj.Status.Message))
 		}
 	case *v1alpha1.GPUJob:

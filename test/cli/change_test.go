@@ -37,7 +37,7 @@ func TestAJobIsResizedSuspendedResumedAndCancelled(t *testing.T) {
 	u.ok("cancel train").shows("^train cancelled$")
 	waiting.exits(1).shows("^train: Cancelled")
 	u.ok("cancel train").shows("already ended")
-	u.fails("resume train").shows("never runs again")
+	u.fails("resume train").shows("has ended.*gpujob rerun train")
 }
 
 func TestAJobThatCannotBeDecodedIsListedAndChangedWithoutLoss(t *testing.T) {

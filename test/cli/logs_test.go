@@ -13,7 +13,7 @@ import (
 func TestLogsWaitForTheStartFollowRestartsAndKeepOldAttempts(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, "dgx-h100")
-	u.ok("run train --workers 2 --retries 1 --after gate -- train").shows("no job gate yet")
+	u.ok("run train --workers 2 --retries 1 --after gate -- train").shows("^warning: train cannot start as it stands: waits for gate: no such job")
 	u.reaches("train", v1alpha1.PhaseQueued)
 	u.fails("logs train").shows("has not started.*-f waits")
 	u.fails("logs train --rank 2").shows("no rank 2")
@@ -33,11 +33,11 @@ func TestLogsWaitForTheStartFollowRestartsAndKeepOldAttempts(t *testing.T) {
 
 	u.ok("logs train --tail 1").shows(`\A\[rank 0\] saved 0\n\[rank 1\] saved 1\n\z`)
 	u.ok("logs train --rank 1").shows("^saved 1$").hides("saved 0", "first attempt")
-	u.ok("logs train --attempt 1").shows(`^\[rank 1\] RuntimeError`).hides("saved")
+	u.ok("logs train --attempt 1").shows(`^\[rank 0\] .*it was given`, `^\[rank 1\] RuntimeError`).hides("saved")
 	u.fails("logs train --attempt 3").shows("has had 2 attempts")
 	u.fails("logs train -c nope").shows("choose one of main")
 	u.kubectl("", "delete", "pods", "-l", v1alpha1.LabelAttempt+"=1")
-	u.ok("logs train --attempt 1").shows("from the job's status", "^RuntimeError: first attempt$")
+	u.ok("logs train --attempt 1").shows("from the job's status", `^\[rank 1\] RuntimeError: first attempt$`)
 }
 
 func TestALogStreamThatEndsEarlyIsTakenUpFromItsLastLine(t *testing.T) {

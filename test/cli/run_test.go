@@ -34,23 +34,6 @@ func TestRunFollowShowsProgressAndLogsAndExitsAsTheJobDid(t *testing.T) {
 	}
 }
 
-func TestAnArrayIsSubmittedWholeAndActedOnByItsLabel(t *testing.T) {
-	t.Parallel()
-	u := newUser(t, "dgx-a100:2")
-	u.ok("run sweep --array 0-2 -- train").shows("^3 jobs submitted, labelled gpujob.dev/array=sweep")
-	u.fails("run sweep --array 2-5 -- train").shows("nothing was submitted.*sweep-2")
-	u.ok("list -o name").shows(`\A(gpujob.gpujob.dev/sweep-[012]\n){3}\z`)
-	u.fails("cancel sweep").shows("is an array of 3 jobs.*-l gpujob.dev/array=sweep")
-
-	u.ok("run report --after sweep -- train")
-	u.soon("why report", "WaitingForJobs", "Starts after:", "sweep-0 ", "sweep-2 ")
-	u.ok("cancel -l gpujob.dev/array=sweep").shows("^sweep-0 cancelled", "^sweep-2 cancelled").hides("report")
-	u.fails("wait -l gpujob.dev/array=sweep").shows("^sweep-0: Cancelled", "^sweep-2: Cancelled")
-	u.soon("why report", "DependencyFailed", "sweep-1 Cancelled", "spec.after")
-
-	u.start("run pair --array 0-1 --follow -- sh -c", "exit 7").exits(7).shows(`^\[pair-0\] `, `^\[pair-1\] `, "^pair-1: Failed")
-}
-
 func TestDryRunsSubmitNothingAndTheirYAMLCanBeApplied(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, "dgx-a100:2")

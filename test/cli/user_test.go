@@ -136,7 +136,7 @@ func (u *user) start(line string, last ...string) *command {
 func (u *user) startOn(streams genericiooptions.IOStreams, line string, last ...string) *command {
 	words := strings.Fields(line)
 	if words[0] == "run" {
-		words = slices.Insert(words, 2, "--image=example.com/train", "--node-selector=pool="+u.pool)
+		words = slices.Insert(words, 1, "--image=example.com/train", "--node-selector=pool="+u.pool)
 	}
 	ctx, interrupt := context.WithTimeout(u.t.Context(), patience)
 	c := &command{t: u.t, title: fmt.Sprint(u.name, "$ kubectl gpujob ", line, " ", strings.Join(last, " ")), interrupt: interrupt, done: make(chan struct{})}

@@ -52,7 +52,7 @@ func TestRunItGivesAShellAndLeavingEndsTheJob(t *testing.T) {
 	job := u.awaitRunning("debug")
 	typeUntil("stty size", "31 117")
 	typeUntil("nvidia-smi -L", job.Status.Workers[0].Devices[0].UUID)
-	_, err = io.WriteString(keyboard, "exit 0\n")
+	_, err = io.WriteString(keyboard, "false; exit\n")
 	must(t, err)
 	if code := run.wait(); code != 0 {
 		t.Fatalf("exit code %d after:\n%s", code, &screen)

@@ -66,7 +66,8 @@ func TestTheGPUContainerDecidesThoughAWebhookPutsASidecarFirst(t *testing.T) {
 	w.expect(good.pod(0).Spec.Containers[0].Name == "mesh" && gpuContainer(good.pod(0)).Name == "main", "pod %s", w.asJSON(good.pod(0)))
 	good.exit(0, exit{Output: "accuracy 0.93"})
 	bad.exit(0, exit{ExitCode: 5, Output: "no data"})
-	w.expectText(w.asJSON(good.awaitPhase(v1alpha1.PhaseSucceeded)), "accuracy 0.93")
+	good.awaitPhase(v1alpha1.PhaseSucceeded)
+	w.expectText(w.kubectl("", "logs", good.pod(0).Name, "-c", "main"), "accuracy 0.93")
 	w.expectText(bad.awaitFailure(v1alpha1.ReasonWorkerFailed).Message, "5", "no data")
 	w.awaitNothingHeld()
 }

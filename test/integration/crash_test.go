@@ -19,8 +19,8 @@ type story struct {
 	before []change
 	do     func(*world, *job) *job
 	ended  func(status) bool
-	// held and workers are what it has in the end.
-	held, workers int
+	// held and workers are what it has in the end, and kept the pods that are there for their logs.
+	held, workers, kept int
 }
 
 func submits(changes ...change) func(*world, *job) *job {
@@ -29,6 +29,15 @@ func submits(changes ...change) func(*world, *job) *job {
 
 func edits(changes ...change) func(*world, *job) *job {
 	return func(_ *world, j *job) *job { j.edit(changes...); return j }
+}
+
+func drains(w *world, j *job) *job {
+	w.annotate(j.node(0), v1alpha1.AnnotationDrain, "true")
+	return j
+}
+
+func wasDrained(s status) bool {
+	return s.Phase == v1alpha1.PhaseQueued && len(s.History) == 1 && s.History[0].Output != ""
 }
 
 func inPhase(phase v1alpha1.Phase) func(status) bool {
@@ -42,13 +51,15 @@ var stories = []story{
 	{name: "start", do: submits(), ended: isCurrent, held: 1, workers: 1},
 	{name: "start of two", do: submits(workers(2)), ended: isCurrent, held: 2, workers: 2},
 	{name: "start through kube-scheduler", do: submits(podSpec(hostPort)), ended: isCurrent, held: 1, workers: 1},
-	{name: "edit", before: []change{savesAndExitsZero}, do: edits(gpus(2)), ended: isCurrent, held: 2, workers: 1},
-	{name: "stop", before: []change{savesAndExitsZero, workers(2)}, do: edits(suspended(true)), ended: inPhase(v1alpha1.PhaseSuspended)},
+	{name: "edit", before: []change{savesAndExitsZero}, do: edits(gpus(2)), ended: isCurrent, held: 2, workers: 1, kept: 1},
+	{name: "drain", before: []change{savesAndExitsZero}, do: drains, ended: wasDrained},
+	{name: "stop", before: []change{savesAndExitsZero, workers(2)}, do: edits(suspended(true)), ended: inPhase(v1alpha1.PhaseSuspended), kept: 2},
 }
 
 var sharedStories = []story{
 	{name: "counted start of two", kind: inventory.Counted, do: submits(workers(2)), ended: isCurrent, held: 2, workers: 2},
-	{name: "counted edit", kind: inventory.Counted, before: []change{savesAndExitsZero}, do: edits(gpus(2)), ended: isCurrent, held: 2, workers: 1},
+	{name: "counted edit", kind: inventory.Counted, before: []change{savesAndExitsZero}, do: edits(gpus(2)), ended: isCurrent, held: 2, workers: 1, kept: 1},
+	{name: "counted drain", kind: inventory.Counted, before: []change{savesAndExitsZero}, do: drains, ended: wasDrained},
 	{name: "shared DRA start of two", kind: inventory.SharedAgent, do: submits(workers(2)), ended: isCurrent, held: 2, workers: 2},
 	{name: "NVIDIA DRA start", kind: inventory.SharedNVIDIA, do: submits(), ended: isCurrent, held: 1, workers: 1},
 }
@@ -200,7 +211,7 @@ func crashInEachWrite(t *testing.T, stories []story, kindsOfWrite ...string) {
 		var s status
 		p.w.eventually("nothing is left over from the "+p.name, func() bool {
 			s = p.job.status()
-			return p.ended(s) && books.held(p.w.ns) == p.held && len(p.job.pods()) == p.workers
+			return p.ended(s) && books.held(p.w.ns) == p.held && len(p.job.pods()) == p.workers+p.kept
 		})
 		p.w.expect(s.Failures == 0, "the %s spent a retry", p.name)
 		if p.workers > 0 {

@@ -65,7 +65,7 @@ func TestAnOrphanedPodKeepsItsGPUsUntilItEnds(t *testing.T) {
 	})
 	j := w.submit("job", 1)
 	j.staysQueued()
-	w.expect(orphan.pod(0).DeletionTimestamp == nil, "the orphan was deleted")
+	w.expect(!toldToStop(orphan.pod(0)), "the orphan was deleted")
 	orphan.exit(0, exit{})
 	j.awaitCurrent()
 }

@@ -213,7 +213,7 @@ func (j *job) undisturbed() bool {
 	pods := books.podsEver(j.uid)
 	s := j.status()
 	return s.Phase == v1alpha1.PhaseRunning && s.Attempt == 1 && len(pods) == len(s.Workers) &&
-		!slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+		!slices.ContainsFunc(pods, toldToStop)
 }
 
 func (w *world) stayUndisturbed(jobs ...*job) {
@@ -251,8 +251,12 @@ func (j *job) pod(rank int) (found *corev1.Pod) {
 // awaitSignal waits until a rank has been told to stop.
 func (j *job) awaitSignal(rank int) (pod *corev1.Pod) {
 	j.w.Helper()
-	j.w.eventually(j.name+" is told to stop", func() bool { pod = j.pod(rank); return pod.DeletionTimestamp != nil })
+	j.w.eventually(j.name+" is told to stop", func() bool { pod = j.pod(rank); return toldToStop(pod) })
 	return pod
+}
+
+func toldToStop(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil || pod.Spec.ActiveDeadlineSeconds != nil && *pod.Spec.ActiveDeadlineSeconds == 1
 }
 
 func (j *job) exit(rank int, how exit) {

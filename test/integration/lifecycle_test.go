@@ -99,7 +99,7 @@ func TestAWorkerThatSavesAndExitsZeroOnSuspensionRunsAgain(t *testing.T) {
 	j := w.run("job", 2, slowToStop)
 	j.edit(suspended(true))
 	pod := j.awaitSignal(0)
-	w.expect(*pod.DeletionGracePeriodSeconds == 600, "it gets %d s to save", *pod.DeletionGracePeriodSeconds)
+	w.expect(pod.DeletionTimestamp == nil && *pod.Spec.TerminationGracePeriodSeconds == 600, "it is deleted, or gets %d s to save", *pod.Spec.TerminationGracePeriodSeconds)
 	w.expect(envOf(gpuContainer(pod))["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] != "", "torchrun is not told of the grace period")
 	j.awaitPhase(v1alpha1.PhaseStopping)
 	w.consistently("it holds its GPUs while it saves", func() bool { return books.held(w.ns) == 2 && j.status().Phase == v1alpha1.PhaseStopping })

@@ -307,7 +307,7 @@ func (j *job) stored() storedJob {
 		stored.Workers = append(stored.Workers, v1alpha1.WorkerStatus{Rank: w.Rank, Pod: w.Pod, Node: w.Node, Phase: w.Phase, Devices: w.Devices})
 	}
 	for _, pod := range books.podsEver(j.uid) {
-		stored.Deleted[pod.UID] = pod.DeletionTimestamp != nil
+		stored.Deleted[pod.UID] = toldToStop(pod)
 	}
 	return stored
 }

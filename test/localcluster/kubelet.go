@@ -1,6 +1,7 @@
 package localcluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ const (
 // Kubelet simulates the kubelets of all nodes with a few watches. It runs no
 // program: a pod does what its Behaviour says. Like a real kubelet it starts a
 // pod only once its claims are reserved for it, rejects one that does not fit,
-// and reports a terminal phase before it removes a deleted pod.
+// stops one that is past its deadline, and reports a terminal phase before it removes a deleted pod.
 type Kubelet struct {
 	client       kubernetes.Interface
 	version      string
@@ -304,8 +305,5 @@ func terminal(pod *corev1.Pod) bool {
 }
 
 func grace(pod *corev1.Pod) time.Duration {
-	if pod.DeletionGracePeriodSeconds == nil {
-		return 0
-	}
-	return time.Duration(*pod.DeletionGracePeriodSeconds) * time.Second
+	return time.Duration(*cmp.Or(pod.DeletionGracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds)) * time.Second
 }

@@ -17,6 +17,9 @@ func (r *run) status(pod *corev1.Pod) corev1.PodStatus {
 	if r.reason != "" {
 		status.Reason, status.Message = r.reason, r.message
 	}
+	if r.reason == "" && r.pastDeadline && r.ended {
+		status.Phase, status.Reason, status.Message = corev1.PodFailed, "DeadlineExceeded", "Pod was active on the node longer than the specified deadline"
+	}
 	if r.rejected {
 		return status
 	}

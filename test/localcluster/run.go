@@ -41,9 +41,9 @@ type run struct {
 	main, others *corev1.ContainerStateTerminated
 	ended        bool
 	// reason and message are set when the kubelet fails the pod itself.
-	reason, message     string
-	rejected, disrupted bool
-	initFailed          bool
+	reason, message          string
+	rejected, disrupted      bool
+	initFailed, pastDeadline bool
 
 	// reportedOn is the resourceVersion that the last status write replaced.
 	reportedOn string
@@ -123,11 +123,14 @@ func (r *run) advance(pod *corev1.Pod, now time.Time) (next time.Time) {
 		return !now.Before(at)
 	}
 	deleted := pod.DeletionTimestamp != nil
+	if deadline := pod.Spec.ActiveDeadlineSeconds; deadline != nil && !r.ended && due(r.admittedAt.Truncate(time.Second).Add(time.Duration(*deadline)*time.Second)) {
+		r.pastDeadline = true
+	}
 
 	if r.startedAt.IsZero() {
 		switch {
 		case r.ended:
-		case deleted:
+		case deleted || r.pastDeadline:
 			r.lose(now)
 		case r.preparedAt.IsZero():
 			if due(r.refusedAt.Add(prepareRetry)) {
@@ -149,7 +152,7 @@ func (r *run) advance(pod *corev1.Pod, now time.Time) (next time.Time) {
 	if !r.ended && r.main == nil && r.RunFor > 0 && due(r.startedAt.Add(r.RunFor)) {
 		r.exitMain(now, r.Exit)
 	}
-	if !r.ended && deleted {
+	if !r.ended && (deleted || r.pastDeadline) {
 		if r.signalledAt.IsZero() {
 			r.signalledAt = now
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -13,16 +12,11 @@ import (
 	"github.com/gpujob/gpujob/internal/quantity"
 )
 
-const (
-	maxGPUs = 32
-	// maxIndex keeps a slip of the finger from submitting millions of jobs.
-	maxIndex, maxIndices = 999_999_999, 10_000
-)
+const maxGPUs = 32
 
 var (
 	countTimesModel = regexp.MustCompile(`^(\d+)\s*[xX*]\s*(\S.*)$`)
 	sizeWithUnit    = regexp.MustCompile(`^(?i)(\d+(?:\.\d+)?)\s*([kmgtp])(i?)b?$`)
-	indexRange      = regexp.MustCompile(`^(\d+)(?:-(\d+)(?::(\d+))?)?$`)
 )
 
 // GPUs reads 8, H100:8, H100,A100:8 (either model), 8xH100 and Slurm's gpu:H100:8.
@@ -103,40 +97,4 @@ func Cores(text string) (resource.Quantity, error) {
 		return resource.Quantity{}, fmt.Errorf("%q is not a number of cores, such as 8, 0.5 or 500m", text)
 	}
 	return Quantity(text)
-}
-
-// Indices reads Slurm's 0-15, 1,3,5 and 0-15:4, and returns each index once, in order.
-func Indices(text string) ([]int, error) {
-	if strings.Contains(text, "%") {
-		return nil, fmt.Errorf("%q limits how many run at once, which only the namespace's GPU quota can do", text)
-	}
-	var all []int
-	for part := range strings.SplitSeq(text, ",") {
-		m := indexRange.FindStringSubmatch(strings.TrimSpace(part))
-		if m == nil {
-			return nil, fmt.Errorf("%q is not a list of indices: write it like 0-15, 1,3,5 or 0-15:4", text)
-		}
-		first, last, step := number(m[1]), number(m[1]), 1.0
-		if m[2] != "" {
-			last = number(m[2])
-		}
-		if m[3] != "" {
-			step = number(m[3])
-		}
-		switch {
-		case last < first:
-			return nil, fmt.Errorf("%s runs backwards", m[0])
-		case step == 0:
-			return nil, fmt.Errorf("%s has a step of 0", m[0])
-		case last > maxIndex:
-			return nil, fmt.Errorf("%s goes past %d", m[0], maxIndex)
-		}
-		for i := first; i <= last; i += step {
-			if all = append(all, int(i)); len(all) > maxIndices {
-				return nil, fmt.Errorf("%q has more than %d indices", text, maxIndices)
-			}
-		}
-	}
-	slices.Sort(all)
-	return slices.Compact(all), nil
 }

@@ -74,11 +74,3 @@ func TestEveryAmountKeepsToTheLimitsOfAQuantity(t *testing.T) {
 	check(t, map[string]string{digits + "G": "!limit of 64"}, func(s string) (any, error) { return Size(s) })
 	check(t, map[string]string{"0." + digits: "!limit of 64"}, func(s string) (any, error) { return Cores(s) })
 }
-
-func TestIndicesFollowSlurm(t *testing.T) {
-	check(t, map[string]string{
-		"0-3": "[0 1 2 3]", "7": "[7]", "5, 1,3-5": "[1 3 4 5]", "0-15:4": "[0 4 8 12]",
-		"3-1": "!backwards", "0-4:0": "!step", "0-15%4": "!quota", "0-10000": "!more than 10000", "1e9": "!not a list", "1,": "!not a list",
-		"99999999999999999999": "!goes past",
-	}, func(s string) (any, error) { return Indices(s) })
-}

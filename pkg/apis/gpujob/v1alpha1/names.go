@@ -12,6 +12,14 @@ const (
 	LabelRank = "gpujob.dev/rank"
 )
 
+// Labels on the jobs of an array, and on their pods.
+const (
+	// LabelArray is the array's name, shortened where it is too long for a label.
+	LabelArray = "gpujob.dev/array"
+	// LabelIndex is the job's index in it.
+	LabelIndex = "gpujob.dev/index"
+)
+
 // LabelPlaceholder is "true" on the pods in gpujob-system that ask an autoscaler for nodes.
 const LabelPlaceholder = "gpujob.dev/placeholder"
 
@@ -21,6 +29,10 @@ const AnnotationGPUContainer = "gpujob.dev/gpu-container"
 // AnnotationUser, on a GPUJob, names its submitter. The admission policy
 // gpujob-user checks that it is the caller's name, and that it never changes.
 const AnnotationUser = "gpujob.dev/user"
+
+// AnnotationCancelTime, on a GPUJob, is the RFC 3339 time at which it is cancelled.
+// An attached client keeps moving it on, so that its job ends if it vanishes.
+const AnnotationCancelTime = "gpujob.dev/cancel-time"
 
 // What an admin sets on a node.
 const (
@@ -69,4 +81,5 @@ const (
 	ReasonPodRejected   = "PodRejected"
 	ReasonUnschedulable = "Unschedulable"
 	ReasonGPUsTaken     = "GPUsTaken"
+	ReasonCannotStart   = "CannotStart"
 )

@@ -135,6 +135,10 @@ type GPUJobStatus struct {
 	// +optional
 	ShortAttempts int32 `json:"shortAttempts,omitempty"`
 
+	// Seconds of startTimeoutSeconds that attempts which ended as CannotStart have used.
+	// +optional
+	CannotStartSeconds int64 `json:"cannotStartSeconds,omitempty"`
+
 	// A digest of the spec that the latest attempt was started from.
 	// +optional
 	Revision string `json:"revision,omitempty"`
@@ -170,10 +174,15 @@ type GPUJobStatus struct {
 	// +optional
 	TurnTime *metav1.MicroTime `json:"turnTime,omitempty"`
 
-	// The jobs of spec.after that have succeeded, even if deleted since.
+	// The jobs and arrays of spec.after that have succeeded, even if deleted since.
 	// +optional
 	// +listType=atomic
 	AfterSucceeded []string `json:"afterSucceeded,omitempty"`
+
+	// Those of spec.afterAny that have ended, even if deleted since.
+	// +optional
+	// +listType=atomic
+	AfterEnded []string `json:"afterEnded,omitempty"`
 
 	// When the job first got GPUs.
 	// +optional
@@ -282,7 +291,7 @@ type AttemptRecord struct {
 	// +optional
 	ExitCode *int32 `json:"exitCode,omitempty"`
 
-	// The end of that worker's output.
+	// The end of that worker's output, or else of rank 0's, if it failed or its pod had to go.
 	// +optional
 	Output string `json:"output,omitempty"`
 

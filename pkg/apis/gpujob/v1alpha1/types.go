@@ -47,8 +47,8 @@ type GPUJobList struct {
 	Items []GPUJob `json:"items"`
 }
 
-// GPUJobSpec says what to run. A change to gpus, workers, gpuSelector, topology
-// or template replaces all workers once the new ones can start; no other field does.
+// GPUJobSpec says what to run. A change to gpus, workers, gpuSelector, topology,
+// code or template replaces all workers once the new ones can start; no other field does.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.workers) || !has(self.gpus) || self.workers * self.gpus <= 4096",message="workers times gpus must be at most 4096",fieldPath=".workers"
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",message="a cancelled job cannot be taken up again; submit a new one",fieldPath=".cancel"
@@ -63,6 +63,12 @@ type GPUJobSpec struct {
 	// The container that asks for nvidia.com/gpu gets the GPUs, or else the first.
 	// +required
 	Template corev1.PodTemplateSpec `json:"template"`
+
+	// The digest of a snapshot that `kubectl gpujob run --code DIR` has stored. It is
+	// unpacked in /gpujob/code, where the GPU container then starts.
+	// +optional
+	// +kubebuilder:validation:Pattern=`^[0-9a-f]{40}$`
+	Code string `json:"code,omitempty"`
 
 	// How many pods run. All of them start or none does.
 	// +optional
@@ -86,13 +92,28 @@ type GPUJobSpec struct {
 	// +kubebuilder:validation:MaxLength=253
 	PriorityClassName string `json:"priorityClassName,omitempty"`
 
-	// Jobs in this namespace that must succeed before this one first starts.
+	// Jobs or arrays in this namespace that must succeed before this one first starts.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MaxLength=253
 	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
 	After []string `json:"after,omitempty"`
+
+	// Jobs or arrays in this namespace that must end, in any way, before this one first starts.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MaxLength=253
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	AfterAny []string `json:"afterAny,omitempty"`
+
+	// The indices of the array that the label gpujob.dev/array names, such as 0-49
+	// or 1,3,5. With %4 after them, at most four of its jobs run at a time.
+	// +optional
+	// +kubebuilder:validation:MaxLength=131072
+	// +kubebuilder:validation:Pattern=`^[0-9]+(-[0-9]+(:[0-9]+)?)?(,[0-9]+(-[0-9]+(:[0-9]+)?)?)*(%[1-9][0-9]*)?$`
+	Array string `json:"array,omitempty"`
 
 	// Stops the workers, with their full grace period, and frees the GPUs until
 	// it is set to false again.
@@ -120,7 +141,7 @@ type GPUJobSpec struct {
 	TimeLimitSeconds *int32 `json:"timeLimitSeconds,omitempty"`
 
 	// How long workers may take from getting GPUs to all running; past it the
-	// attempt has failed. 1800 by default.
+	// attempt has failed. Attempts that ended as CannotStart count too. 1800 by default.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=2147483647

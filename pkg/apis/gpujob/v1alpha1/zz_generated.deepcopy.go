@@ -144,6 +144,11 @@ func (in *GPUJobSpec) DeepCopyInto(out *GPUJobSpec) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.AfterAny != nil {
+		in, out := &in.AfterAny, &out.AfterAny
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.TimeLimitSeconds != nil {
 		in, out := &in.TimeLimitSeconds, &out.TimeLimitSeconds
 		*out = new(int32)
@@ -236,6 +241,11 @@ func (in *GPUJobStatus) DeepCopyInto(out *GPUJobStatus) {
 	}
 	if in.AfterSucceeded != nil {
 		in, out := &in.AfterSucceeded, &out.AfterSucceeded
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
+	if in.AfterEnded != nil {
+		in, out := &in.AfterEnded, &out.AfterEnded
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/gpujob/gpujob/internal/snapshot"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// A snapshot's Secrets go with the last job that uses them, by Kubernetes' garbage collector:
+//
+//	jobs  <-- owned by --  an empty Secret for each 200 jobs  <-- owned by --  the parts
+//
+// If the jobs owned the parts themselves, each job that came or went would rewrite megabytes in etcd.
+
+const (
+	// labelCode, with the digest, is on all Secrets of a snapshot. labelCodeOwners marks the empty ones.
+	labelCode, labelCodeOwners = "gpujob.dev/code", "gpujob.dev/code-owners"
+	jobsPerSecret              = 200
+)
+
+func packCode(ctx context.Context, dir string) (snapshot.Snapshot, error) {
+	if info, err := os.Stat(dir); err != nil {
+		return nil, err
+	} else if !info.IsDir() {
+		return nil, errors.New("that is a file: give the folder that it is in")
+	}
+	names, err := snapshot.List(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	if len(names) == 0 {
+		return nil, errors.New("the folder has no file that git does not ignore")
+	}
+	packed, err := snapshot.Pack(dir, names)
+	if err != nil {
+		return nil, fmt.Errorf("%w. What .gitignore names is left out, unless git tracks it; data belongs on a --volume", err)
+	}
+	return packed, nil
+}
+
+// codeStore keeps the snapshots of one submission in the cluster.
+type codeStore struct {
+	*session
+	// snapshots are held here, because their last user may be deleted before the new jobs own them.
+	snapshots []snapshot.Snapshot
+	// ownerless are the empty Secrets that were made before any job could own them.
+	ownerless []metav1.Object
+}
+
+// prepare stores the snapshot that was packed, if any, and reads the others that the jobs name.
+func (c *codeStore) prepare(ctx context.Context, jobs []*v1alpha1.GPUJob, packed snapshot.Snapshot) error {
+	if packed != nil {
+		c.snapshots = append(c.snapshots, packed)
+		return c.store(ctx, packed, nil)
+	}
+	read := map[string]bool{"": true}
+	for _, job := range jobs {
+		if digest := job.Spec.Code; !read[digest] {
+			code, err := c.read(ctx, digest)
+			if err != nil {
+				return fmt.Errorf("the earlier job's code cannot be read, so send it again with --code: %w", err)
+			}
+			c.snapshots, read[digest] = append(c.snapshots, code), true
+		}
+	}
+	return nil
+}
+
+func (c *codeStore) read(ctx context.Context, digest string) (snapshot.Snapshot, error) {
+	return snapshot.Join(digest, func(part int) ([]byte, error) {
+		secret, err := c.kube.CoreV1().Secrets(c.namespace).Get(ctx, snapshot.SecretName(digest, part), metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil, nil
+		}
+		return secret.Data[snapshot.Key(part)], err
+	})
+}
+
+// adopt makes the jobs that were created the owners of their snapshots. It stores again whatever has gone meanwhile.
+func (c *codeStore) adopt(ctx context.Context, jobs []*v1alpha1.GPUJob) error {
+	ctx, stop := uninterrupted(ctx)
+	defer stop()
+	for _, code := range c.snapshots {
+		digest := code.Digest()
+		var owners []metav1.OwnerReference
+		for _, job := range jobsWhere(jobs, func(job *v1alpha1.GPUJob) bool { return job.Spec.Code == digest }) {
+			owners = append(owners, metav1.OwnerReference{APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: v1alpha1.Kind, Name: job.Name, UID: job.UID})
+		}
+		for batch := range slices.Chunk(owners, jobsPerSecret) {
+			if err := c.store(ctx, code, batch); err != nil {
+				return err
+			}
+		}
+	}
+	for _, o := range c.ownerless {
+		// One that has got owners has changed, and is spared.
+		unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(o.GetUID()), ResourceVersion: new(o.GetResourceVersion())}}
+		if err := c.secretMetadata().Delete(ctx, o.GetName(), unchanged); err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// store can be repeated. It starts over if the garbage collector or another user gets in between.
+func (c *codeStore) store(ctx context.Context, code snapshot.Snapshot, jobs []metav1.OwnerReference) error {
+	digest, raced := code.Digest(), func(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) }
+	err := retry.OnError(retry.DefaultRetry, raced, func() error {
+		owner, err := c.storeOwners(ctx, digest, jobs)
+		// A pod waits for the first part alone, so that comes last.
+		for part, data := range slices.Backward(code.Parts()) {
+			if err == nil {
+				err = c.storePart(ctx, digest, part, data, metav1.OwnerReference{APIVersion: "v1", Kind: "Secret", Name: owner.GetName(), UID: owner.GetUID()})
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("storing the code in Secrets: %w", err)
+	}
+	return nil
+}
+
+// storeOwners adds the jobs to one of the snapshot's empty Secrets that has room for them, or to a new one.
+func (c *codeStore) storeOwners(ctx context.Context, digest string, jobs []metav1.OwnerReference) (metav1.Object, error) {
+	list, err := c.secretMetadata().List(ctx, metav1.ListOptions{LabelSelector: labelCode + "=" + digest + "," + labelCodeOwners})
+	if err != nil {
+		return nil, err
+	}
+	for _, found := range list.Items {
+		if len(found.OwnerReferences)+max(len(jobs), 1) <= jobsPerSecret {
+			return c.addOwners(ctx, found.Name, jobs...)
+		}
+	}
+	created, err := c.kube.CoreV1().Secrets(c.namespace).Create(ctx, &corev1.Secret{Type: snapshot.SecretType, ObjectMeta: metav1.ObjectMeta{
+		GenerateName: "gpujob-code-owners-", Labels: map[string]string{labelCode: digest, labelCodeOwners: "true"}, OwnerReferences: jobs,
+	}}, metav1.CreateOptions{FieldManager: fieldManager})
+	if err == nil && len(jobs) == 0 {
+		c.ownerless = append(c.ownerless, created)
+	}
+	return created, err
+}
+
+func (c *codeStore) storePart(ctx context.Context, digest string, part int, data []byte, owner metav1.OwnerReference) error {
+	name := snapshot.SecretName(digest, part)
+	_, err := c.addOwners(ctx, name, owner)
+	if apierrors.IsNotFound(err) {
+		_, err = c.kube.CoreV1().Secrets(c.namespace).Create(ctx, &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{labelCode: digest}, OwnerReferences: []metav1.OwnerReference{owner}},
+			Type:       snapshot.SecretType, Immutable: new(true), Data: map[string][]byte{snapshot.Key(part): data},
+		}, metav1.CreateOptions{FieldManager: fieldManager})
+	}
+	return err
+}
+
+// addOwners writes nothing if the Secret has them all.
+func (c *codeStore) addOwners(ctx context.Context, name string, owners ...metav1.OwnerReference) (metav1.Object, error) {
+	patch, err := json.Marshal(map[string]any{"metadata": metav1.ObjectMeta{OwnerReferences: owners}})
+	if err != nil {
+		return nil, err
+	}
+	return c.secretMetadata().Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+}

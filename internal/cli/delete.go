@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpujob/gpujob/internal/view"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+func newDelete(s *session) *cobra.Command {
+	var (
+		sel    selection
+		dryRun bool
+	)
+	cmd := &cobra.Command{
+		Use:     "delete (NAME... | -l SELECTOR | --all) [--state STATE]",
+		Aliases: []string{"rm"},
+		Short:   "Remove jobs with their logs and code",
+		Long: `Remove jobs with their records, logs and code. One that runs is stopped, with
+its grace period. To end a job and keep its logs, use cancel.`,
+		Example:           `  kubectl gpujob delete sweep --state cancelled`,
+		ValidArgsFunction: completeJobs(s, nil),
+		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
+			jobs, err := s.targetJobs(cmd.Context(), &sel, args)
+			if err != nil {
+				return err
+			}
+			var result error
+			for _, job := range jobs {
+				switch err := s.deleteJob(cmd.Context(), job, dryRun); {
+				case cmd.Context().Err() != nil:
+					return cmd.Context().Err()
+				case err != nil:
+					s.tell("error: %s: %s", sel.title(job), explain(err))
+					result = exitFailed
+				default:
+					s.say("%s deleted (was %s)%s", sel.title(job), view.State(job), map[bool]string{true: " (dry run)"}[dryRun])
+				}
+			}
+			return result
+		}),
+	}
+	sel.addForActing(cmd)
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Show what would be deleted")
+	return cmd
+}
+
+// deleteJob spares a new job of the same name.
+func (s *session) deleteJob(ctx context.Context, job *v1alpha1.GPUJob, dryRun bool) error {
+	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(job.UID))}
+	if dryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	if err := s.jobs(job.Namespace).Delete(ctx, job.Name, options); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}

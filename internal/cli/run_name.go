@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+func checkName(name string) error {
+	if len(validation.IsDNS1123Subdomain(name)) == 0 {
+		return nil
+	}
+	err := fmt.Errorf("%q cannot name a job: use up to 253 lower-case letters, digits, - and ., with a letter or digit at each end", name)
+	if near := strings.NewReplacer("_", "-", " ", "-").Replace(strings.ToLower(name)); len(validation.IsDNS1123Subdomain(near)) == 0 {
+		return fmt.Errorf("%w, such as %s", err, near)
+	}
+	return err
+}
+
+var notInName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// generateName goes by the script, or else the program, or else the image.
+func generateName(command []string, image string) string {
+	base, _, _ := strings.Cut(path.Base(image), ":")
+	if len(command) > 0 {
+		base = path.Base(command[max(slices.IndexFunc(command, isScript), 0)])
+		base = strings.TrimSuffix(base, path.Ext(base))
+	}
+	base = notInName.ReplaceAllString(strings.ToLower(base), "-")
+	return cmp.Or(strings.Trim(base[:min(len(base), 30)], "-"), "job") + "-" + rand.String(5)
+}
+
+func isScript(word string) bool {
+	return slices.Contains([]string{".py", ".sh", ".sbatch", ".slurm"}, path.Ext(word)) && !strings.Contains(word, " ")
+}

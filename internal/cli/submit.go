@@ -1,0 +1,229 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/gpujob/gpujob/internal/array"
+	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/snapshot"
+	"github.com/gpujob/gpujob/internal/view"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// submission is the new jobs of one run or rerun, on their way to the cluster.
+type submission struct {
+	*session
+	*runOptions
+	// name is the job's or the array's.
+	name string
+	// members has the indices of the jobs, and is empty unless they are an array's.
+	members array.Spec
+	jobs    []*v1alpha1.GPUJob
+	// snapshot is that of --code, or nil.
+	snapshot snapshot.Snapshot
+	// replaced has the finished jobs whose names are taken over.
+	replaced map[string]*v1alpha1.GPUJob
+}
+
+func (sub *submission) isArray() bool { return len(sub.members.Indices) > 0 }
+
+// interactive goes by the annotation too, so that an interactive job's rerun is one.
+func (sub *submission) interactive() bool {
+	return sub.stdin || !sub.given("stdin") && metav1.HasAnnotation(sub.jobs[0].ObjectMeta, v1alpha1.AnnotationCancelTime)
+}
+
+func (sub *submission) attaches() bool {
+	return sub.dryRun == "none" && (sub.follow || sub.interactive() || len(sub.ports) > 0)
+}
+
+func (sub *submission) run(ctx context.Context) error {
+	ports, err := sub.check()
+	if err != nil {
+		return err
+	}
+	if sub.dryRun == "client" {
+		sub.setArray(nil)
+		for _, job := range sub.jobs {
+			job.Namespace = *sub.flags.Namespace
+		}
+		return sub.report()
+	}
+
+	if err := sub.connect(); err != nil {
+		return err
+	}
+	user, err := sub.whoAmI(ctx)
+	if err != nil {
+		return err
+	}
+	if err := sub.claimNames(ctx); err != nil {
+		return err
+	}
+	for _, job := range sub.jobs {
+		if sub.dryRun == "none" { // Anyone may apply what a dry run prints.
+			setUser(job, user)
+		}
+	}
+	if err := sub.createAll(ctx); err != nil {
+		return err
+	}
+	if err := sub.report(); err != nil {
+		return err
+	}
+	first := sub.jobs[0].DeepCopy()
+	setUser(first, user)
+	if sub.announce(ctx, first); sub.dryRun != "none" {
+		return nil
+	}
+	return sub.attach(ctx, ports)
+}
+
+// check returns the ports to forward.
+func (sub *submission) check() ([]portPair, error) {
+	interactive := sub.interactive()
+	switch {
+	case interactive && (sub.isArray() || sub.jobs[0].Spec.Workers > 1):
+		return nil, errors.New("-i is for one job of one worker; reach others with 'kubectl gpujob exec NAME -it'")
+	case len(sub.ports) > 0 && sub.isArray():
+		return nil, errors.New("--port is for one job; reach one of an array with 'kubectl gpujob port-forward NAME PORT'")
+	case sub.attaches() && sub.output.forPrograms():
+		return nil, errors.New("-o would mix with the job's own output: leave out one of them")
+	}
+	for _, job := range sub.jobs {
+		if !interactive || sub.dryRun != "none" {
+			delete(job.Annotations, v1alpha1.AnnotationCancelTime)
+		}
+	}
+	ports, err := parsePorts(sub.ports)
+	if err == nil && sub.dryRun == "none" {
+		err = checkPortsFree(ports)
+	}
+	return ports, err
+}
+
+func (s *session) whoAmI(ctx context.Context) (string, error) {
+	review, err := s.kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if apierrors.IsForbidden(err) {
+		s.note("the cluster will not say who you are, so the job names no user")
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	return review.Status.UserInfo.Username, nil
+}
+
+func setUser(job *v1alpha1.GPUJob, user string) {
+	if user != "" {
+		metav1.SetMetaDataAnnotation(&job.ObjectMeta, v1alpha1.AnnotationUser, user)
+	}
+}
+
+// createAll stores the code before any job, so that a refusal of it loses nothing.
+func (sub *submission) createAll(ctx context.Context) error {
+	code := &codeStore{session: sub.session}
+	if sub.dryRun == "none" {
+		if err := code.prepare(ctx, sub.jobs, sub.snapshot); err != nil {
+			return errors.Join(err, code.adopt(ctx, nil))
+		}
+	}
+	var created []*v1alpha1.GPUJob
+	var err error
+	for _, job := range sub.jobs {
+		if job, err = sub.create(ctx, job); err != nil {
+			break
+		}
+		created = append(created, job)
+	}
+	if err != nil && len(created) > 0 && sub.dryRun == "none" {
+		sub.tell("%d of %d jobs were submitted, up to %s, and stay: see 'kubectl gpujob list %s'.", len(created), len(sub.jobs), created[len(created)-1].Name, sub.name)
+	}
+	if sub.dryRun == "none" {
+		err = errors.Join(err, code.adopt(ctx, created))
+	}
+	sub.jobs = created
+	return err
+}
+
+func (sub *submission) create(ctx context.Context, job *v1alpha1.GPUJob) (*v1alpha1.GPUJob, error) {
+	jobs, options := sub.session.jobs(sub.namespace), metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict}
+	dryRun := options
+	dryRun.DryRun = []string{metav1.DryRunAll}
+	old := sub.replaced[job.Name]
+	switch {
+	case old == nil && sub.dryRun == "server":
+		return jobs.Create(ctx, job, dryRun)
+	case old != nil:
+		// The server looks at the name last. So this shows that the new job is good before the old one goes.
+		if _, err := jobs.Create(ctx, job, dryRun); err != nil && !apierrors.IsAlreadyExists(err) {
+			return nil, err
+		}
+		if job.Namespace = sub.namespace; sub.dryRun == "server" {
+			return job, nil
+		}
+		// An interrupt must not come between the two writes.
+		var stop context.CancelFunc
+		ctx, stop = uninterrupted(ctx)
+		defer stop()
+		if err := sub.deleteJob(ctx, old, false); err != nil {
+			return nil, err
+		}
+	}
+	if sub.interactive() {
+		metav1.SetMetaDataAnnotation(&job.ObjectMeta, v1alpha1.AnnotationCancelTime, sub.nextCancelTime())
+	}
+	return jobs.Create(ctx, job, options)
+}
+
+func (sub *submission) report() error {
+	first := sub.jobs[0]
+	if sub.output.forPrograms() {
+		printer, err := sub.output.printer()
+		if err != nil {
+			return err
+		}
+		var object runtime.Object = withKind(first)
+		if sub.isArray() {
+			if object, err = asList(sub.jobs); err != nil {
+				return err
+			}
+		}
+		return sub.printObject(printer, object)
+	}
+
+	say, each := sub.say, view.Size(&first.Spec)
+	if sub.attaches() {
+		say = sub.tell // standard output is the job's own
+	}
+	if limit := sub.members.MaxRunning; limit > 0 && limit < len(sub.jobs) {
+		each += fmt.Sprintf(", %d at a time", limit)
+	}
+	if sub.dryRun != "none" {
+		each += " (dry run)"
+	}
+	if sub.isArray() {
+		say("%s submitted as the array %s: each %s", display.Count(len(sub.jobs), "job"), podset.LabelValue(sub.name), each)
+	} else {
+		say("%s submitted: %s", sub.name, each)
+	}
+	return nil
+}
+
+func jobNames(jobs []*v1alpha1.GPUJob) (names []string) {
+	for _, job := range jobs {
+		names = append(names, job.Name)
+	}
+	return names
+}
+
+func jobsWhere(jobs []*v1alpha1.GPUJob, keep func(*v1alpha1.GPUJob) bool) []*v1alpha1.GPUJob {
+	return slices.DeleteFunc(slices.Clone(jobs), func(job *v1alpha1.GPUJob) bool { return !keep(job) })
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/view"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// answerTime is how long run waits for the controller's first word on a job.
+const answerTime = 1500 * time.Millisecond
+
+// announce says when the first job should start, or warns that it cannot. It never fails, since the job has been submitted.
+func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
+	sub.noteCaps(ctx, job)
+	sub.warnOfMissingSecrets(ctx, &job.Spec.Template.Spec)
+	refusal := sub.dryRunPod(ctx, job)
+	var estimate view.StartEstimate
+	switch {
+	case sub.dryRun == "server":
+		estimate = sub.predict(ctx, job, refusal)
+	case refusal != nil && podset.PriorityClassName(job) == "": // The controller finds that a moment after its first word.
+		estimate = view.EstimateStart(view.Refused(job, refusal), sub.now())
+	default:
+		estimate = view.EstimateStart(sub.firstStatus(ctx, job), sub.now())
+	}
+	switch {
+	case ctx.Err() != nil || estimate.Text == "":
+	case estimate.Never:
+		sub.tell("warning: %s %s", job.Name, estimate.Text)
+		for _, advice := range estimate.Advice {
+			sub.tell("%s", advice)
+		}
+	case !sub.attaches(): // Otherwise its progress is about to be shown.
+		sub.tell("%s %s", job.Name, estimate.Text)
+	}
+}
+
+// firstStatus returns the job as the controller has answered it, or else as it was.
+func (s *session) firstStatus(ctx context.Context, job *v1alpha1.GPUJob) *v1alpha1.GPUJob {
+	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, answerTime, true, func(ctx context.Context) (bool, error) {
+		live, err := s.jobs(job.Namespace).Get(ctx, job.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			live, job.Status.Phase = job, v1alpha1.PhaseSucceeded // It has ended and expired, so there is nothing to say.
+		} else if err != nil {
+			return false, err
+		}
+		if job = live; job.Status.Phase == "" {
+			// The status of a start is written late, in case the next one replaces it.
+			if pods, err := s.attemptPods(ctx, job, 1, 0); err == nil && len(pods) > 0 {
+				job.Status.Phase = v1alpha1.PhaseStarting
+			}
+		}
+		return job.Status.Phase != "", nil
+	})
+	return job
+}
+
+// dryRunPod returns what admission has against the job's pod. It is nil if the user may not ask.
+func (s *session) dryRunPod(ctx context.Context, job *v1alpha1.GPUJob) error {
+	pod := podset.Draft(job)
+	pod.OwnerReferences = nil // A user may not block the job's deletion.
+	_, err := s.kube.CoreV1().Pods(job.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if !apiclient.IsRefused(err) || apiclient.IsOverQuota(err) || strings.Contains(err.Error(), ` cannot create resource "pods"`) {
+		return nil
+	}
+	return err
+}
+
+// predict works out what the controller would say, from what the user may read.
+func (s *session) predict(ctx context.Context, job *v1alpha1.GPUJob, refusal error) view.StartEstimate {
+	in := view.WhyInput{Job: job}
+	if err := s.readQueue(ctx, &in); err != nil {
+		s.note("when it would start is not known: %v", err)
+		return view.StartEstimate{}
+	}
+	if in.Cluster == nil {
+		s.note("%s", noInventory("whether it fits, and when it would start, is not known"))
+		s.readVolumeClaims(ctx, in.NamespaceJobs, job.Namespace)
+	} else if !in.Cluster.AllJobs {
+		s.note("other namespaces' jobs are hidden from you, so it may start later than this says")
+	}
+	return view.Predict(in, refusal, s.now())
+}
+
+// warnOfMissingSecrets does what the controller cannot, since it may read no Secret.
+func (s *session) warnOfMissingSecrets(ctx context.Context, pod *corev1.PodSpec) {
+	var names []string
+	for _, from := range podset.GPUContainer(pod).EnvFrom {
+		if ref := from.SecretRef; ref != nil && !ptr.Deref(ref.Optional, false) {
+			names = append(names, ref.Name)
+		}
+	}
+	for _, v := range pod.Volumes {
+		if v.Secret != nil && !ptr.Deref(v.Secret.Optional, false) {
+			names = append(names, v.Secret.SecretName)
+		}
+	}
+	for _, name := range unique(names) {
+		if _, err := s.secretMetadata().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			s.tell("warning: there is no Secret %s in the namespace %s, and no container starts until there is", name, s.namespace)
+		}
+	}
+}

@@ -1,0 +1,72 @@
+package lifecycle
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+func TestAStartErrorGivesUpTheGPUsAfterTwoMinutesUntilTheTimeoutIsUsed(t *testing.T) {
+	for name, tc := range map[string]struct {
+		waiting             string
+		held, stuck, before time.Duration
+		want                string
+	}{
+		"a new error":                       {"ImagePullBackOff", 119 * time.Second, 119 * time.Second, 0, ""},
+		"an error that lasts":               {"ImagePullBackOff", 2 * time.Minute, 2 * time.Minute, 0, v1alpha1.ReasonCannotStart},
+		"a new error after a long pull":     {"ErrImagePull", 20 * time.Minute, time.Second, 0, ""},
+		"the last of many tries":            {"CreateContainerConfigError", 2 * time.Minute, 2 * time.Minute, 28 * time.Minute, v1alpha1.ReasonStartTimeout},
+		"a long pull after many tries":      {"ContainerCreating", 29 * time.Minute, 0, 28 * time.Minute, ""},
+		"a pull that takes all of the time": {"ContainerCreating", 30 * time.Minute, 0, 0, v1alpha1.ReasonStartTimeout},
+	} {
+		d := twoRunning()
+		d.Attempt.Started, d.startErrorSince = noon.Add(-tc.held), noon.Add(-tc.stuck)
+		d.Job.Status.Revision, d.Job.Status.CannotStartSeconds = d.Attempt.Revision, int64(tc.before.Seconds())
+		pod := d.Attempt.workers[1].pod
+		pod.Status.Phase, pod.Status.ContainerStatuses[0].State.Waiting = corev1.PodPending, &corev1.ContainerStateWaiting{Reason: tc.waiting}
+		got := ptr.Deref(d.decide().Status.Stopping, v1alpha1.AttemptRecord{})
+		if got.Reason != tc.want || tc.stuck >= 2*time.Minute && !strings.Contains(got.Message, tc.waiting) {
+			t.Errorf("%s: it stops as %q (%s), want %q", name, got.Reason, got.Message, tc.want)
+		}
+	}
+}
+
+func TestOnlyAMissingSourceOfAVolumeIsAStartError(t *testing.T) {
+	for message, want := range map[string]bool{
+		`MountVolume.SetUp failed for volume "keys" : secret "wandb" not found`:                     true,
+		`MountVolume.SetUp failed for volume "c" : configmap references non-existent config key: a`: true,
+		`MountVolume.SetUp failed for volume "gpujob-barrier" : configmap "a-1-start" not found`:    false,
+		`MountVolume.MountDevice failed for volume "pvc-1" : context deadline exceeded`:             false,
+	} {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "pod"}, Spec: corev1.PodSpec{NodeName: "gpu-a"}, Status: corev1.PodStatus{Phase: corev1.PodPending}}
+		event := &corev1.Event{InvolvedObject: corev1.ObjectReference{UID: pod.UID}, Reason: "FailedMount", Message: message}
+		if prepare, mount := setUpErrors(pod, cluster.NewSnapshot(event)); prepare != "" || (mount != "") != want {
+			t.Errorf("%s: got %q and %q", message, prepare, mount)
+		}
+	}
+}
+
+func TestAJobIsCancelledForGoodOnceItsClientStopsRenewing(t *testing.T) {
+	d := twoRunning()
+	stored := d.Job
+	stored.Annotations = map[string]string{v1alpha1.AnnotationCancelTime: noon.Add(time.Minute).Format(time.RFC3339)}
+	if d.Job = ApplyCancelTime(stored, d.Now); d.decide().Status.Stopping != nil || !d.timer.Next.Equal(noon.Add(time.Minute)) {
+		t.Fatalf("in time, it stops or looks again at %s", d.timer.Next)
+	}
+	d.Now = d.timer.Next
+	d.Job = ApplyCancelTime(stored, d.Now)
+	if stored.Status = d.decide().Status; stored.Status.Reason != v1alpha1.ReasonCancelled || !strings.Contains(stored.Status.Message, "went away") || stored.Spec.Cancel {
+		t.Fatalf("late, it is %s: %s", stored.Status.Phase, stored.Status.Message)
+	}
+	stored.Annotations[v1alpha1.AnnotationCancelTime] = noon.Add(time.Hour).Format(time.RFC3339)
+	if MayStart(ApplyCancelTime(stored, d.Now)) {
+		t.Error("a late renewal lets it start again")
+	}
+}
