@@ -52,7 +52,7 @@ data:
     import torch.distributed as dist
 
     STEPS = 10000
-    PATH = f"/checkpoints/{os.environ['GPUJOB_UID']}.pt"
+    PATH = f"/checkpoints/{os.environ['GPUJOB_RUN_ID']}.pt"
 
     stop = False
 

@@ -23,7 +23,7 @@ const answerTime = 1500 * time.Millisecond
 // announce says when the first job should start, or warns that it cannot. It never fails, since the job has been submitted.
 func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 	sub.noteCaps(ctx, job)
-	sub.warnOfMissingSecrets(ctx, &job.Spec.Template.Spec)
+	warned := sub.warnOfMissingSecrets(ctx, &job.Spec.Template.Spec)
 	refusal := sub.dryRunPod(ctx, job)
 	var estimate view.StartEstimate
 	switch {
@@ -41,7 +41,7 @@ func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 		for _, advice := range estimate.Advice {
 			sub.tell("%s", advice)
 		}
-	case !sub.attaches(): // Otherwise its progress is about to be shown.
+	case !warned && !sub.attaches(): // An attached job's progress is about to be shown.
 		sub.tell("%s %s", job.Name, estimate.Text)
 	}
 }
@@ -94,7 +94,7 @@ func (s *session) predict(ctx context.Context, job *v1alpha1.GPUJob, refusal err
 }
 
 // warnOfMissingSecrets does what the controller cannot, since it may read no Secret.
-func (s *session) warnOfMissingSecrets(ctx context.Context, pod *corev1.PodSpec) {
+func (s *session) warnOfMissingSecrets(ctx context.Context, pod *corev1.PodSpec) (warned bool) {
 	var names []string
 	for _, from := range podset.GPUContainer(pod).EnvFrom {
 		if ref := from.SecretRef; ref != nil && !ptr.Deref(ref.Optional, false) {
@@ -109,6 +109,8 @@ func (s *session) warnOfMissingSecrets(ctx context.Context, pod *corev1.PodSpec)
 	for _, name := range unique(names) {
 		if _, err := s.secretMetadata().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			s.tell("warning: there is no Secret %s in the namespace %s, and no container starts until there is", name, s.namespace)
+			warned = true
 		}
 	}
+	return warned
 }
