@@ -1,7 +1,7 @@
 # JupyterLab on one GPU, which is given back after eight hours.
 #   kubectl apply -f examples/notebook.yaml
 #   kubectl gpujob logs -f notebook    # prints the address, with its token
-#   kubectl port-forward "$(kubectl get gpujob notebook -o 'jsonpath={.status.workers[0].pod}')" 8888
+#   kubectl gpujob port-forward notebook 8888
 apiVersion: gpujob.dev/v1alpha1
 kind: GPUJob
 metadata:

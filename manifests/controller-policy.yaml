@@ -41,3 +41,32 @@ metadata:
 spec:
   policyName: gpujob-controller-nodes
   validationActions: [Deny]
+---
+# RBAC cannot say which ConfigMaps the controller may delete. It needs just those that it makes for gangs.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpujob-controller-configmaps
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [configmaps]
+  matchConditions:
+    - name: is-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:gpujob-system:gpujob-controller"
+  validations:
+    - expression: '"gpujob.dev/job-uid" in oldObject.metadata.?labels.orValue({})'
+      message: the controller may delete only ConfigMaps with the label gpujob.dev/job-uid
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpujob-controller-configmaps
+spec:
+  policyName: gpujob-controller-configmaps
+  validationActions: [Deny]

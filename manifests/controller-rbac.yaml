@@ -47,7 +47,8 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, resourcequotas, persistentvolumes, persistentvolumeclaims]
     verbs: [list, watch]
-  # The empty ConfigMap that lets a gang's containers start. It can read none in users' namespaces.
+  # The empty ConfigMap that lets a gang's containers start. It can read none in users' namespaces,
+  # and the admission policy gpujob-controller-configmaps lets it delete no others.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, delete]

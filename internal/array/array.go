@@ -5,6 +5,7 @@ package array
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -117,21 +118,26 @@ func MemberName(array string, index int) string {
 // Selector selects the jobs of an array.
 func Selector(array string) string { return v1alpha1.LabelArray + "=" + podset.LabelValue(array) }
 
-// Missing lists in order the indices that some member names and none has. Those jobs have expired, were deleted, or are still to come.
+// maxSpecs bounds the work that members which were edited by hand can cause. It loses
+// nothing otherwise, because each submission names the indices of those before it too.
+const maxSpecs = 8
+
+// Missing lists in order the indices that the newest members name and none has. Those jobs have expired, were deleted, or are still to come.
 func Missing(members []*v1alpha1.GPUJob) (missing []int) {
-	known, specs := make(map[int]bool, len(members)), map[string]bool{}
+	known, newest := make(map[int]bool, len(members)), map[string]*v1alpha1.GPUJob{}
 	for _, job := range members {
-		known[IndexOf(job)], specs[job.Spec.Array] = true, true
+		known[IndexOf(job)] = true
+		if other := newest[job.Spec.Array]; other == nil || other.CreationTimestamp.Before(&job.CreationTimestamp) {
+			newest[job.Spec.Array] = job
+		}
 	}
-	for text := range specs {
-		spec, _ := Parse(text) // The first release's members have none.
+	jobs := slices.SortedFunc(maps.Values(newest), ByCreation)
+	for _, job := range jobs[max(len(jobs)-maxSpecs, 0):] {
+		spec, _ := Parse(job.Spec.Array) // The first release's members have none.
 		for _, index := range spec.Indices {
 			if !known[index] {
 				known[index], missing = true, append(missing, index)
 			}
-		}
-		if len(missing) > MaxMembers {
-			break // Only members that were edited by hand can name so many.
 		}
 	}
 	slices.Sort(missing)
@@ -143,8 +149,8 @@ func ByIndex(a, b *v1alpha1.GPUJob) int {
 	return cmp.Or(cmp.Compare(IndexOf(a), IndexOf(b)), cmp.Compare(a.Name, b.Name))
 }
 
-// ByTurn is the order in which the members of an array with a limit start. One that is run again goes to the end.
-func ByTurn(a, b *v1alpha1.GPUJob) int {
+// ByCreation is the order in which the members of an array with a limit start. One that is run again goes to the end.
+func ByCreation(a, b *v1alpha1.GPUJob) int {
 	if order := a.CreationTimestamp.Compare(b.CreationTimestamp.Time); order != 0 {
 		return order
 	}

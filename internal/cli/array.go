@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"context"
 	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/array"
@@ -41,8 +43,25 @@ func setFirstVariable(job *v1alpha1.GPUJob, name, value string) {
 	main.Env = slices.Insert(main.Env, 0, corev1.EnvVar{Name: name, Value: value})
 }
 
-// setArray fits the new jobs to the members that their array has already and keeps.
-func (sub *submission) setArray(others []*v1alpha1.GPUJob) {
+// tellOtherMembers adds the new indices to the members that the array had, if the new jobs will expire. Otherwise nothing would miss them then.
+func (sub *submission) tellOtherMembers(ctx context.Context) error {
+	if len(sub.otherMembers) == 0 || sub.jobs[0].Spec.TTLSecondsAfterFinished == nil {
+		return nil
+	}
+	whole, err := array.Parse(sub.jobs[0].Spec.Array)
+	for _, job := range sub.otherMembers {
+		if whole.MaxRunning = array.MaxRunning(job); err == nil && job.Spec.Array != whole.String() {
+			if _, err = sub.patchSpec(ctx, job, map[string]any{"array": whole.String()}, false); apierrors.IsNotFound(err) {
+				err = nil
+			}
+		}
+	}
+	return err
+}
+
+// setArray fits the new jobs to the other members of their array.
+func (sub *submission) setArray() {
+	others := sub.otherMembers
 	if !sub.isArray() {
 		return
 	}

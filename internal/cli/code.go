@@ -28,6 +28,8 @@ const (
 	// labelCode, with the digest, is on all Secrets of a snapshot. labelCodeOwners marks the empty ones.
 	labelCode, labelCodeOwners = "gpujob.dev/code", "gpujob.dev/code-owners"
 	jobsPerSecret              = 200
+	// needsNewSecret is more room than any Secret has.
+	needsNewSecret = jobsPerSecret + 1
 )
 
 func packCode(ctx context.Context, dir string) (snapshot.Snapshot, error) {
@@ -53,26 +55,36 @@ func packCode(ctx context.Context, dir string) (snapshot.Snapshot, error) {
 // codeStore keeps the snapshots of one submission in the cluster.
 type codeStore struct {
 	*session
-	// snapshots are held here, because their last user may be deleted before the new jobs own them.
 	snapshots []snapshot.Snapshot
 	// ownerless are the empty Secrets that were made before any job could own them.
 	ownerless []metav1.Object
 }
 
-// prepare stores the snapshot that was packed, if any, and reads the others that the jobs name.
-func (c *codeStore) prepare(ctx context.Context, jobs []*v1alpha1.GPUJob, packed snapshot.Snapshot) error {
-	if packed != nil {
-		c.snapshots = append(c.snapshots, packed)
-		return c.store(ctx, packed, nil)
-	}
-	read := map[string]bool{"": true}
+// prepare stores all that the jobs will need, so that a quota refuses before any job is made or replaced. It takes
+// the snapshot that was packed, or nil. A Secret with no owner is never collected, so new ones hold the code while its last user is replaced.
+func (c *codeStore) prepare(ctx context.Context, jobs []*v1alpha1.GPUJob, packed snapshot.Snapshot, replacing bool) (err error) {
+	users := map[string]int{}
 	for _, job := range jobs {
-		if digest := job.Spec.Code; !read[digest] {
-			code, err := c.read(ctx, digest)
-			if err != nil {
+		users[job.Spec.Code]++
+	}
+	delete(users, "")
+	for digest, n := range users {
+		code := packed
+		if code == nil {
+			if code, err = c.read(ctx, digest); err != nil {
 				return fmt.Errorf("the earlier job's code cannot be read, so send it again with --code: %w", err)
 			}
-			c.snapshots, read[digest] = append(c.snapshots, code), true
+		}
+		c.snapshots = append(c.snapshots, code)
+		room := n
+		if replacing {
+			room = needsNewSecret
+		}
+		for ; n > 0 && err == nil; n -= jobsPerSecret {
+			err = c.store(ctx, code, nil, room)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -99,13 +111,19 @@ func (c *codeStore) adopt(ctx context.Context, jobs []*v1alpha1.GPUJob) error {
 			owners = append(owners, metav1.OwnerReference{APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: v1alpha1.Kind, Name: job.Name, UID: job.UID})
 		}
 		for batch := range slices.Chunk(owners, jobsPerSecret) {
-			if err := c.store(ctx, code, batch); err != nil {
+			if err := c.store(ctx, code, batch, len(batch)); err != nil {
 				return err
 			}
 		}
 	}
+	return nil
+}
+
+// deleteOwnerless spares a Secret that has got owners since, because that has changed it.
+func (c *codeStore) deleteOwnerless(ctx context.Context) error {
+	ctx, stop := uninterrupted(ctx)
+	defer stop()
 	for _, o := range c.ownerless {
-		// One that has got owners has changed, and is spared.
 		unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(o.GetUID()), ResourceVersion: new(o.GetResourceVersion())}}
 		if err := c.secretMetadata().Delete(ctx, o.GetName(), unchanged); err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			return err
@@ -115,10 +133,10 @@ func (c *codeStore) adopt(ctx context.Context, jobs []*v1alpha1.GPUJob) error {
 }
 
 // store can be repeated. It starts over if the garbage collector or another user gets in between.
-func (c *codeStore) store(ctx context.Context, code snapshot.Snapshot, jobs []metav1.OwnerReference) error {
+func (c *codeStore) store(ctx context.Context, code snapshot.Snapshot, jobs []metav1.OwnerReference, room int) error {
 	digest, raced := code.Digest(), func(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) }
 	err := retry.OnError(retry.DefaultRetry, raced, func() error {
-		owner, err := c.storeOwners(ctx, digest, jobs)
+		owner, err := c.storeOwners(ctx, digest, jobs, room)
 		// A pod waits for the first part alone, so that comes last.
 		for part, data := range slices.Backward(code.Parts()) {
 			if err == nil {
@@ -133,14 +151,14 @@ func (c *codeStore) store(ctx context.Context, code snapshot.Snapshot, jobs []me
 	return nil
 }
 
-// storeOwners adds the jobs to one of the snapshot's empty Secrets that has room for them, or to a new one.
-func (c *codeStore) storeOwners(ctx context.Context, digest string, jobs []metav1.OwnerReference) (metav1.Object, error) {
+// storeOwners adds the jobs to one of the snapshot's empty Secrets that has room for so many, or to a new one.
+func (c *codeStore) storeOwners(ctx context.Context, digest string, jobs []metav1.OwnerReference, room int) (metav1.Object, error) {
 	list, err := c.secretMetadata().List(ctx, metav1.ListOptions{LabelSelector: labelCode + "=" + digest + "," + labelCodeOwners})
 	if err != nil {
 		return nil, err
 	}
 	for _, found := range list.Items {
-		if len(found.OwnerReferences)+max(len(jobs), 1) <= jobsPerSecret {
+		if len(found.OwnerReferences)+room <= jobsPerSecret {
 			return c.addOwners(ctx, found.Name, jobs...)
 		}
 	}

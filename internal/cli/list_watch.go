@@ -42,7 +42,7 @@ func (o *listOptions) follow(ctx context.Context, s *session, first []listEntry,
 		case len(after) == 0:
 			delete(entries, key)
 			err = show([]listEntry{{job}}, true)
-		case len(before) == 0 || o.look(before) != o.look(after):
+		case len(before) == 0 || o.rowText(before) != o.rowText(after):
 			err = show([]listEntry{after}, false)
 		}
 	}
@@ -56,8 +56,8 @@ func (o *listOptions) keyOf(job *v1alpha1.GPUJob) string {
 	return string(job.UID)
 }
 
-// look is what a reader sees of an entry, less what only the time changes.
-func (o *listOptions) look(entry listEntry) string {
+// rowText is what a reader sees of an entry, less what only the time changes.
+func (o *listOptions) rowText(entry listEntry) string {
 	if o.output.forPrograms() {
 		return entry[0].ResourceVersion
 	}

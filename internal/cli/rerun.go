@@ -133,8 +133,9 @@ func (o *rerunOptions) choose(sub *submission, earlier []*v1alpha1.GPUJob, isArr
 				all = append(all, rerunOf{earlier[0], index, false})
 			}
 		}
-	} else if isArray {
-		sub.members.MaxRunning = array.MaxRunning(earlier[0])
+	}
+	if isArray {
+		sub.members.MaxRunning = cmp.Or(sub.members.MaxRunning, array.MaxRunning(earlier[0]))
 	}
 	if o.failed && (isArray || !notEnded(earlier[0])) {
 		return slices.DeleteFunc(all, func(r rerunOf) bool { return r.own && !didNotSucceed(r.job) }), nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -26,8 +27,10 @@ func (s *session) renewCancelTime(ctx context.Context, job *v1alpha1.GPUJob) {
 	for pause(ctx, renewPeriod) == nil {
 		try, stop := context.WithTimeout(ctx, renewPeriod)
 		annotations := map[string]any{v1alpha1.AnnotationCancelTime: s.nextCancelTime()}
-		_, _ = s.patchJob(try, job, map[string]any{"metadata": map[string]any{"uid": job.UID, "annotations": annotations}}, false)
-		stop()
+		_, err := s.patchJob(try, job, map[string]any{"metadata": map[string]any{"uid": job.UID, "annotations": annotations}}, false)
+		if stop(); apierrors.IsForbidden(err) {
+			s.note("the job will be cancelled in a minute, because it cannot be renewed: %v", err)
+		}
 	}
 }
 

@@ -231,7 +231,7 @@ func (s *session) findOneJob(ctx context.Context, name string) (*v1alpha1.GPUJob
 	if err != nil {
 		return nil, err
 	}
-	job := view.Foremost(jobs)
+	job := view.Representative(jobs)
 	if isArray {
 		s.note("%s is an array, and this is its job %s", name, job.Name)
 	}

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
 
 	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/display"
@@ -32,13 +33,16 @@ type submission struct {
 	snapshot snapshot.Snapshot
 	// replaced has the finished jobs whose names are taken over.
 	replaced map[string]*v1alpha1.GPUJob
+	// otherMembers are the jobs that the array has already, and keeps.
+	otherMembers []*v1alpha1.GPUJob
 }
 
 func (sub *submission) isArray() bool { return len(sub.members.Indices) > 0 }
 
 // interactive goes by the annotation too, so that an interactive job's rerun is one.
 func (sub *submission) interactive() bool {
-	return sub.stdin || !sub.given("stdin") && metav1.HasAnnotation(sub.jobs[0].ObjectMeta, v1alpha1.AnnotationCancelTime)
+	job := sub.jobs[0]
+	return sub.stdin || podset.GPUContainer(&job.Spec.Template.Spec).Stdin && metav1.HasAnnotation(job.ObjectMeta, v1alpha1.AnnotationCancelTime)
 }
 
 func (sub *submission) attaches() bool {
@@ -51,7 +55,7 @@ func (sub *submission) run(ctx context.Context) error {
 		return err
 	}
 	if sub.dryRun == "client" {
-		sub.setArray(nil)
+		sub.setArray()
 		for _, job := range sub.jobs {
 			job.Namespace = *sub.flags.Namespace
 		}
@@ -65,7 +69,7 @@ func (sub *submission) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := sub.claimNames(ctx); err != nil {
+	if err := sub.checkNames(ctx); err != nil {
 		return err
 	}
 	for _, job := range sub.jobs {
@@ -131,8 +135,12 @@ func setUser(job *v1alpha1.GPUJob, user string) {
 func (sub *submission) createAll(ctx context.Context) error {
 	code := &codeStore{session: sub.session}
 	if sub.dryRun == "none" {
-		if err := code.prepare(ctx, sub.jobs, sub.snapshot); err != nil {
-			return errors.Join(err, code.adopt(ctx, nil))
+		err := code.prepare(ctx, sub.jobs, sub.snapshot, len(sub.replaced) > 0)
+		if err == nil {
+			err = sub.tellOtherMembers(ctx)
+		}
+		if err != nil {
+			return errors.Join(err, code.deleteOwnerless(ctx))
 		}
 	}
 	var created []*v1alpha1.GPUJob
@@ -147,7 +155,11 @@ func (sub *submission) createAll(ctx context.Context) error {
 		sub.tell("%d of %d jobs were submitted, up to %s, and stay: see 'kubectl gpujob list %s'.", len(created), len(sub.jobs), created[len(created)-1].Name, sub.name)
 	}
 	if sub.dryRun == "none" {
-		err = errors.Join(err, code.adopt(ctx, created))
+		adoptErr := code.adopt(ctx, created)
+		if adoptErr == nil && !errors.Is(err, errHalfReplaced) { // Otherwise they may be all that holds the code.
+			adoptErr = code.deleteOwnerless(ctx)
+		}
+		err = errors.Join(err, adoptErr)
 	}
 	sub.jobs = created
 	return err
@@ -180,8 +192,15 @@ func (sub *submission) create(ctx context.Context, job *v1alpha1.GPUJob) (*v1alp
 	if sub.interactive() {
 		metav1.SetMetaDataAnnotation(&job.ObjectMeta, v1alpha1.AnnotationCancelTime, sub.nextCancelTime())
 	}
-	return jobs.Create(ctx, job, options)
+	created, err := jobs.Create(ctx, job, options)
+	if err != nil && old != nil {
+		manifest, _ := yaml.Marshal(withKind(job)) // It has just been sent as JSON.
+		return nil, fmt.Errorf("%w: %w\nIts code is still stored. Give this to 'kubectl apply -f -':\n%s", errHalfReplaced, err, manifest)
+	}
+	return created, err
 }
+
+var errHalfReplaced = errors.New("the earlier job was deleted, and the new one could not be made")
 
 func (sub *submission) report() error {
 	first := sub.jobs[0]

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -16,14 +17,16 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// claimNames checks all names before any job is made, so that a clash leaves no half of an array.
-func (sub *submission) claimNames(ctx context.Context) error {
+// checkNames comes before any job is made, so that a clash leaves no half of an array.
+func (sub *submission) checkNames(ctx context.Context) error {
 	var options metav1.ListOptions
 	if !sub.isArray() {
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", sub.name).String()
 	}
 	list, err := sub.session.jobs(sub.namespace).List(ctx, options)
-	if err != nil {
+	if apierrors.IsForbidden(err) && !sub.isArray() && !sub.replace {
+		return nil // One job needs only the right to create it.
+	} else if err != nil {
 		return err
 	}
 	existing, wanted := pointers(list.Items), sets.New(jobNames(sub.jobs)...)
@@ -37,9 +40,10 @@ func (sub *submission) claimNames(ctx context.Context) error {
 		sub.replaced[job.Name] = job
 	}
 	if sub.isArray() {
-		sub.setArray(jobsWhere(existing, func(job *v1alpha1.GPUJob) bool {
+		sub.otherMembers = jobsWhere(existing, func(job *v1alpha1.GPUJob) bool {
 			return array.NameOf(job) == podset.LabelValue(sub.name) && !wanted.Has(job.Name)
-		}))
+		})
+		sub.setArray()
 	}
 	return nil
 }

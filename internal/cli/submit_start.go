@@ -17,7 +17,7 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// answerTime is how long run waits for the controller's first word on a job.
+// answerTime is how long run waits for the controller to write a job's status.
 const answerTime = 1500 * time.Millisecond
 
 // announce says when the first job should start, or warns that it cannot. It never fails, since the job has been submitted.
@@ -29,10 +29,12 @@ func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 	switch {
 	case sub.dryRun == "server":
 		estimate = sub.predict(ctx, job, refusal)
-	case refusal != nil && podset.PriorityClassName(job) == "": // The controller finds that a moment after its first word.
+	case refusal != nil && podset.PriorityClassName(job) == "": // The first status may not have it yet.
 		estimate = view.EstimateStart(view.Refused(job, refusal), sub.now())
 	default:
-		estimate = view.EstimateStart(sub.firstStatus(ctx, job), sub.now())
+		if answered := sub.firstStatus(ctx, job); answered != nil {
+			estimate = view.EstimateStart(answered, sub.now())
+		}
 	}
 	switch {
 	case ctx.Err() != nil || estimate.Text == "":
@@ -46,13 +48,14 @@ func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 	}
 }
 
-// firstStatus returns the job as the controller has answered it, or else as it was.
+// firstStatus returns the job as the controller has answered it, or else as it was. It is nil if it cannot be read.
 func (s *session) firstStatus(ctx context.Context, job *v1alpha1.GPUJob) *v1alpha1.GPUJob {
 	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, answerTime, true, func(ctx context.Context) (bool, error) {
 		live, err := s.jobs(job.Namespace).Get(ctx, job.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			live, job.Status.Phase = job, v1alpha1.PhaseSucceeded // It has ended and expired, so there is nothing to say.
-		} else if err != nil {
+		if err != nil {
+			if ctx.Err() == nil {
+				job = nil // It has expired already, or the user may only create jobs.
+			}
 			return false, err
 		}
 		if job = live; job.Status.Phase == "" {

@@ -81,7 +81,7 @@ func (s *session) wait(ctx context.Context, sel selection, jobs []*v1alpha1.GPUJ
 		err = cause
 	}
 	if t != nil && len(jobs)+len(sel.arrays) > 1 && !errors.Is(err, context.Canceled) {
-		s.say("%s", summarize(t.jobs))
+		s.tell("%s", summarize(t.jobs))
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		s.tell("error: %s had not ended after %s", display.Count(left, "job"), display.Duration(timeout))

@@ -32,7 +32,7 @@ func (c *Cache) PodCountExcess(job *v1alpha1.GPUJob, usage scheduler.Usage) (exc
 		}
 		counted := slices.DeleteFunc(c.podsIn(job.Namespace), func(pod *corev1.Pod) bool {
 			ofThisAttempt := OwnerOf(pod) == IDOf(job) && podset.Live(pod)
-			return ofThisAttempt || goesSoon(pod) || !limit.Covers(scopeOf(pod))
+			return ofThisAttempt || freesPodCountSoon(pod) || !limit.Covers(scopeOf(pod))
 		})
 		if excess := int64(len(counted)) + usage.Amounts[countPods] - limit.Hard; excess > 0 {
 			excesses = append(excesses, Excess{int(excess), slices.DeleteFunc(counted, func(pod *corev1.Pod) bool { return !isKept(pod) })})

@@ -44,6 +44,7 @@ func scopeOf(pod *corev1.Pod) *scheduler.PodScope {
 	requests := requestsOf(pod)
 	return &scheduler.PodScope{
 		PriorityClass: pod.Spec.PriorityClassName, Terminating: pod.Spec.ActiveDeadlineSeconds != nil,
+		Stopping:               podset.Live(pod) && !podset.StopTime(pod).IsZero(),
 		BestEffort:             requests.Cpu().IsZero() && requests.Memory().IsZero(),
 		CrossNamespaceAffinity: slices.ContainsFunc(affinityTerms(pod.Spec.Affinity), crossesNamespaces),
 	}

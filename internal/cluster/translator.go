@@ -170,7 +170,7 @@ func AffectsScheduling(before, after *corev1.Pod) bool {
 	return before.Spec.NodeName != after.Spec.NodeName || before.Status.NominatedNodeName != after.Status.NominatedNodeName ||
 		podset.Terminal(before) != podset.Terminal(after) || len(podset.ForeignGates(before)) != len(podset.ForeignGates(after)) ||
 		podset.Abandoned(before) != podset.Abandoned(after) || OwnerOf(before) != OwnerOf(after) || len(before.Finalizers) != len(after.Finalizers) ||
-		podset.Deleting(before) != podset.Deleting(after) || !maps.Equal(before.Labels, after.Labels) ||
+		podset.Deleting(before) != podset.Deleting(after) || podset.Stopped(before) != podset.Stopped(after) || !maps.Equal(before.Labels, after.Labels) ||
 		!ptr.Equal(before.Spec.ActiveDeadlineSeconds, after.Spec.ActiveDeadlineSeconds) ||
 		!equality.Semantic.DeepEqual(before.Spec.Resources, after.Spec.Resources)
 }
@@ -309,7 +309,7 @@ func (t *Translator) syncPod(key types.NamespacedName) {
 	}
 	t.syncPodHold(key, pod, owner, worker)
 	switch {
-	case pod == nil || !t.limited.Has(key.Namespace) || owner == "" && (goesSoon(pod) || isKept(pod)):
+	case pod == nil || !t.limited.Has(key.Namespace) || owner == "" && (freesPodCountSoon(pod) || isKept(pod)):
 		t.scheduler.RemoveUsage(key.String())
 	case owner == "" && freesQuotaSoon(pod):
 		t.scheduler.SetUsage(key.String(), key.Namespace, owner, usageOfEndedPod(pod))
@@ -324,8 +324,8 @@ func freesQuotaSoon(pod *corev1.Pod) bool {
 	return podset.Deleting(pod) && (ptr.Deref(pod.DeletionGracePeriodSeconds, 0) <= corev1.DefaultTerminationGracePeriodSeconds || !podset.Active(pod))
 }
 
-// goesSoon is freesQuotaSoon for count/pods.
-func goesSoon(pod *corev1.Pod) bool {
+// freesPodCountSoon is freesQuotaSoon for count/pods.
+func freesPodCountSoon(pod *corev1.Pod) bool {
 	return freesQuotaSoon(pod) && !podset.Abandoned(pod) && len(pod.Finalizers) == 0
 }
 

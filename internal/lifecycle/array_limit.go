@@ -21,7 +21,7 @@ func arrayLimit(job *v1alpha1.GPUJob, cache *cluster.Cache) *Reason {
 	}
 	limit, ahead := array.MaxRunning(job), 0
 	for _, other := range cache.MembersOf(job.Namespace, array.NameOf(job)) {
-		if other.UID == job.UID || leftArray(other) || other.Status.StartTime == nil && array.ByTurn(other, job) > 0 {
+		if other.UID == job.UID || leftArray(other) || other.Status.StartTime == nil && array.ByCreation(other, job) > 0 {
 			continue
 		}
 		if ahead++; ahead == limit {
@@ -42,7 +42,7 @@ func NextInArray(members []*v1alpha1.GPUJob) (next []*v1alpha1.GPUJob) {
 	if !slices.ContainsFunc(members, waitsForArray) {
 		return nil
 	}
-	for place, job := range slices.SortedFunc(slices.Values(slices.DeleteFunc(slices.Clone(members), leftArray)), array.ByTurn) {
+	for place, job := range slices.SortedFunc(slices.Values(slices.DeleteFunc(slices.Clone(members), leftArray)), array.ByCreation) {
 		if waitsForArray(job) && place < array.MaxRunning(job) {
 			next = append(next, job)
 		}

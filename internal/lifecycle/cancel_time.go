@@ -15,9 +15,9 @@ func cancelTime(job *v1alpha1.GPUJob) time.Time {
 
 // ApplyCancelTime returns a copy that is cancelled once that time has passed, and else the job itself.
 // A renewal that comes after the stop has begun is too late.
-func ApplyCancelTime(job *v1alpha1.GPUJob, now time.Time) *v1alpha1.GPUJob {
+func ApplyCancelTime(job *v1alpha1.GPUJob, timer *Timer) *v1alpha1.GPUJob {
 	at, last := cancelTime(job), cmp.Or(job.Status.Stopping, LastEnded(&job.Status))
-	if job.Spec.Cancel || at.IsZero() || now.Before(at) && (last == nil || last.Reason != v1alpha1.ReasonCancelled) {
+	if job.Spec.Cancel || at.IsZero() || job.Status.Phase.Finished() || timer.WaitsFor(at) && (last == nil || last.Reason != v1alpha1.ReasonCancelled) {
 		return job
 	}
 	copied := *job

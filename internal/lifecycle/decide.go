@@ -77,9 +77,6 @@ func Decide(o *Observation, queue QueueState, timer *Timer) *Plan {
 		d.recordQueueState()
 		d.decideWaiting()
 	}
-	if !d.Status.Phase.Finished() {
-		timer.WaitsFor(cancelTime(o.Job))
-	}
 	d.collectPods()
 	d.setConditions()
 	return &d.Plan

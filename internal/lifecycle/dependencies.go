@@ -62,13 +62,14 @@ func observeDependencies(job *v1alpha1.GPUJob, cache *cluster.Cache, cycle []str
 	return d
 }
 
-// isAwaited keeps a finished job from expiring before those that can use its outcome have recorded it, or its array's.
+// isAwaited keeps a finished job from expiring before those that can use its outcome have recorded it.
+// A failed member of an array is kept too, since the rest might otherwise pass for the whole.
 func isAwaited(job *v1alpha1.GPUJob, cache *cluster.Cache) bool {
 	for _, name := range []string{job.Name, array.NameOf(job)} {
 		ref := cluster.JobReference(job.Namespace, name)
 		meansIt := func(name string) bool { return cluster.JobReference(job.Namespace, name) == ref }
 		if slices.ContainsFunc(cache.JobsReferringTo(ref), func(other *v1alpha1.GPUJob) bool {
-			return !podset.Deleting(other) && (job.Status.Phase == v1alpha1.PhaseSucceeded || slices.ContainsFunc(podset.WaitsForEnd(other), meansIt))
+			return !podset.Deleting(other) && (job.Status.Phase == v1alpha1.PhaseSucceeded || name != job.Name || slices.ContainsFunc(podset.WaitsForEnd(other), meansIt))
 		}) {
 			return true
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -44,5 +45,23 @@ func TestALongCycleIsShortenedAndAFinishedJobBreaksIt(t *testing.T) {
 	jobs[500].Status.Phase = v1alpha1.PhaseFailed
 	if cycles := FindCycles(jobs); len(cycles) > 0 {
 		t.Errorf("%d jobs are still in a cycle", len(cycles))
+	}
+}
+
+func TestAFailedJobOutlivesItsTTLOnlyForThoseWhoWouldMisreadItsAbsence(t *testing.T) {
+	for name, tc := range map[string]struct {
+		spec v1alpha1.GPUJobSpec
+		want bool
+	}{
+		"after the job":       {v1alpha1.GPUJobSpec{After: []string{"prep-0"}}, false},
+		"after any end of it": {v1alpha1.GPUJobSpec{AfterAny: []string{"prep-0"}}, true},
+		"after its array":     {v1alpha1.GPUJobSpec{After: []string{"prep"}}, true},
+		"after another":       {v1alpha1.GPUJobSpec{After: []string{"other"}}, false},
+	} {
+		failed, waiting := &v1alpha1.GPUJob{Status: v1alpha1.GPUJobStatus{Phase: v1alpha1.PhaseFailed}}, &v1alpha1.GPUJob{Spec: tc.spec}
+		failed.Name, failed.Labels, waiting.Name = "prep-0", map[string]string{v1alpha1.LabelArray: "prep"}, "report"
+		if got := isAwaited(failed, cluster.NewSnapshot(failed, waiting)); got != tc.want {
+			t.Errorf("%s: it is kept: %t", name, got)
+		}
 	}
 }

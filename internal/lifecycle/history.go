@@ -115,7 +115,7 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 			w.Phase = corev1.PodFailed
 		}
 	}
-	cause.EndTime, cause.Output = timestamp(end), cmp.Or(d.Attempt.lastWords(cause), cause.Output)
+	cause.EndTime, cause.Output = timestamp(end), cmp.Or(d.Attempt.terminationOutput(cause), cause.Output)
 	held := end.Sub(d.Attempt.Started)
 	lostRace := cause.Reason == v1alpha1.ReasonGPUsTaken && !anyStarted && held < maxRaceTime
 	cause.GPUs, cause.Model = s.GPUs*int32(len(s.Workers)), s.Model

@@ -34,7 +34,7 @@ func (o *Observation) HasStartError() bool {
 	return o.Attempt != nil && !o.Attempt.all(func(w *worker) bool { return w.started() || w.startError() == nil })
 }
 
-// startError is what the kubelet will try again in vain until somebody mends it, such as a wrong image or a missing Secret.
+// startError is an error that lasts until a user corrects it, such as a wrong image or a missing Secret.
 func (w *worker) startError() *Reason {
 	if !podset.Live(w.pod) {
 		return nil

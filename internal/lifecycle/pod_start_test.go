@@ -57,16 +57,17 @@ func TestAJobIsCancelledForGoodOnceItsClientStopsRenewing(t *testing.T) {
 	d := twoRunning()
 	stored := d.Job
 	stored.Annotations = map[string]string{v1alpha1.AnnotationCancelTime: noon.Add(time.Minute).Format(time.RFC3339)}
-	if d.Job = ApplyCancelTime(stored, d.Now); d.decide().Status.Stopping != nil || !d.timer.Next.Equal(noon.Add(time.Minute)) {
-		t.Fatalf("in time, it stops or looks again at %s", d.timer.Next)
+	timer := &Timer{Now: noon}
+	if d.Job = ApplyCancelTime(stored, timer); d.decide().Status.Stopping != nil || !timer.Next.Equal(noon.Add(time.Minute)) {
+		t.Fatalf("in time, it stops or looks again at %s", timer.Next)
 	}
-	d.Now = d.timer.Next
-	d.Job = ApplyCancelTime(stored, d.Now)
+	d.Now, timer.Now = timer.Next, timer.Next
+	d.Job = ApplyCancelTime(stored, timer)
 	if stored.Status = d.decide().Status; stored.Status.Reason != v1alpha1.ReasonCancelled || !strings.Contains(stored.Status.Message, "went away") || stored.Spec.Cancel {
 		t.Fatalf("late, it is %s: %s", stored.Status.Phase, stored.Status.Message)
 	}
 	stored.Annotations[v1alpha1.AnnotationCancelTime] = noon.Add(time.Hour).Format(time.RFC3339)
-	if MayStart(ApplyCancelTime(stored, d.Now)) {
+	if MayStart(ApplyCancelTime(stored, timer)) {
 		t.Error("a late renewal lets it start again")
 	}
 }

@@ -17,6 +17,8 @@ const (
 	maxIdleBackoff = 10 * time.Second
 	// maxCleanUpTime is how long a job keeps GPUs idle for leftovers. A finalizer can keep those for ever.
 	maxCleanUpTime = 30 * time.Second
+	// startErrorMemory is how long a job that could not start evicts nobody. Only another try shows whether the cause is gone.
+	startErrorMemory = 15 * time.Minute
 )
 
 // Request is what a job asks of the scheduler. The zero value takes it out of the queue.
@@ -72,7 +74,7 @@ func RequestRoom(o *Observation, admission *Admission, avoid []string, granted b
 		return Request{Unchanged: true, Blocked: &Reason{ReasonEditPending, "the new pod is about to be checked with the API server"}, DryRun: true}
 	}
 
-	request := Request{Entry: o.queueEntry(admission, avoid)}
+	request := Request{Entry: o.queueEntry(admission, avoid, timer)}
 	if promised := o.promise(); promised != nil && len(promised.Workers) == int(podset.Count(o.Job)) {
 		request.Promised = new(GrantOf(promised))
 	}
@@ -123,9 +125,9 @@ func (o *Observation) whyNotQueued(granted bool, timer *Timer) *Reason {
 	return o.missing
 }
 
-func (o *Observation) queueEntry(admission *Admission, avoid []string) *scheduler.Job {
+func (o *Observation) queueEntry(admission *Admission, avoid []string, timer *Timer) *scheduler.Job {
 	entry := cluster.WaitingJob(o.Job, o.priority.Value, cluster.Restrict(admission.Demand, o.volumes, avoid), admission.Usage(o))
-	entry.SureToStart = o.sureToStart(admission)
+	entry.SureToStart = o.sureToStart(admission, timer)
 	entry.MayPreempt = entry.SureToStart && o.priority.Preempts
 	entry.LostRace = o.lostRace()
 	// A start that a dead leader left half made had its turn.
@@ -149,13 +151,15 @@ func (o *Observation) lostRace() bool {
 
 // sureToStart reports whether room is all that the job lacks. Nobody is evicted for a pod that might
 // be refused, stay gated or fail to start again, or for a retry that may not come.
-func (o *Observation) sureToStart(admission *Admission) bool {
+func (o *Observation) sureToStart(admission *Admission, timer *Timer) bool {
 	status := &o.Job.Status
 	// One refusal may be a race. Two show a rule of kube-scheduler's that gpujob does not know.
 	lastTwo := status.History[max(len(status.History)-2, 0):]
 	keepsBeingRefused := len(lastTwo) == 2 && status.Revision == o.Spec.Revision &&
 		lastTwo[0].Reason == v1alpha1.ReasonUnschedulable && lastTwo[1].Reason == v1alpha1.ReasonUnschedulable
-	couldNotStart := status.CannotStartSeconds > 0 && status.Revision == o.Spec.Revision
+	last := LastEnded(status)
+	couldNotStart := last != nil && last.Reason == v1alpha1.ReasonCannotStart && last.EndTime != nil && status.Revision == o.Spec.Revision &&
+		timer.WaitsFor(last.EndTime.Add(startErrorMemory))
 	return (admission.Admitted() || o.promise() != nil) && !admission.gated && !keepsBeingRefused && !couldNotStart &&
 		(status.Stopping == nil || !spendsRetry(status.Stopping.Reason))
 }

@@ -137,7 +137,7 @@ func (l QuotaLimit) Covers(scope *PodScope) bool {
 func (p *PodScope) matches(r corev1.ScopedResourceSelectorRequirement) bool {
 	switch r.ScopeName {
 	case corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating:
-		return p.Terminating == (r.ScopeName == corev1.ResourceQuotaScopeTerminating)
+		return p.Stopping || p.Terminating == (r.ScopeName == corev1.ResourceQuotaScopeTerminating)
 	case corev1.ResourceQuotaScopeBestEffort, corev1.ResourceQuotaScopeNotBestEffort:
 		return p.BestEffort == (r.ScopeName == corev1.ResourceQuotaScopeBestEffort)
 	case corev1.ResourceQuotaScopeCrossNamespacePodAffinity:

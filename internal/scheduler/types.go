@@ -88,6 +88,9 @@ func (u Usage) equal(other Usage) bool {
 type PodScope struct {
 	PriorityClass                                   string
 	Terminating, BestEffort, CrossNamespaceAffinity bool
+	// Stopping is set while a pod that gpujob gave a deadline runs on. It counts as both Terminating
+	// and NotTerminating, or a long grace period would take its GPUs out of their quota.
+	Stopping bool
 }
 
 // QuotaLimit is one key of one ResourceQuota.

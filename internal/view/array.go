@@ -19,10 +19,10 @@ var States = []string{
 	string(v1alpha1.PhaseSuspended), string(v1alpha1.PhaseFailed), StateCancelled, string(v1alpha1.PhaseSucceeded),
 }
 
-// Foremost returns the member that speaks for an array. Among those of one state it is the first in turn.
-func Foremost(members []*v1alpha1.GPUJob) *v1alpha1.GPUJob {
+// Representative returns the member that speaks for an array. Among those of one state it is the oldest.
+func Representative(members []*v1alpha1.GPUJob) *v1alpha1.GPUJob {
 	return slices.MinFunc(members, func(a, b *v1alpha1.GPUJob) int {
-		return cmp.Or(cmp.Compare(slices.Index(States, State(a)), slices.Index(States, State(b))), array.ByTurn(a, b))
+		return cmp.Or(cmp.Compare(slices.Index(States, State(a)), slices.Index(States, State(b))), array.ByCreation(a, b))
 	})
 }
 
@@ -61,19 +61,19 @@ func GroupArrays(jobs []*v1alpha1.GPUJob) (groups [][]*v1alpha1.GPUJob) {
 
 // ArrayRow describes members of one array. GPUs and restarts are summed, and the time is the longest.
 func ArrayRow(members []*v1alpha1.GPUJob, now time.Time) Row {
-	foremost := Foremost(members)
-	row := RowOf(foremost, now)
-	row.Name, row.NodesOrReason, row.Devices = array.NameOf(foremost), "array: "+Tally(members), ""
-	if row.State == string(v1alpha1.PhaseQueued) && foremost.Status.Reason != "" && foremost.Status.Reason != lifecycle.ReasonArrayLimit {
-		row.NodesOrReason += " (" + foremost.Status.Reason + ")"
+	first := Representative(members)
+	row := RowOf(first, now)
+	row.Name, row.NodesOrReason, row.Devices = array.NameOf(first), "array: "+Tally(members), ""
+	if row.State == string(v1alpha1.PhaseQueued) && first.Status.Reason != "" && first.Status.Reason != lifecycle.ReasonArrayLimit {
+		row.NodesOrReason += " (" + first.Status.Reason + ")"
 	}
 	if row.Message != "" {
-		row.Message = foremost.Name + ": " + row.Message
+		row.Message = first.Name + ": " + row.Message
 	}
 	row.HeldGPUs, row.WantedGPUs, row.Restarts = 0, 0, 0
 	for _, job := range members {
 		r := RowOf(job, now)
-		if job.Status.Phase.Finished() == foremost.Status.Phase.Finished() {
+		if job.Status.Phase.Finished() == first.Status.Phase.Finished() {
 			row.WantedGPUs += r.WantedGPUs
 		}
 		row.HeldGPUs, row.Restarts, row.Borrowed = row.HeldGPUs+r.HeldGPUs, row.Restarts+r.Restarts, row.Borrowed || r.Borrowed
@@ -107,7 +107,7 @@ func MemberToExplain(members []*v1alpha1.GPUJob) *v1alpha1.GPUJob {
 			return members[i]
 		}
 	}
-	return Foremost(members)
+	return Representative(members)
 }
 
 // AddArray adds the array of which the report explains one member.

@@ -15,8 +15,8 @@ import (
 type Dependency struct {
 	Name  string `json:"name"`
 	State string `json:"state"`
-	// rank puts those first that will not end well by themselves.
-	rank int
+	// order puts those first that will not end well by themselves.
+	order int
 }
 
 const (
@@ -41,19 +41,19 @@ func (r *WhyReport) explainDependencies(job *v1alpha1.GPUJob, jobs *cluster.Cach
 			r.After = append(r.After, Dependency{name, "Ended", dependencyMet})
 		}
 	}
-	slices.SortStableFunc(r.After, func(a, b Dependency) int { return cmp.Compare(a.rank, b.rank) })
-	if len(r.After) > 0 && r.After[0].rank <= dependencyMissing {
+	slices.SortStableFunc(r.After, func(a, b Dependency) int { return cmp.Compare(a.order, b.order) })
+	if len(r.After) > 0 && r.After[0].order <= dependencyMissing {
 		r.Advice = append(r.Advice[:min(len(r.Advice), 3)], "Or take it out of spec.after with 'kubectl edit gpujob "+job.Name+"'.")
 	}
 }
 
 func (r *WhyReport) explainDependency(namespace, name string, jobs *cluster.Cache, mustSucceed bool) {
-	add := func(name, state string, rank int) { r.After = append(r.After, Dependency{name, state, rank}) }
+	add := func(name, state string, order int) { r.After = append(r.After, Dependency{name, state, order}) }
 	say := func(format string, args ...any) { r.Advice = append(r.Advice, fmt.Sprintf(format, args...)) }
 	outcome, members := jobs.OutcomeOf(namespace, name), slices.SortedFunc(slices.Values(jobs.MembersOf(namespace, name)), array.ByIndex)
-	rank := dependencyUnfinished
+	order := dependencyUnfinished
 	if mustSucceed && outcome.Failed != "" {
-		rank = dependencyFailed
+		order = dependencyFailed
 		say("Run what failed again with 'kubectl gpujob rerun %s --failed'.", name)
 	}
 	switch other := jobs.JobNamed(namespace, name); {
@@ -61,9 +61,9 @@ func (r *WhyReport) explainDependency(namespace, name string, jobs *cluster.Cach
 		add(name, "does not exist", dependencyMissing)
 		say("Submit a job or an array named %s.", name)
 	case other != nil:
-		add(name, State(other), rank)
+		add(name, State(other), order)
 	default:
-		add(name, "array: "+Tally(members), rank)
+		add(name, "array: "+Tally(members), order)
 		if !mustSucceed {
 			return
 		}

@@ -89,9 +89,10 @@ func (s *jobSync) getJob() *v1alpha1.GPUJob {
 	if job == nil {
 		return nil
 	}
-	s.state.spec = s.state.spec.Updated(job, s.clock.Now())
-	job, s.caps = lifecycle.ApplyCaps(job, s.state.spec.Revision, s.cache.GPUQuota(job.Namespace), s.clock.Now())
-	return podset.WithCode(lifecycle.ApplyCancelTime(job, s.clock.Now()), s.options.InitImage)
+	s.timer.Now = s.clock.Now()
+	s.state.spec = s.state.spec.Updated(job, s.timer.Now)
+	job, s.caps = lifecycle.ApplyCaps(job, s.state.spec.Revision, s.cache.GPUQuota(job.Namespace), s.timer.Now)
+	return podset.WithCode(lifecycle.ApplyCancelTime(job, &s.timer), s.options.InitImage)
 }
 
 func (s *jobSync) observe(job *v1alpha1.GPUJob) *lifecycle.Observation {

@@ -28,7 +28,7 @@ func TestAnArrayIsSubmittedWholeAndActedOnByItsName(t *testing.T) {
 	u.end("sweep-0", 0, 0, "")
 	watching.shows("^sweep Running .* 2 Running, 1 Succeeded").hides("sweep-0").interrupt()
 	u.ok("cancel sweep").shows("^sweep-1 cancelled", "^sweep-2 cancelled", "left out 1 job").hides("report")
-	u.fails("wait sweep").shows("^sweep-1: Cancelled", `^3 jobs: 2 Cancelled, 1 Succeeded. Did not succeed: sweep-1, sweep-2\n\z`)
+	u.fails("wait sweep").shows("^sweep-1: Cancelled", `^3 jobs: 2 Cancelled, 1 Succeeded. Did not succeed: sweep-1, sweep-2$`)
 	u.soon("why report", "DependencyFailed", "sweep-1 Cancelled", "rerun sweep --failed")
 	u.ok("delete sweep --state cancelled --dry-run").shows(`sweep-1 deleted .*dry run`)
 	u.ok("delete sweep").shows(`^sweep-0 deleted \(was Succeeded\)`, "^sweep-2 deleted")
@@ -48,14 +48,16 @@ func TestAnArrayWithALimitRunsThatManyAtATime(t *testing.T) {
 	u.reaches("sweep-11", v1alpha1.PhaseRunning)
 }
 
-func TestAfterTakesALargeArrayWhoseJobsExpire(t *testing.T) {
+func TestAfterTakesAnArrayByItsNameWhileItsJobsExpire(t *testing.T) {
 	t.Parallel()
-	u := newUser(t, "dgx-h100", "dgx-h100", "dgx-h100", "dgx-h100")
+	u := newUser(t, "dgx-h100")
 	u.ok("run gate -- train")
-	u.ok("run prep --array 1-260 --ttl 0 --after gate -- sh -c", "exit 0")
+	u.ok("run prep --array 1-12%3 --ttl 0 --after gate -- sh -c", "exit 0")
 	u.ok("run report --after prep -- train")
 	u.end("gate", 0, 0, "")
-	u.reaches("report", v1alpha1.PhaseRunning)
+	if after := u.reaches("report", v1alpha1.PhaseRunning).Spec.After; len(after) != 1 {
+		t.Errorf("spec.after is %v, so it would not hold an array of any size", after)
+	}
 	u.soon("list", `\ANAME.*\nreport .*\ngate .*\n\z`)
 }
 
@@ -75,6 +77,12 @@ func TestAfterNeverRunsBecauseAFailedMemberHasExpiredAndAfterAnyDoes(t *testing.
 	u.ok("rerun prep --failed --array 0").shows("^1 job submitted")
 	u.end("prep-0", 0, 0, "")
 	u.reaches("report", v1alpha1.PhaseRunning)
+
+	u.ok("run grown --array 0 -- sh -c", "exit 0")
+	u.ok("run grown --array 1 --ttl 0 -- train")
+	u.ok("cancel grown-1")
+	u.soon("why grown", "no job is left of the indices 1")
+	u.ok("run late --after grown -- train").shows("waits for grown-1")
 
 	u.ok("run brief --ttl 0 -- train")
 	u.ok("run next --after-any brief -- train")

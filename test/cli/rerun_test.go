@@ -67,7 +67,7 @@ func TestRerunFailedReplacesOnlyTheFailedMembers(t *testing.T) {
 	u.fails("run sweep --array 0-1 -- train").shows("rerun sweep --failed").hides("--replace", "delete")
 	u.fails("rerun sweep").shows("sweep-2 is ")
 
-	u.ok("rerun sweep --failed --gpus 2").shows("^1 job submitted as the array sweep: each 2 GPUs")
+	u.ok("rerun sweep --failed --array 0-1 --gpus 2").shows("^1 job submitted as the array sweep: each 2 GPUs")
 	if again := u.reaches("sweep-1", v1alpha1.PhaseRunning); again.Spec.Array != "0-2%3" || u.variable("sweep-1", "GPUJOB_INDEX") != "1" || u.job("sweep-0").UID != good.UID {
 		t.Errorf("the new member is %+v", again)
 	}

@@ -36,6 +36,15 @@ func TestRunAndItsDryRunSayWhenAJobStartsOrThatItCannot(t *testing.T) {
 	u.ok("run second --secret nope -- train").shows("^warning: there is no Secret nope")
 }
 
+func TestOneJobCanBeSubmittedWithNoRightButCreate(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "dgx-h100:1")
+	u.admin().kubectl("", "create", "role", "submit", "--verb=create", "--resource=gpujobs")
+	u.admin().kubectl("", "create", "rolebinding", "submit", "--role=submit", "--user=robot")
+	robot := u.admin()
+	robot.soon("run nightly --as=robot -- train", `\Anightly submitted: 1 GPU\n\z`)
+}
+
 func TestVersionNamesTheControllerForWhoMayReadIt(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

@@ -30,7 +30,7 @@ func TestLogsOutliveACrashASuspensionAndTheTimeLimit(t *testing.T) {
 	u.gpujob("suspend", "train").exits(0)
 	u.awaitPhase("train", v1alpha1.PhaseSuspended)
 	must(t, contains(logs(), "[rank 0] saved", "[rank 1] loss curve of attempt 2\n[rank 1] saved"))
-	eventually(t, "the kept pods' claims to go", func() error { return contains("<"+u.kubectl("get", "resourceclaims", "-o", "name")+">", "<>") })
+	u.awaitNo("resourceclaims")
 
 	u.gpujob("resume", "train").exits(0)
 	runs(3)

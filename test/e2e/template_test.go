@@ -53,7 +53,8 @@ func TestNeverEndingSidecarDoesNotKeepTheJobRunning(t *testing.T) {
 	if job.Status.GPUs != 0 {
 		t.Errorf("the job still holds %d GPUs", job.Status.GPUs)
 	}
-	u.awaitNothingLeft()
+	u.awaitNo("resourceclaims")
+	must(t, contains(u.gpujob("logs", "meshed").exits(0), uuidsOf(job.Status.Workers[0])...))
 }
 
 func TestContainerThatCannotStartSaysWhyAndTimesOut(t *testing.T) {

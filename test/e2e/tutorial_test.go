@@ -51,7 +51,5 @@ func TestTutorialRunsAsWritten(t *testing.T) {
 	}
 
 	u.gpujob("delete", "--all").exits(0)
-	eventually(t, "the code to go with its last job", func() error {
-		return contains("<"+u.kubectl("get", "secrets", "-o", "name")+">", "<>")
-	})
+	u.awaitNo("secrets")
 }

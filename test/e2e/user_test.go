@@ -72,8 +72,14 @@ func (u *user) dump() {
 
 func (u *user) awaitNothingLeft() {
 	u.t.Helper()
-	eventually(u.t, "the jobs' pods, claims and services to go", func() error {
-		if left := u.kubectl("get", "pods,resourceclaims,services", "-l", v1alpha1.LabelJobUID, "-o", "name"); left != "" {
+	u.awaitNo("pods,resourceclaims,services", "-l", v1alpha1.LabelJobUID)
+}
+
+// awaitNo takes the arguments of kubectl get.
+func (u *user) awaitNo(args ...string) {
+	u.t.Helper()
+	eventually(u.t, args[0]+" to go", func() error {
+		if left := u.kubectl(append([]string{"get", "-o", "name"}, args...)...); left != "" {
 			return fmt.Errorf("left: %s", left)
 		}
 		return nil

@@ -62,6 +62,23 @@ func TestAPodThatMayNotGetADeadlineIsDeletedAndLeavesTheEndOfItsLog(t *testing.T
 	j.awaitKept(0)
 }
 
+func TestAPodInItsGracePeriodStaysInTheQuotaOfPodsWithoutADeadline(t *testing.T) {
+	w := parallel(t)
+	w.node("a", "dgx-h100")
+	w.ok(cluster.Kube.CoreV1().ResourceQuotas(w.ns).Create(w.ctx, &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "long"}, Spec: corev1.ResourceQuotaSpec{
+		Hard: resources(gpuQuota, "1"), Scopes: []corev1.ResourceQuotaScope{corev1.ResourceQuotaScopeNotTerminating},
+	}}, metav1.CreateOptions{}))
+	w.awaitChangesSeen()
+	slow := w.run("slow", 1, slowToStop)
+	next := w.submit("next", 1)
+	next.awaitQueued("quota")
+	slow.edit(cancelled)
+	slow.awaitSignal(0)
+	next.staysQueued()
+	slow.exit(0, exit{})
+	next.awaitCurrent()
+}
+
 func TestADrainDeletesOnlyThePodsOfItsNodeAndKeptPodsKeepNoBarrier(t *testing.T) {
 	w := parallel(t)
 	w.node("a", "dgx-h100:1")

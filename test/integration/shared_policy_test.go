@@ -60,6 +60,15 @@ func TestTheControllersAccountMayChangeOnlyItsTaintOnANode(t *testing.T) {
 	}
 }
 
+func TestTheControllersAccountMayDeleteNoConfigMapButABarrier(t *testing.T) {
+	w := parallel(t)
+	config, err := cluster.ServiceAccountConfig(w.ctx, localcluster.SystemNamespace, localcluster.ControllerAccount)
+	w.must(err)
+	w.kubectl("", "create", "configmap", "settings")
+	err = kubernetes.NewForConfigOrDie(config).CoreV1().ConfigMaps(w.ns).Delete(w.ctx, "settings", metav1.DeleteOptions{})
+	w.expectDenied(err, "gpujob-controller-configmaps", v1alpha1.LabelJobUID)
+}
+
 // awaitSlicesSeenByKubeScheduler relies on the order of its watch, as awaitChangesSeen does.
 func (w *world) awaitSlicesSeenByKubeScheduler() {
 	w.Helper()
