@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -68,8 +69,9 @@ func (sub *submission) setArray() {
 	// They name the others' indices too, so that one which has failed is missed even when all of those have expired.
 	whole := array.Spec{Indices: slices.Concat(sub.members.Indices, array.Missing(others)), MaxRunning: sub.members.MaxRunning}
 	for _, job := range others {
-		whole.Indices = append(whole.Indices, array.IndexOf(job))
+		whole.Indices, whole.MaxRunning = append(whole.Indices, array.IndexOf(job)), cmp.Or(whole.MaxRunning, array.MaxRunning(job))
 	}
+	sub.members.MaxRunning = whole.MaxRunning
 	if whole.Indices = slices.Compact(slices.Sorted(slices.Values(whole.Indices))); len(whole.Indices) > array.MaxMembers {
 		whole = sub.members
 	}

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/snapshot"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -32,7 +34,7 @@ const (
 	needsNewSecret = jobsPerSecret + 1
 )
 
-func packCode(ctx context.Context, dir string) (snapshot.Snapshot, error) {
+func (s *session) packCode(ctx context.Context, dir string) (snapshot.Snapshot, error) {
 	if info, err := os.Stat(dir); err != nil {
 		return nil, err
 	} else if !info.IsDir() {
@@ -47,8 +49,9 @@ func packCode(ctx context.Context, dir string) (snapshot.Snapshot, error) {
 	}
 	packed, err := snapshot.Pack(dir, names)
 	if err != nil {
-		return nil, fmt.Errorf("%w. What .gitignore names is left out, unless git tracks it; data belongs on a --volume", err)
+		return nil, fmt.Errorf("%w. What .gitignore names is left out, unless git tracks it (a link needs a pattern with no final slash); data belongs on a --volume", err)
 	}
+	s.tell("Packed %s of %s into %d KiB.", display.Count(len(names), "file"), dir, len(packed)>>10+1)
 	return packed, nil
 }
 
@@ -145,6 +148,9 @@ func (c *codeStore) store(ctx context.Context, code snapshot.Snapshot, jobs []me
 		}
 		return err
 	})
+	if apiclient.IsOverQuota(err) {
+		err = fmt.Errorf("%w. Finished jobs keep their code until they are deleted", err)
+	}
 	if err != nil {
 		return fmt.Errorf("storing the code in Secrets: %w", err)
 	}

@@ -28,9 +28,10 @@ type listOptions struct {
 func newList(s *session) *cobra.Command {
 	var o listOptions
 	cmd := &cobra.Command{
-		Use:     "list [NAME...]",
-		Aliases: []string{"ls", "get", "queue"},
-		Short:   "Show the queue in order",
+		Use:        "list [NAME...]",
+		Aliases:    []string{"ls", "get", "queue"},
+		SuggestFor: []string{"squeue"},
+		Short:      "Show the queue in order",
 		Long: `Show the jobs that hold GPUs, then those that wait for room, next first, then
 those that wait for something else, then the rest. A running job whose edit
 waits for room is among the waiting. An array is one row with counts, and its

@@ -162,7 +162,7 @@ func (o logOptions) print(ctx context.Context, s *session, job *v1alpha1.GPUJob,
 	switch ended := view.AttemptRecord(job, attempt); {
 	case shown > 0:
 		if ended != nil && o.rank < 0 && int32(shown) < podset.Count(job) {
-			s.note("attempt %d of %s ended (%s), and only %s is kept", attempt, job.Name, ended.Reason, display.Count(shown, "worker")+"'s log")
+			s.note("attempt %d of %s ended (%s), and has a log of only %s", attempt, job.Name, ended.Reason, display.Count(shown, "worker"))
 		}
 		// The rank that the record is about may be the one whose pod had to go.
 		if ended != nil && o.rank < 0 && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return view.PodRank(pod) == lifecycle.RankOf(ended) }) {
@@ -180,7 +180,7 @@ func (o logOptions) print(ctx context.Context, s *session, job *v1alpha1.GPUJob,
 	case job.Status.Phase.Finished():
 		return fmt.Errorf("%s never started (%s)", job.Name, view.Summary(job))
 	}
-	if attempt > 1 {
+	if before := view.AttemptRecord(job, attempt-1); before != nil && before.Reason != v1alpha1.ReasonCannotStart {
 		return fmt.Errorf("attempt %d of %s has not started (%s); -f waits for it, and 'kubectl gpujob logs %[2]s --attempt %[4]d' shows the one before", attempt, job.Name, view.Summary(job), attempt-1)
 	}
 	return fmt.Errorf("%s has not started (%s); -f waits for it", job.Name, view.Summary(job))
@@ -192,9 +192,13 @@ func (o logOptions) printKeptOutput(s *session, job *v1alpha1.GPUJob, attempt in
 	if ended == nil || ended.Output == "" || o.container != "" || (o.rank >= 0 && lifecycle.RankOf(ended) != o.rank) {
 		return false
 	}
-	s.note("the log of attempt %d of %s is gone; this is its end, from the job's status", attempt, job.Name)
+	s.note("the log of rank %d in attempt %d of %s is gone; this is its end, from the job's status", lifecycle.RankOf(ended), attempt, job.Name)
 	label := o.label(job, lifecycle.RankOf(ended), several)
-	for line := range strings.Lines(strings.TrimRight(display.Block(ended.Output), "\n") + "\n") {
+	lines := slices.Collect(strings.Lines(strings.TrimRight(display.Block(ended.Output), "\n") + "\n"))
+	if o.tail >= 0 {
+		lines = lines[max(int64(len(lines))-o.tail, 0):]
+	}
+	for _, line := range lines {
 		s.writeLine(s.Out, label, line)
 	}
 	return true

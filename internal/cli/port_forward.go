@@ -172,6 +172,7 @@ func (s *session) forwardToPod(ctx context.Context, namespace, pod string, ports
 			switch {
 			case err == nil || ctx.Err() != nil:
 			case errors.Is(err, portforward.ErrLostConnectionToPod):
+				s.note("a connection was dropped: the program may not be listening on its port yet")
 				delay = 50 * time.Millisecond
 			case strings.Contains(err.Error(), "is forbidden"): // The library keeps only the error's text.
 				refusals <- err

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -17,7 +18,6 @@ import (
 	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/podset"
-	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -57,6 +57,12 @@ names and their array, so their earlier records and logs are deleted.`,
 
 func (o *rerunOptions) run(ctx context.Context, s *session, name string, command []string) error {
 	earlier, isArray, err := s.findJobs(ctx, name)
+	for err == nil && slices.ContainsFunc(earlier, func(job *v1alpha1.GPUJob) bool { return job.Spec.Cancel && notEnded(job) }) {
+		s.note("waiting for what was cancelled to end")
+		if err = pause(ctx, 500*time.Millisecond); err == nil {
+			earlier, isArray, err = s.findJobs(ctx, name)
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -65,7 +71,7 @@ func (o *rerunOptions) run(ctx context.Context, s *session, name string, command
 	if err != nil {
 		return err
 	}
-	switch {
+	switch sub.replacesOnlyFailed = o.failed; {
 	case o.newName != "":
 		err = checkName(o.newName)
 	case o.replace:
@@ -87,7 +93,7 @@ func (o *rerunOptions) run(ctx context.Context, s *session, name string, command
 		return err
 	}
 	if len(chosen) == 0 {
-		s.tell("Nothing to run again: %s", view.Tally(earlier))
+		s.tell("Nothing to run again: none of those jobs has failed.")
 		return nil
 	}
 	if sub.isArray() {
@@ -142,7 +148,7 @@ func (o *rerunOptions) choose(sub *submission, earlier []*v1alpha1.GPUJob, isArr
 	}
 	for _, r := range all {
 		if r.own && notEnded(r.job) {
-			return nil, fmt.Errorf("%s is %s, and only a job that has ended can be run again; wait for it with 'kubectl gpujob wait %[1]s'", r.job.Name, view.State(r.job))
+			return nil, fmt.Errorf("only a job that has ended can be run again, and %s", describeUnfinished(r.job))
 		}
 	}
 	return all, nil

@@ -27,9 +27,10 @@ type runOptions struct {
 func newRun(s *session) *cobra.Command {
 	var o runOptions
 	cmd := &cobra.Command{
-		Use:     "run [NAME] --image IMAGE [--code DIR] [--gpus [MODEL:]N] [flags] -- [COMMAND...]",
-		Aliases: []string{"submit"},
-		Short:   "Submit a job or an array",
+		Use:        "run [NAME] --image IMAGE [--code DIR] [--gpus [MODEL:]N] [flags] -- [COMMAND...]",
+		Aliases:    []string{"submit"},
+		SuggestFor: []string{"sbatch", "srun"},
+		Short:      "Submit a job or an array",
 		Long: `Submit a job, and say when it should start. Everything after -- reaches the
 program exactly as typed: nothing expands $VAR or $(VAR) unless the command is
 a shell. Without a command the image's own runs, or a shell with -it.`,
@@ -118,7 +119,7 @@ func (o *runOptions) newSubmission(ctx context.Context, s *session, name string)
 		}
 	}
 	if o.code != "" {
-		if sub.snapshot, err = packCode(ctx, o.code); err != nil {
+		if sub.snapshot, err = s.packCode(ctx, o.code); err != nil {
 			return nil, fmt.Errorf("--code %s: %w", o.code, err)
 		}
 	}

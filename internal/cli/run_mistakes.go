@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,14 +19,15 @@ var slurmFlags = map[string]string{
 	"dependency": "--after NAME, or --after-any NAME", "d": "--after NAME, or --after-any NAME",
 	"partition": "--gpus MODEL:N, or --node-selector KEY=VALUE", "p": "--gpus MODEL:N, or --node-selector KEY=VALUE",
 	"job-name": "the name as the first argument", "J": "the name as the first argument",
-	"chdir": "--workdir DIR", "export": "--env NAME=VALUE", "pty": "-it",
+	"chdir": "--workdir DIR", "export": "--env NAME=VALUE", "pty": "-it", "a": "--array", "wrap": "the command after --",
+	"ntasks": "--workers N and --gpus N: torchrun starts a process for each GPU", "ntasks-per-node": "--gpus N: torchrun starts a process for each GPU",
 }
 
 // explainRunFlag is the flag error function of run and rerun.
 func explainRunFlag(cmd *cobra.Command, err error) error {
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		if fix := slurmFlags[unknown.GetSpecifiedName()]; fix != "" {
-			return fmt.Errorf("%w. That is Slurm's; here write %s", err, fix)
+			err = fmt.Errorf("%w. For Slurm's, write %s", err, fix)
 		}
 		err = fmt.Errorf("%w. If it is your program's, put -- before the command", err)
 	}
@@ -35,7 +37,14 @@ func explainRunFlag(cmd *cobra.Command, err error) error {
 // checkRunArgs allows one name or none before --.
 func checkRunArgs(cmd *cobra.Command, args []string) error {
 	names, command := splitAtDash(cmd, args)
+	flags := cmd.Flags()
 	switch {
+	case flags.Changed("tty") && !flags.Changed("stdin"):
+		return errors.New("-t is for a terminal and needs -i; a time limit is --time")
+	case flags.Changed("restricted") && slices.ContainsFunc(names, func(name string) bool { return strings.Trim(name, "0123456789") == "" }):
+		return errors.New("--restricted takes its number after =, as in --restricted=2000")
+	case len(names) > 1 && flags.Changed("dry-run") && (slices.Contains(names, "server") || slices.Contains(names, "client")):
+		return errors.New("--dry-run takes its value after =, as in --dry-run=server")
 	case len(names) > 1:
 		// The first word is the job's name unless it is a program that runs the second.
 		words := names[1:]

@@ -32,7 +32,8 @@ type submission struct {
 	// snapshot is that of --code, or nil.
 	snapshot snapshot.Snapshot
 	// replaced has the finished jobs whose names are taken over.
-	replaced map[string]*v1alpha1.GPUJob
+	replaced           map[string]*v1alpha1.GPUJob
+	replacesOnlyFailed bool
 	// otherMembers are the jobs that the array has already, and keeps.
 	otherMembers []*v1alpha1.GPUJob
 }
@@ -94,13 +95,19 @@ func (sub *submission) run(ctx context.Context) error {
 // check returns the ports to forward.
 func (sub *submission) check() ([]portPair, error) {
 	interactive := sub.interactive()
+	_, onTerminal := terminal(sub.In)
 	switch {
 	case interactive && (sub.isArray() || sub.jobs[0].Spec.Workers > 1):
 		return nil, errors.New("-i is for one job of one worker; reach others with 'kubectl gpujob exec NAME -it'")
+	case interactive && !sub.stdin && !onTerminal && sub.dryRun == "none" && podset.GPUContainer(&sub.jobs[0].Spec.Template.Spec).TTY:
+		return nil, errors.New("that job was a shell on a terminal, and standard input is not one")
 	case len(sub.ports) > 0 && sub.isArray():
 		return nil, errors.New("--port is for one job; reach one of an array with 'kubectl gpujob port-forward NAME PORT'")
 	case sub.attaches() && sub.output.forPrograms():
 		return nil, errors.New("-o would mix with the job's own output: leave out one of them")
+	}
+	if sub.snapshot != nil && sub.dryRun != "none" && sub.output.forPrograms() {
+		sub.note("a dry run stores no code, so this job cannot start unless another with the same code exists")
 	}
 	for _, job := range sub.jobs {
 		if !interactive || sub.dryRun != "none" {

@@ -59,9 +59,14 @@ func (sub *submission) checkReplaceable(taken []*v1alpha1.GPUJob) error {
 	if sub.isArray() {
 		clash = "nothing was submitted, as these names are taken: " + display.Some(jobNames(taken), 3)
 	}
+	succeeded := jobsWhere(taken, func(job *v1alpha1.GPUJob) bool { return job.Status.Phase == v1alpha1.PhaseSucceeded })
 	switch {
 	case sub.replace && len(unfinished) > 0:
-		return fmt.Errorf("nothing was submitted: --replace takes only the name of a job that has ended, and %s is %s", unfinished[0].Name, view.State(unfinished[0]))
+		return fmt.Errorf("nothing was submitted: --replace takes only the name of a job that has ended, and %s", describeUnfinished(unfinished[0]))
+	case sub.replacesOnlyFailed && len(succeeded) > 0:
+		return fmt.Errorf("nothing was submitted: %s has succeeded, and --failed does not replace it", succeeded[0].Name)
+	case !sub.isArray() && array.NameOf(taken[0]) != "" && len(unfinished) == 0:
+		return fmt.Errorf("%s belongs to the array %s, which would lose it. Choose another name, or if it failed, use 'kubectl gpujob rerun %[1]s --failed'", sub.name, array.NameOf(taken[0]))
 	case sub.replace && len(held) > 0:
 		return fmt.Errorf("nothing was submitted: the finalizer %s would keep %s from going", held[0].Finalizers[0], held[0].Name)
 	case sub.replace:
@@ -72,6 +77,14 @@ func (sub *submission) checkReplaceable(taken []*v1alpha1.GPUJob) error {
 		return fmt.Errorf("%s. Choose another name, or run just the failures again with 'kubectl gpujob rerun %s --failed'", clash, sub.name)
 	}
 	return fmt.Errorf("%s. Choose another name, or give none and one is made up", clash)
+}
+
+// describeUnfinished advises cancelling only a job that has no work to lose by it.
+func describeUnfinished(job *v1alpha1.GPUJob) string {
+	if job.Status.Phase == v1alpha1.PhaseRunning || job.Status.Phase == v1alpha1.PhaseStopping {
+		return fmt.Sprintf("%s is %s: wait for it with 'kubectl gpujob wait %[1]s'", job.Name, view.State(job))
+	}
+	return fmt.Sprintf("%s is %s: end it first with 'kubectl gpujob cancel %[1]s'", job.Name, view.State(job))
 }
 
 func didNotSucceed(job *v1alpha1.GPUJob) bool { return job.Status.Phase == v1alpha1.PhaseFailed }

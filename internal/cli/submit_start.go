@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -20,10 +21,16 @@ import (
 // answerTime is how long run waits for the controller to write a job's status.
 const answerTime = 1500 * time.Millisecond
 
+// preemptionTime is how much longer it waits for a job that lacks room. Whether that may evict others is known only after a dry run of its pod.
+const preemptionTime = 400 * time.Millisecond
+
 // announce says when the first job should start, or warns that it cannot. It never fails, since the job has been submitted.
 func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 	sub.noteCaps(ctx, job)
 	warned := sub.warnOfMissingSecrets(ctx, &job.Spec.Template.Spec)
+	if ttl := job.Spec.TTLSecondsAfterFinished; ttl != nil && len(sub.jobs) > 1 {
+		sub.note("each job is deleted %s after its own end, and its outcome is then unknown; submit any job with --after %s before that", display.Duration(seconds(*ttl)), sub.name)
+	}
 	refusal := sub.dryRunPod(ctx, job)
 	var estimate view.StartEstimate
 	switch {
@@ -50,6 +57,7 @@ func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 
 // firstStatus returns the job as the controller has answered it, or else as it was. It is nil if it cannot be read.
 func (s *session) firstStatus(ctx context.Context, job *v1alpha1.GPUJob) *v1alpha1.GPUJob {
+	var answeredAt time.Time
 	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, answerTime, true, func(ctx context.Context) (bool, error) {
 		live, err := s.jobs(job.Namespace).Get(ctx, job.Name, metav1.GetOptions{})
 		if err != nil {
@@ -64,7 +72,10 @@ func (s *session) firstStatus(ctx context.Context, job *v1alpha1.GPUJob) *v1alph
 				job.Status.Phase = v1alpha1.PhaseStarting
 			}
 		}
-		return job.Status.Phase != "", nil
+		if job.Status.Phase != "" && answeredAt.IsZero() {
+			answeredAt = time.Now()
+		}
+		return job.Status.Phase != "" && (!view.WaitsForOthers(job) || time.Since(answeredAt) > preemptionTime), nil
 	})
 	return job
 }

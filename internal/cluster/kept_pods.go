@@ -31,8 +31,8 @@ func (c *Cache) PodCountExcess(job *v1alpha1.GPUJob, usage scheduler.Usage) (exc
 			continue
 		}
 		counted := slices.DeleteFunc(c.podsIn(job.Namespace), func(pod *corev1.Pod) bool {
-			ofThisAttempt := OwnerOf(pod) == IDOf(job) && podset.Live(pod)
-			return ofThisAttempt || freesPodCountSoon(pod) || !limit.Covers(scopeOf(pod))
+			ofThisAttempt := OwnerOf(pod) == IDOf(job) && podset.Live(pod) && !podset.Deleting(pod)
+			return ofThisAttempt || podset.Terminal(pod) && freesPodCountSoon(pod) || !limit.Covers(scopeOf(pod))
 		})
 		if excess := int64(len(counted)) + usage.Amounts[countPods] - limit.Hard; excess > 0 {
 			excesses = append(excesses, Excess{int(excess), slices.DeleteFunc(counted, func(pod *corev1.Pod) bool { return !isKept(pod) })})

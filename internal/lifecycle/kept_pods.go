@@ -88,6 +88,8 @@ func outcomeStored(job *v1alpha1.GPUJob, pod *corev1.Pod) bool {
 		return true
 	}
 	return slices.ContainsFunc(status.Workers, func(w v1alpha1.WorkerStatus) bool {
-		return w.Pod == pod.Name && w.EndTime != nil && (w.Phase == corev1.PodSucceeded || status.Stopping != nil)
+		// A failure that was stored before the kubelet had confirmed it stands only while its pod does.
+		settled := status.Stopping != nil && (w.Phase == corev1.PodFailed || status.Stopping.Pod != pod.Name)
+		return w.Pod == pod.Name && w.EndTime != nil && (w.Phase == corev1.PodSucceeded || settled)
 	})
 }

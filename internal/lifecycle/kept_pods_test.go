@@ -48,7 +48,12 @@ func TestAWorkerIsStoppedWithItsLogUnlessItMustGo(t *testing.T) {
 		"a user forged the annotation": {func(_ *decision, w *worker) {
 			w.pod.Annotations[podset.AnnotationStopTime] = noon.Format(time.RFC3339)
 		}, stopped},
-		"it has not started":  {func(_ *decision, w *worker) { w.pod.Status.ContainerStatuses = nil }, deleted},
+		"it has no node":                 {func(_ *decision, w *worker) { w.pod.Status.ContainerStatuses, w.pod.Spec.NodeName = nil, "" }, deleted},
+		"its start may be reported late": {func(_ *decision, w *worker) { w.pod.Status.ContainerStatuses = nil }, stopped},
+		"its start is never reported": {func(_ *decision, w *worker) {
+			w.pod.Status.ContainerStatuses = nil
+			w.stopAt(noon.Add(-10 * time.Second))
+		}, deleted},
 		"the server refuses":  {func(d *decision, w *worker) { w.pod.UID = "x"; d.stopRefused = sets.New(w.pod.UID) }, deleted},
 		"its node is drained": {func(_ *decision, w *worker) { w.node.Annotations = map[string]string{v1alpha1.AnnotationDrain: "true"} }, deleted},
 		"its node is drained in its grace period": {func(_ *decision, w *worker) {

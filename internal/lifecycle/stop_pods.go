@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,10 @@ import (
 // stopTimeout is how long past its grace period a pod may run on before it is deleted.
 // Not every kubelet acts on activeDeadlineSeconds.
 const stopTimeout = 30 * time.Second
+
+// startReportDelay is how long a stopped pod may show no running container before it is deleted. Its status may be
+// late, and it has a log. Or the kubelet is pulling an image, and sees the deadline only afterwards.
+const startReportDelay = 10 * time.Second
 
 // stopWorker ends a pod of an attempt that is stopping, once the cause is stored.
 func (d *decision) stopWorker(w *worker) {
@@ -36,7 +41,7 @@ func (d *decision) mustDelete(w *worker) bool {
 	pod, grace := w.pod, podset.GraceSeconds(&w.pod.Spec)
 	maxGrace := MaxGraceSeconds(d.cache.GPUQuota(pod.Namespace))
 	switch stopped := podset.StopTime(pod); {
-	case !hasLog(pod), podset.Abandoned(pod), d.stopRefused.Has(pod.UID):
+	case !d.mayHaveLog(w), podset.Abandoned(pod), d.stopRefused.Has(pod.UID):
 		return true
 	case w.node != nil && inventory.Drained(w.node): // The admin waits for the pods to go.
 		return true
@@ -44,14 +49,25 @@ func (d *decision) mustDelete(w *worker) bool {
 		return true
 	case maxGrace != nil && grace > *maxGrace: // Only a deletion can shorten it.
 		return true
+	case stopped.IsZero():
+		return false
+	case !hasLog(pod):
+		return !d.timer.WaitsFor(stopped.Add(startReportDelay))
 	default:
-		return !stopped.IsZero() && !d.timer.WaitsFor(stopped.Add(seconds(int32(min(grace, 1<<30)))+stopTimeout))
+		return !d.timer.WaitsFor(stopped.Add(seconds(int32(min(grace, 1<<30))) + stopTimeout))
 	}
+}
+
+// mayHaveLog reports false if something is known to keep the worker's container from starting.
+func (d *decision) mayHaveLog(w *worker) bool {
+	unbound := func(pod *corev1.Pod) bool { return podset.Live(pod) && pod.Spec.NodeName == "" }
+	return hasLog(w.pod) || !unbound(w.pod) && w.startError() == nil &&
+		(!podset.HasBarrier(w.pod) || !slices.ContainsFunc(d.Attempt.pods(), unbound))
 }
 
 func hasLog(pod *corev1.Pod) bool {
 	state := podset.GPUContainerState(pod)
-	return state.Running != nil || state.Terminated != nil
+	return state.Running != nil || podset.Ran(state.Terminated)
 }
 
 func (d *decision) deletePod(pod *corev1.Pod) {

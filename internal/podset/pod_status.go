@@ -55,5 +55,10 @@ func GPUContainerState(pod *corev1.Pod) corev1.ContainerState {
 	return corev1.ContainerState{}
 }
 
+// Ran reports whether a container has ended after it was made. The kubelet also reports an end for one that it never made.
+func Ran(exit *corev1.ContainerStateTerminated) bool {
+	return exit != nil && exit.Reason != "ContainerStatusUnknown"
+}
+
 // Exited reports whether a worker's pod has an outcome. The GPU container's exit decides.
 func Exited(pod *corev1.Pod) bool { return Terminal(pod) || GPUContainerState(pod).Terminated != nil }

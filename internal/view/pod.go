@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -42,5 +43,5 @@ func ContainerState(pod *corev1.Pod, name string) corev1.ContainerState {
 // ContainerStarted reports whether the container that ContainerName gives runs or has run.
 func ContainerStarted(pod *corev1.Pod, chosen string) bool {
 	state := ContainerState(pod, ContainerName(pod, chosen))
-	return state.Running != nil || state.Terminated != nil
+	return state.Running != nil || podset.Ran(state.Terminated)
 }

@@ -31,6 +31,15 @@ var stuckReasons = []string{
 	lifecycle.ReasonDependencyFailed, lifecycle.ReasonDependencyMissing, lifecycle.ReasonDependencyCycle,
 }
 
+func isStuck(job *v1alpha1.GPUJob) bool {
+	return neverFits(job) || slices.Contains(stuckReasons, job.Status.Reason) || overQuota(job) && scheduler.ExceedsWholeQuota(job.Status.Message)
+}
+
+// WaitsForOthers reports whether the job lacks room or quota that other jobs have.
+func WaitsForOthers(job *v1alpha1.GPUJob) bool {
+	return lacksRoom(job) || overQuota(job) && !isStuck(job)
+}
+
 // EstimateStart reads a new job's first status.
 func EstimateStart(job *v1alpha1.GPUJob, now time.Time) StartEstimate {
 	switch status := &job.Status; {
@@ -40,11 +49,13 @@ func EstimateStart(job *v1alpha1.GPUJob, now time.Time) StartEstimate {
 		return StartEstimate{Text: "starts now"}
 	case status.Phase != v1alpha1.PhaseQueued || status.Reason == lifecycle.ReasonTimeLimitTooLong: // CapNotes has that.
 		return StartEstimate{}
-	case neverFits(job) || slices.Contains(stuckReasons, status.Reason) || overQuota(job) && scheduler.ExceedsWholeQuota(status.Message):
-		return StartEstimate{Text: "cannot start as it stands: " + status.Message, Never: true, Advice: advice(job)}
+	case isStuck(job):
+		return StartEstimate{Text: "cannot start as it stands: " + status.Message, Never: true, Advice: restrictedAdvice(job)}
+	case status.Reason == lifecycle.ReasonWaitingForStop:
+		return StartEstimate{Text: "starts once others have stopped: " + status.Message}
 	case ExpectedStart(job, now) != "":
 		return StartEstimate{Text: fmt.Sprintf("should start %s: %s", ExpectedStart(job, now), status.Message)}
-	case lacksRoom(job) || overQuota(job):
+	case WaitsForOthers(job):
 		return StartEstimate{Text: "is queued, and its start cannot be estimated yet: " + status.Message}
 	default:
 		return StartEstimate{Text: "is queued: " + status.Message}

@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,25 @@ import (
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
+
+// mustBeCorrected reports whether the job is stuck, and has done no work that replacing it would lose.
+func mustBeCorrected(job *v1alpha1.GPUJob) bool {
+	status := &job.Status
+	if status.Phase.Finished() || slices.ContainsFunc(status.History, func(r v1alpha1.AttemptRecord) bool { return r.Reason != v1alpha1.ReasonCannotStart }) {
+		return false
+	}
+	if status.Phase == v1alpha1.PhaseStarting {
+		return strings.Contains(status.Reason, "Image") || status.Reason == "CreateContainerConfigError" || status.Reason == lifecycle.ReasonFailedMount
+	}
+	return status.Phase == v1alpha1.PhaseQueued && (len(status.History) > 0 || isStuck(job) && len(podset.WaitsFor(job)) == 0)
+}
+
+func restrictedAdvice(job *v1alpha1.GPUJob) []string {
+	if job.Status.Reason == lifecycle.ReasonRefused && strings.Contains(job.Status.Message, `PodSecurity "restricted`) {
+		return []string{"This namespace enforces the restricted profile, which a job meets with 'kubectl gpujob run --restricted'."}
+	}
+	return nil
+}
 
 // advice is what status alone suggests.
 func advice(job *v1alpha1.GPUJob) (all []string) {
@@ -37,10 +57,11 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 		say("Lower the limit with 'kubectl gpujob resize %s --time LIMIT', or ask an admin to raise the cap.", job.Name)
 	case status.Reason == v1alpha1.ReasonTimeLimit:
 		say("Go on from its checkpoint with 'kubectl gpujob rerun %s --time LIMIT'.", job.Name)
-	case status.Reason == lifecycle.ReasonRefused && strings.Contains(status.Message, `PodSecurity "restricted`):
-		say("This namespace enforces the restricted profile, which a job meets with 'kubectl gpujob run --restricted'.")
 	case (waitReason(job) == scheduler.ReasonReserved || waitReason(job) == scheduler.ReasonInQueue) && job.Spec.TimeLimitSeconds == nil:
 		say("With a short enough time limit it could use what is held for a larger job: 'kubectl gpujob resize %s --time LIMIT'.", job.Name)
+	}
+	if all = append(all, restrictedAdvice(job)...); mustBeCorrected(job) {
+		say("To change it, end it with 'kubectl gpujob cancel %s', and give the right flags to 'kubectl gpujob rerun %[1]s --replace'.", job.Name)
 	}
 	gates := podset.ForeignGates(&corev1.Pod{Spec: job.Spec.Template.Spec})
 	if len(gates) > 0 && lacksRoom(job) {
@@ -64,7 +85,7 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 		say("Raise the limit on ephemeral-storage, or write to a volume.")
 		onceEnded("Try 'kubectl gpujob rerun %s --volume PVC:/path'.")
 	case v1alpha1.ReasonCannotStart:
-		say("Make what is missing, or correct the job with 'kubectl edit gpujob %s'. It holds no GPUs between its tries.", job.Name)
+		say("If something is missing, make it. The job tries again by itself, and holds no GPUs meanwhile.")
 	case v1alpha1.ReasonStartTimeout:
 		if len(gates) > 0 {
 			say("Check that something lifts the scheduling gate %s from the pods in time.", strings.Join(gates, ", "))
@@ -76,7 +97,7 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 			onceEnded("Try 'kubectl gpujob rerun %s --gpu-memory SIZE'.")
 		}
 		if code := ptr.Deref(last.ExitCode, 0); code == 126 || code == 127 || code == 128 {
-			say("Check that the command exists in the image and is executable.")
+			say("Check that the command exists, in the image or the code, and is executable.")
 		}
 		flags := ""
 		if len(status.Workers) > 1 && last.Rank != nil {

@@ -114,7 +114,8 @@ func (s *jobSync) replaceGrant() {
 
 func (s *jobSync) rollBackIfUnwanted(ctx context.Context, job *v1alpha1.GPUJob) error {
 	l := s.state.launch
-	if l == nil || !l.RollingBack && job != nil && lifecycle.MayStart(job) &&
+	// A dead leader's late write may show that this attempt has been launched before.
+	if l == nil || !l.RollingBack && job != nil && lifecycle.MayStart(job) && job.Status.AttemptStartTime == nil &&
 		s.state.spec.Revision == l.Revision && lifecycle.NextAttempt(&job.Status) == l.Number {
 		return nil
 	}

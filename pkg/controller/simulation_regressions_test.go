@@ -87,6 +87,49 @@ func TestSimulatedDeadLeadersLateStatusCannotMakeTwoAttemptsOverlap(t *testing.T
 	})
 }
 
+func TestSimulatedDeadLeadersLateStatusDuringALaunchIsNoSuccess(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		job := s.create("a", "twice", s.plainSpec(1, 1, ""), s.drawHabits(time.Minute))
+		s.runFor(5 * time.Second)
+		s.deletePodAsUser(job.attempts[0].workers[0], true)
+		s.stepUntil(func() bool { return len(job.attempts) > 1 })
+		s.killLeader()
+		lost := job.attempts[1].workers[0]
+		s.deletePodAsUser(lost, true)
+		s.runFor(2 * time.Minute)
+
+		// The next leader makes attempt 2 again. While it retries, the last one's record of that attempt lands.
+		s.beforeRequest = func(verb, _ string) {
+			if s.weather.lost = 0; verb == "create pod" {
+				s.weather.lost = 1
+			}
+		}
+		s.stormy = true
+		s.startLeader()
+		s.runFor(time.Second)
+		late := job.object.DeepCopy()
+		late.Status.Phase, late.Status.AttemptStartTime = v1alpha1.PhaseRunning, new(s.stamp())
+		late.Status.Workers = []v1alpha1.WorkerStatus{{Pod: lost.pod.Name, Node: lost.node, Phase: corev1.PodRunning}}
+		s.jobs.put(late)
+		s.runFor(5 * time.Second)
+		s.beforeRequest, s.weather.lost = nil, 0
+	})
+}
+
+func TestSimulatedKeptPodsGiveWayBesideAPodThatNeverGoes(t *testing.T) {
+	simulateStaged(t, 2, func(s *simulation) {
+		s.setQuota("a")
+		quota := s.quotas.all[0].DeepCopy()
+		quota.Spec.Hard = corev1.ResourceList{simCountPods: resource.MustParse("2")}
+		s.quotas.put(quota)
+		s.create("a", "kept", s.plainSpec(1, 1, ""), s.drawHabits(time.Second))
+		stuck := s.create("a", "stuck", s.plainSpec(1, 8, ""), s.drawHabits(time.Minute))
+		s.runFor(10 * time.Second)
+		s.silence(s.machine(stuck.attempts[0].workers[0].node), true)
+		s.runUntil(func() bool { return stuck.object.Status.Phase == v1alpha1.PhaseSucceeded })
+	})
+}
+
 func TestSimulatedQuotaUsedByAnIdleClaimCausesNoChurn(t *testing.T) {
 	simulateStaged(t, 1, func(s *simulation) {
 		s.setQuota("a")

@@ -403,7 +403,15 @@ func (s *simulation) checkLogKept(pod *corev1.Pod) {
 	}
 	later := w.job.object.Status.Attempt - w.number
 	versions := s.pods.historyOf(pod)
-	startSeen := versions.where(simPodShows(func(pod *corev1.Pod) bool { return simMainState(pod).Running != nil })).some(s.sender.wasGiven)
+	seen := func(w *simWorker, test func(*corev1.Pod) bool) bool {
+		return s.pods.historyOf(w.pod).where(simPodShows(test)).some(s.sender.wasGiven)
+	}
+	// Not promised, "A start that is reported late": by 10 s after the stop, or with the binding itself.
+	startUnseen := !seen(w, func(pod *corev1.Pod) bool { return simMainState(pod).Running != nil }) &&
+		(pod.Spec.ActiveDeadlineSeconds != nil && s.now.Sub(podset.StopTime(pod)) >= 10*time.Second ||
+			slices.ContainsFunc(w.attempt.workers, func(w *simWorker) bool {
+				return !seen(w, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+			}))
 	drained := s.nodes.history[w.node].believedSince(s.sender.began).some(simNodeShows(inventory.Drained))
 	// Its node did not act on the stop in time, or the news of that was late.
 	overdue := pod.Spec.ActiveDeadlineSeconds != nil && s.now.Sub(podset.StopTime(pod)) >= simGrace(pod)+30*time.Second &&
@@ -415,7 +423,7 @@ func (s *simulation) checkLogKept(pod *corev1.Pod) {
 	})
 	switch {
 	case later > 3 || later > 0 && w.rank > 0:
-	case !startSeen || drained || overdue || unrecorded || w.abandoned || w.stopRefused:
+	case w.startedAt.IsZero() || startUnseen || drained || overdue || unrecorded || w.abandoned || w.stopRefused:
 	case counted && simEnded(pod):
 		s.count("log gave way to a quota")
 	default:

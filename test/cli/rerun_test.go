@@ -23,7 +23,7 @@ func TestRerunChangesOnlyWhatItIsToldAndKeepsTheRunID(t *testing.T) {
 	u.ok("run gate --ttl 2s -- sh -c", "exit 0")
 	u.ok("run train --gpus H100:2 --time 1h --memory 1G -e A=1 -e B=2 --secret old --after gate -- train --lr 1")
 	id := u.variable("train", "GPUJOB_RUN_ID")
-	u.fails("rerun train").shows("train is Running")
+	u.fails("rerun train").shows("train is Running").hides("cancel")
 	u.fails("run train --replace -- train").shows("only the name of a job that has ended")
 	u.ok("cancel train")
 	u.reaches("train", v1alpha1.PhaseFailed)
@@ -66,6 +66,7 @@ func TestRerunFailedReplacesOnlyTheFailedMembers(t *testing.T) {
 	u.reaches("sweep-1", v1alpha1.PhaseFailed)
 	u.fails("run sweep --array 0-1 -- train").shows("rerun sweep --failed").hides("--replace", "delete")
 	u.fails("rerun sweep").shows("sweep-2 is ")
+	u.fails("run sweep-1 --replace -- train").shows("belongs to the array sweep")
 
 	u.ok("rerun sweep --failed --array 0-1 --gpus 2").shows("^1 job submitted as the array sweep: each 2 GPUs")
 	if again := u.reaches("sweep-1", v1alpha1.PhaseRunning); again.Spec.Array != "0-2%3" || u.variable("sweep-1", "GPUJOB_INDEX") != "1" || u.job("sweep-0").UID != good.UID {
@@ -78,6 +79,25 @@ func TestRerunFailedReplacesOnlyTheFailedMembers(t *testing.T) {
 	u.end("sweep-1", 0, 0, "")
 	u.fails("wait sweep").shows("^3 jobs: 1 Cancelled, 2 Succeeded")
 	u.ok("rerun sweep").shows("^3 jobs submitted as the array sweep-r2")
+
+	u.ok("run sweep-3 -- sh -c", "exit 0")
+	u.reaches("sweep-3", v1alpha1.PhaseSucceeded)
+	u.fails("rerun sweep --failed --array 3").shows("sweep-3 has succeeded")
+	u.ok("run sweep --array 4 -- train")
+	if got := u.job("sweep-4").Spec.Array; got != "0-2,4%3" {
+		t.Errorf("a job that joins the array has %s", got)
+	}
+}
+
+func TestAJobThatCannotStartIsCorrectedAsWhyAdvises(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "dgx-h100:1")
+	u.ok("run big --gpus 2 -- train")
+	u.soon("why big", "'kubectl gpujob cancel big'", "'kubectl gpujob rerun big --replace'")
+	u.fails("rerun big").shows("cancel big")
+	u.ok("cancel big")
+	u.ok("rerun big --replace --gpus 1")
+	u.reaches("big", v1alpha1.PhaseRunning)
 }
 
 func TestEqualCodeIsStoredOnceAndGoesWithItsLastJob(t *testing.T) {
