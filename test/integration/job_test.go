@@ -232,6 +232,13 @@ func (j *job) pods() []*corev1.Pod {
 	})
 }
 
+// hasStopped reports whether all of the job's pods have ended or gone.
+func (j *job) hasStopped() bool {
+	return !slices.ContainsFunc(j.pods(), func(pod *corev1.Pod) bool {
+		return pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded
+	})
+}
+
 // pod returns a rank's pod of the attempt in the job's status.
 func (j *job) pod(rank int) (found *corev1.Pod) {
 	j.w.Helper()

@@ -190,7 +190,7 @@ func TestKubeSchedulersPreemptionOfOneWorkerPreemptsTheJob(t *testing.T) {
 		}
 		urgent := w.runPod("urgent", needs, func(pod *corev1.Pod) { pod.Spec.PriorityClassName = class.PriorityClassName })
 		j.awaitQueued()
-		w.eventually("all of the job has stopped", func() bool { return len(j.pods()) == 0 })
+		w.eventually("all of the job has stopped", j.hasStopped)
 		urgent.expectUntouched()
 		urgent.finish()
 		j.awaitRestart(v1alpha1.ReasonPreempted)

@@ -95,7 +95,10 @@ func TestARefusalAtAnyStepTakesTheWholeAttemptBack(t *testing.T) {
 			defer allow()
 			j := w.submit("job", 1, workers(3))
 			j.awaitQueued("injected by the proxy")
-			w.eventually("nothing of it is left", func() bool { return books.held(w.ns) == 0 && len(j.pods()) == 0 })
+			// A worker that was bound before the refusal may have a log, and is kept for it.
+			w.eventually("nothing of it is left", func() bool {
+				return books.held(w.ns) == 0 && (len(j.pods()) == 0 || step == "create pods/binding" && j.hasStopped())
+			})
 			allow()
 			s := j.awaitCurrent()
 			j.expectExactGPUs(s, 1, 3)
