@@ -72,11 +72,11 @@ func (f *jobFlags) setCommand(main *corev1.Container, command []string) error {
 func shellCommand(command []string, tty bool) []string {
 	switch {
 	case len(command) == 0 && tty:
-		return []string{"sh", "-c", "if command -v bash >/dev/null; then bash; else sh; fi; exit 0"}
+		return []string{"sh", "-c", "if command -v bash >/dev/null; then bash; else sh; fi; true"}
 	case len(command) == 0:
 		return anyShell
 	case len(command) == 1 && tty && slices.Contains([]string{"sh", "bash", "zsh", "dash", "ash", "ksh"}, path.Base(command[0])):
-		return []string{command[0], "-c", `"$0"; exit 0`, command[0]}
+		return []string{command[0], "-c", `"$0"; true`, command[0]}
 	}
 	return command
 }

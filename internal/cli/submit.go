@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -86,7 +87,11 @@ func (sub *submission) run(ctx context.Context) error {
 	}
 	first := sub.jobs[0].DeepCopy()
 	setUser(first, user)
-	if sub.announce(ctx, first); sub.dryRun != "none" {
+	// Following must not wait for this, or a short job could end and expire unseen.
+	var announcing sync.WaitGroup
+	defer announcing.Wait()
+	announcing.Go(func() { sub.announce(ctx, first) })
+	if !sub.attaches() {
 		return nil
 	}
 	return sub.attach(ctx, ports)
