@@ -50,14 +50,18 @@ func (sub *submission) tellOtherMembers(ctx context.Context) error {
 		return nil
 	}
 	whole, err := array.Parse(sub.jobs[0].Spec.Array)
+	if err != nil {
+		return err
+	}
 	for _, job := range sub.otherMembers {
-		if whole.MaxRunning = array.MaxRunning(job); err == nil && job.Spec.Array != whole.String() {
-			if _, err = sub.patchSpec(ctx, job, map[string]any{"array": whole.String()}, false); apierrors.IsNotFound(err) {
-				err = nil
+		whole.MaxRunning = array.MaxRunning(job)
+		if text := whole.String(); job.Spec.Array != text {
+			if _, err := sub.patchSpec(ctx, job, map[string]any{"array": text}, false); err != nil && !apierrors.IsNotFound(err) {
+				return err
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 // setArray fits the new jobs to the other members of their array.

@@ -96,9 +96,7 @@ func (o *rerunOptions) run(ctx context.Context, s *session, name string, command
 		s.tell("Nothing to run again: none of those jobs has failed.")
 		return nil
 	}
-	if sub.isArray() {
-		sub.members.Indices = nil
-	}
+	sub.members.Indices = nil // They become those that were chosen.
 	for _, c := range chosen {
 		job, err := copyForRerun(c.job, c.own)
 		if err == nil {

@@ -79,7 +79,7 @@ func (sub *submission) checkReplaceable(taken []*v1alpha1.GPUJob) error {
 	return fmt.Errorf("%s. Choose another name, or give none and one is made up", clash)
 }
 
-// describeUnfinished advises cancelling only a job that has no work to lose by it.
+// describeUnfinished does not advise cancelling a job whose workers run.
 func describeUnfinished(job *v1alpha1.GPUJob) string {
 	if job.Status.Phase == v1alpha1.PhaseRunning || job.Status.Phase == v1alpha1.PhaseStopping {
 		return fmt.Sprintf("%s is %s: wait for it with 'kubectl gpujob wait %[1]s'", job.Name, view.State(job))

@@ -25,10 +25,18 @@ func LastEnded(status *v1alpha1.GPUJobStatus) *v1alpha1.AttemptRecord {
 	return &status.History[len(status.History)-1]
 }
 
-// RecordOf says how an attempt ended or why it is stopping. It is nil for one that runs or is forgotten.
-func RecordOf(status *v1alpha1.GPUJobStatus, attempt int32) *v1alpha1.AttemptRecord {
+// Ended returns how an attempt ended, or nil if it has not or is forgotten.
+func Ended(status *v1alpha1.GPUJobStatus, attempt int32) *v1alpha1.AttemptRecord {
 	if i := slices.IndexFunc(status.History, func(r v1alpha1.AttemptRecord) bool { return r.Attempt == attempt }); i >= 0 {
 		return &status.History[i]
+	}
+	return nil
+}
+
+// RecordOf is Ended, or else why the attempt is stopping.
+func RecordOf(status *v1alpha1.GPUJobStatus, attempt int32) *v1alpha1.AttemptRecord {
+	if ended := Ended(status, attempt); ended != nil {
+		return ended
 	}
 	if status.Stopping != nil && status.Stopping.Attempt == attempt {
 		return status.Stopping

@@ -21,12 +21,12 @@ const (
 	programVolume, partsVolume, codeVolume = "gpujob-bin", "gpujob-snapshot", "gpujob-code"
 )
 
-// WithCode returns a copy of the job whose template unpacks spec.code, or the job itself if it has none.
+// WithCode returns a copy of the job whose template unpacks spec.code, or the job itself if it has none or has finished.
 //
 // It takes two init containers. The first copies our program out of its image. The second runs it in the
 // job's image, because only there is it the job's user, who must own the files for their modes to hold.
 func WithCode(job *v1alpha1.GPUJob, initImage string) *v1alpha1.GPUJob {
-	if job.Spec.Code == "" || len(job.Spec.Template.Spec.Containers) == 0 {
+	if job.Spec.Code == "" || job.Status.Phase.Finished() || len(job.Spec.Template.Spec.Containers) == 0 {
 		return job
 	}
 	copied := *job

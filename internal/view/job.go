@@ -45,12 +45,7 @@ func pendingEdit(job *v1alpha1.GPUJob) *metav1.Condition {
 
 // AttemptRecord returns how an attempt ended, or nil if it has not or is forgotten.
 func AttemptRecord(job *v1alpha1.GPUJob, attempt int32) *v1alpha1.AttemptRecord {
-	for i := range job.Status.History {
-		if job.Status.History[i].Attempt == attempt {
-			return &job.Status.History[i]
-		}
-	}
-	return nil
+	return lifecycle.Ended(&job.Status, attempt)
 }
 
 // Size words what a job asks for: "2 workers of 8 GPUs (H100)".

@@ -27,15 +27,16 @@ const (
 )
 
 func (r *WhyReport) explainDependencies(job *v1alpha1.GPUJob, jobs *cluster.Cache) {
+	toSucceed, toEnd := podset.WaitsForSuccess(job), podset.WaitsForEnd(job)
 	for _, name := range job.Spec.After {
-		if slices.Contains(podset.WaitsForSuccess(job), name) {
+		if slices.Contains(toSucceed, name) {
 			r.explainDependency(job.Namespace, name, jobs, true)
 		} else {
 			r.After = append(r.After, Dependency{name, string(v1alpha1.PhaseSucceeded), dependencyMet})
 		}
 	}
 	for _, name := range job.Spec.AfterAny {
-		if slices.Contains(podset.WaitsForEnd(job), name) {
+		if slices.Contains(toEnd, name) {
 			r.explainDependency(job.Namespace, name, jobs, false)
 		} else {
 			r.After = append(r.After, Dependency{name, "Ended", dependencyMet})
