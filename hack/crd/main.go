@@ -52,10 +52,21 @@ func finish(spec object) {
 	walk(spec, boundQuantity)
 
 	template := at(spec, "properties", "template")
+	finishTemplate(template)
+	template["required"] = []string{"spec"}
+
+	// A role's template may be empty, which stands for the job's. Labels alone would be lost.
+	roleTemplate := at(spec, "properties", "roles", "items", "properties", "template")
+	finishTemplate(roleTemplate)
+	roleTemplate["x-kubernetes-validations"] = []any{object{
+		"rule": "has(self.spec) || !has(self.metadata)", "message": "a role's template replaces the job's whole, so it needs a spec",
+	}}
+}
+
+func finishTemplate(template object) {
 	for _, part := range at(template, "properties") {
 		walk(part.(object), lighten)
 	}
-	template["required"] = []string{"spec"}
 	at(template, "properties", "spec", "properties", "containers")["minItems"] = 1
 	at(template, "properties", "spec", "properties", "terminationGracePeriodSeconds")["minimum"] = 0
 	// kubectl prints templates with "creationTimestamp: null", and people paste them.

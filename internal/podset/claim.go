@@ -33,7 +33,7 @@ func Claim(job *v1alpha1.GPUJob, pod *corev1.Pod, attempt, rank int32) *resource
 			Exactly: &resourcev1.ExactDeviceRequest{
 				DeviceClassName: inventory.Driver,
 				AllocationMode:  resourcev1.DeviceAllocationModeExactCount,
-				Count:           int64(job.Spec.GPUs),
+				Count:           int64(SetOf(job, rank).GPUs),
 			},
 		}}}},
 	}

@@ -55,6 +55,11 @@ func hostname(job *v1alpha1.GPUJob, rank int32) string {
 	return fmt.Sprintf("%s-%d", ServiceName(job), rank)
 }
 
+// Address is the name by which the job's pods reach a worker, if there are several. It too stays the same.
+func Address(job *v1alpha1.GPUJob, rank int32) string {
+	return hostname(job, rank) + "." + ServiceName(job)
+}
+
 // LabelValue shortens a job's name to fit a label, keeping long names distinct.
 func LabelValue(name string) string {
 	if len(name) <= validation.LabelValueMaxLength {
@@ -71,6 +76,9 @@ func workerLabels(job *v1alpha1.GPUJob, attempt, rank int32) map[string]string {
 	labels := jobLabels(job)
 	labels[v1alpha1.LabelAttempt] = strconv.Itoa(int(attempt))
 	labels[v1alpha1.LabelRank] = strconv.Itoa(int(rank))
+	if len(job.Spec.Roles) > 0 {
+		labels[v1alpha1.LabelRole] = SetOf(job, rank).Name()
+	}
 	return labels
 }
 
@@ -82,6 +90,3 @@ func digest(s string, length int) string {
 	sum := sha256.Sum256([]byte(s))
 	return hex.EncodeToString(sum[:])[:length]
 }
-
-// Count is the number of the job's workers.
-func Count(job *v1alpha1.GPUJob) int32 { return max(job.Spec.Workers, 1) }

@@ -24,7 +24,8 @@ const (
 
 // Pod returns a worker's pod for an exclusive node, before it has a place; see PodOn and Place.
 func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
-	template := job.Spec.Template.DeepCopy()
+	set := SetOf(job, rank)
+	template := set.Template.DeepCopy()
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            Name(job, attempt, rank),
@@ -60,15 +61,22 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 	}
 
 	main := GPUContainer(spec)
-	giveGPUs(pod, main)
-	main.Env = withVariables(main.Env, variables(job, attempt, rank))
+	if set.GPUs > 0 {
+		giveGPUs(pod, main)
+	}
+	tolerateGPUNodes(spec)
+	main.Env = withVariables(main.Env, variables(job, set, attempt, rank))
 	addSharedMemory(spec, main)
 	pod.Annotations[v1alpha1.AnnotationGPUContainer] = main.Name
 	if len(spec.Containers) > 1 {
 		pod.Annotations = merged(map[string]string{"kubectl.kubernetes.io/default-container": main.Name}, pod.Annotations)
 	}
 	for _, c := range Containers(spec) {
-		c.Env = hideOtherGPUs(c.Env)
+		delete(c.Resources.Limits, inventory.NVIDIAResource)
+		delete(c.Resources.Requests, inventory.NVIDIAResource)
+		if c.Env = withoutVariable(c.Env, visibleDevices); set.GPUs > 0 || !asksForOtherGPU(c) {
+			c.Env = append(c.Env, noVisibleDevices)
+		}
 		// The kubelet then puts the end of a failed container's output in its status.
 		c.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
 	}
@@ -129,6 +137,12 @@ func GPUContainerOf(pod *corev1.Pod) string {
 			return c.Name
 		}
 	}
+	// With no GPUs it is the one that got the job's variables. A webhook may have put another first.
+	for _, c := range pod.Spec.Containers {
+		if slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == envUID && v.Value == pod.Labels[v1alpha1.LabelJobUID] }) {
+			return c.Name
+		}
+	}
 	return ""
 }
 
@@ -136,7 +150,18 @@ func usesWorkersClaim(c *corev1.Container) bool {
 	return slices.ContainsFunc(c.Resources.Claims, func(claim corev1.ResourceClaim) bool { return claim.Name == claimInPod })
 }
 
-// giveGPUs swaps every request for nvidia.com/gpu for the worker's claim.
+// asksForOtherGPU is about GPUs that gpujob does not manage, such as nvidia.com/mig-1g.10gb,
+// nvidia.com/gpu.shared or amd.com/gpu. A network card or the like is none.
+func asksForOtherGPU(c *corev1.Container) bool {
+	for name, amount := range merged(c.Resources.Requests, c.Resources.Limits) {
+		if !amount.IsZero() && (strings.Contains(string(name), "gpu") || strings.Contains(string(name), "/mig-")) {
+			return true
+		}
+	}
+	return false
+}
+
+// giveGPUs gives the worker's claim to each container that asks for nvidia.com/gpu.
 func giveGPUs(pod *corev1.Pod, main *corev1.Container) {
 	spec := &pod.Spec
 	spec.ResourceClaims = append(spec.ResourceClaims, corev1.PodResourceClaim{Name: claimInPod, ResourceClaimName: ptr.To(pod.Name)})
@@ -144,9 +169,10 @@ func giveGPUs(pod *corev1.Pod, main *corev1.Container) {
 		if c == main || askedGPUs(c) > 0 {
 			c.Resources.Claims = append(c.Resources.Claims, corev1.ResourceClaim{Name: claimInPod})
 		}
-		delete(c.Resources.Limits, inventory.NVIDIAResource)
-		delete(c.Resources.Requests, inventory.NVIDIAResource)
 	}
+}
+
+func tolerateGPUNodes(spec *corev1.PodSpec) {
 	usual := corev1.Toleration{Key: inventory.NVIDIAResource, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
 	if !slices.Contains(spec.Tolerations, usual) {
 		spec.Tolerations = append(spec.Tolerations, usual)

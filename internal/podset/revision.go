@@ -22,8 +22,11 @@ func Revision(job *v1alpha1.GPUJob) (string, error) {
 		return "", err
 	}
 	fields := map[string]any{
-		"gpus": job.Spec.GPUs, "workers": Count(job), "gpuSelector": job.Spec.GPUSelector, "template": job.Spec.Template,
-		"topology": job.Spec.Topology,
+		"gpus": job.Spec.GPUs, "workers": max(job.Spec.Workers, 1), "gpuSelector": job.Spec.GPUSelector, "template": job.Spec.Template,
+		"topology": job.Spec.Topology, "roles": job.Spec.Roles,
+	}
+	if job.Spec.RemoteShell {
+		fields["remoteShell"] = true
 	}
 	if job.Spec.Code != "" {
 		fields["code"] = job.Spec.Code

@@ -21,11 +21,12 @@ var reservedToleration = corev1.Toleration{Key: v1alpha1.TaintReserved, Operator
 // PodOn is Pod for a node of the given kind.
 func PodOn(kind inventory.Kind, job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 	pod := Pod(job, attempt, rank)
-	if kind.Shared() {
+	gpus := SetOf(job, rank).GPUs
+	if kind.Shared() || gpus == 0 {
 		pod.Spec.Tolerations = append(pod.Spec.Tolerations, reservedToleration)
 	}
-	if kind == inventory.Counted {
-		askDevicePlugin(pod, job.Spec.GPUs)
+	if kind == inventory.Counted && gpus > 0 {
+		askDevicePlugin(pod, gpus)
 	}
 	return pod
 }
@@ -41,7 +42,7 @@ func askDevicePlugin(pod *corev1.Pod, gpus int32) {
 			count := corev1.ResourceList{inventory.NVIDIAResource: *resource.NewQuantity(int64(gpus), resource.DecimalSI)}
 			c.Resources.Limits, c.Resources.Requests = merged(c.Resources.Limits, count), merged(c.Resources.Requests, count)
 			// The device plugin hands the GPUs over in this variable, and the pod's own would win.
-			c.Env = slices.DeleteFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == visibleDevices })
+			c.Env = withoutVariable(c.Env, visibleDevices)
 		}
 		c.Resources.Claims = slices.DeleteFunc(c.Resources.Claims, func(claim corev1.ResourceClaim) bool { return claim.Name == claimInPod })
 	}

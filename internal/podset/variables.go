@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,67 +13,107 @@ import (
 
 const (
 	visibleDevices = "NVIDIA_VISIBLE_DEVICES"
+	envUID         = "GPUJOB_UID"
+	envMasterPort  = "MASTER_PORT"
 	// EnvRunID is unique to a job, unless its template sets it. A rerun's does, to the earlier job's.
 	EnvRunID = "GPUJOB_RUN_ID"
 )
 
+// noVisibleDevices overrides the "all" that CUDA images set, which NVIDIA's runtime
+// would honour. A worker's own GPUs arrive through CDI.
+var noVisibleDevices = corev1.EnvVar{Name: visibleDevices, Value: "void"}
+
 // RunID is the default of EnvRunID.
 func RunID(job *v1alpha1.GPUJob) string { return ServiceName(job) }
 
-// variables are what the GPU container learns of its job.
-func variables(job *v1alpha1.GPUJob, attempt, rank int32) []corev1.EnvVar {
+// AddressVariable names the variable that has the address of a role's first worker.
+func AddressVariable(role string) string {
+	return "GPUJOB_" + strings.ToUpper(strings.ReplaceAll(role, "-", "_")) + "_ADDR"
+}
+
+// variables are what the GPU container learns of its job. Those for a rendezvous describe its own set.
+func variables(job *v1alpha1.GPUJob, own Set, attempt, rank int32) []corev1.EnvVar {
 	var env []corev1.EnvVar
 	set := func(name string, value any) { env = append(env, corev1.EnvVar{Name: name, Value: fmt.Sprint(value)}) }
 
-	workers, master, port := Count(job), "127.0.0.1", masterPort(job)
-	if workers > 1 {
-		master = hostname(job, 0) + "." + ServiceName(job)
+	master, port := "127.0.0.1", masterPort(job, own)
+	if own.Workers > 1 {
+		master = Address(job, own.FirstRank)
 	}
 	set("GPUJOB_NAME", job.Name)
-	set("GPUJOB_UID", job.UID)
+	set(envUID, job.UID)
 	set(EnvRunID, RunID(job))
 	set("GPUJOB_ATTEMPT", attempt)
 	set("GPUJOB_RANK", rank)
-	set("GPUJOB_WORKERS", workers)
-	set("GPUJOB_GPUS", job.Spec.GPUs)
-	set("PET_NNODES", workers)
-	set("PET_NPROC_PER_NODE", job.Spec.GPUs)
-	set("PET_NODE_RANK", rank)
+	set("GPUJOB_WORKERS", own.Workers)
+	set("GPUJOB_GPUS", own.GPUs)
+	if len(job.Spec.Roles) > 0 {
+		set("GPUJOB_ROLE", own.Name())
+		for _, s := range Sets(job) {
+			set(AddressVariable(s.Name()), Address(job, s.FirstRank))
+		}
+	}
+	set("PET_NNODES", own.Workers)
+	set("PET_NPROC_PER_NODE", max(own.GPUs, 1))
+	set("PET_NODE_RANK", rank-own.FirstRank)
 	set("PET_MASTER_ADDR", master)
 	set("PET_MASTER_PORT", port)
 	// torchrun kills its processes 30 s after SIGTERM unless told otherwise.
-	set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", GraceSeconds(&job.Spec.Template.Spec))
-	if workers > 1 {
+	set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", GraceSeconds(&own.Template.Spec))
+	if own.Workers > 1 {
 		set("MASTER_ADDR", master)
-		set("MASTER_PORT", port)
-		set("RANK", rank)
-		set("WORLD_SIZE", workers)
-		set("JAX_COORDINATOR_ADDRESS", fmt.Sprintf("%s:%d", master, port))
+		set(envMasterPort, port)
+		set("RANK", rank-own.FirstRank)
+		set("WORLD_SIZE", own.Workers)
+		set("JAX_COORDINATOR_ADDRESS", master+":"+port)
 	}
 	return env
 }
 
-// masterPort is torch's usual port, or one of the job's own where jobs share the node's ports.
-func masterPort(job *v1alpha1.GPUJob) uint32 {
-	if job.Spec.Template.Spec.HostNetwork {
-		return 20000 + crc32.ChecksumIEEE([]byte(job.UID))%9500
+// masterPort is the user's MASTER_PORT. Without one it is torch's usual port, or one of the set's own where pods share the node's ports.
+func masterPort(job *v1alpha1.GPUJob, set Set) string {
+	for _, v := range slices.Backward(GPUContainer(&set.Template.Spec).Env) {
+		switch {
+		case v.Name != envMasterPort:
+		case v.ValueFrom != nil || strings.Contains(v.Value, "$("):
+			return masterPortReference
+		case v.Value != "":
+			return v.Value
+		}
 	}
-	return 29500
+	if set.Template.Spec.HostNetwork {
+		return fmt.Sprint(20000 + crc32.ChecksumIEEE([]byte(string(job.UID)+set.Role))%9500)
+	}
+	return "29500"
 }
 
-// withVariables puts ours first, so that the user's can refer to them, and
-// leaves out those that the user sets.
+// masterPortReference stands for a port that only the kubelet can work out.
+const masterPortReference = "$(" + envMasterPort + ")"
+
+// withVariables puts ours first, so that the user's can refer to them, and leaves out those that the user sets.
+// Those that refer to the user's MASTER_PORT must follow it.
 func withVariables(users, ours []corev1.EnvVar) []corev1.EnvVar {
-	return append(slices.DeleteFunc(ours, func(v corev1.EnvVar) bool { return setsVariable(users, v.Name) }), users...)
+	var first, afterPort []corev1.EnvVar
+	for _, v := range ours {
+		switch {
+		case setsVariable(users, v.Name):
+		case strings.Contains(v.Value, masterPortReference):
+			afterPort = append(afterPort, v)
+		default:
+			first = append(first, v)
+		}
+	}
+	at := len(users)
+	for at > 0 && users[at-1].Name != envMasterPort {
+		at--
+	}
+	return slices.Concat(first, users[:at], afterPort, users[at:])
 }
 
 func setsVariable(env []corev1.EnvVar, name string) bool {
 	return slices.ContainsFunc(env, func(v corev1.EnvVar) bool { return v.Name == name })
 }
 
-// hideOtherGPUs overrides the "all" that CUDA images set, which NVIDIA's runtime
-// would honour. A worker's own GPUs arrive through CDI.
-func hideOtherGPUs(env []corev1.EnvVar) []corev1.EnvVar {
-	env = slices.DeleteFunc(env, func(v corev1.EnvVar) bool { return v.Name == visibleDevices })
-	return append(env, corev1.EnvVar{Name: visibleDevices, Value: "void"})
+func withoutVariable(env []corev1.EnvVar, name string) []corev1.EnvVar {
+	return slices.DeleteFunc(env, func(v corev1.EnvVar) bool { return v.Name == name })
 }

@@ -10,6 +10,8 @@ const (
 	LabelAttempt = "gpujob.dev/attempt"
 	// LabelRank is the worker's number, from 0.
 	LabelRank = "gpujob.dev/rank"
+	// LabelRole is the worker's role, where the job has roles. It is RoleMain for the top-level workers.
+	LabelRole = "gpujob.dev/role"
 )
 
 // Labels on the jobs of an array, and on their pods.
@@ -55,13 +57,19 @@ const (
 // reserved for a job. cluster-autoscaler leaves taints with this prefix out of its templates.
 const TaintReserved = "status-taint.cluster-autoscaler.kubernetes.io/gpujob-reserved"
 
-// Why an attempt ends. The first four are the job's own failures and count
+// Why an attempt ends. The first six are the job's own failures and count
 // against backoffLimit.
 const (
 	ReasonWorkerFailed = "WorkerFailed"
 	ReasonOOMKilled    = "OOMKilled"
 	ReasonStorageLimit = "StorageLimitExceeded"
 	ReasonStartTimeout = "StartTimeout"
+	ReasonStalled      = "Stalled"
+	// ReasonFatalExitCode is for one of spec.exitCodes.fail. It also ends the job.
+	ReasonFatalExitCode = "FatalExitCode"
+
+	// ReasonRetryRequested is for one of spec.exitCodes.retry.
+	ReasonRetryRequested = "RetryRequested"
 
 	ReasonCompleted = "Completed"
 	ReasonCancelled = "Cancelled"

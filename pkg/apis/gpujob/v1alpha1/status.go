@@ -47,7 +47,7 @@ const (
 	ConditionRunning = "Running"
 	// ConditionUpToDate is false while workers of an earlier spec still run.
 	ConditionUpToDate = "UpToDate"
-	// ConditionComplete is true once every worker has succeeded.
+	// ConditionComplete is true once the workers that decide have succeeded.
 	ConditionComplete = "Complete"
 	// ConditionFailed is true once the job has ended without succeeding.
 	ConditionFailed = "Failed"
@@ -82,7 +82,7 @@ type GPUJobStatus struct {
 	// +listType=atomic
 	Warnings []string `json:"warnings,omitempty"`
 
-	// GPUs that each worker holds now.
+	// GPUs that each top-level worker holds now.
 	// +optional
 	GPUs int32 `json:"gpus,omitempty"`
 
@@ -110,7 +110,7 @@ type GPUJobStatus struct {
 	// +optional
 	TimeLimitSeconds *int32 `json:"timeLimitSeconds,omitempty"`
 
-	// The model of the GPUs that the job holds now, if their nodes say.
+	// The model of the GPUs that the top-level workers hold now, if their nodes say.
 	// +optional
 	Model string `json:"model,omitempty"`
 
@@ -147,6 +147,11 @@ type GPUJobStatus struct {
 	// +optional
 	// +listType=atomic
 	Workers []WorkerStatus `json:"workers,omitempty"`
+
+	// The roles of the latest attempt, in the order of their ranks. They are kept after it ends.
+	// +optional
+	// +listType=atomic
+	Roles []RoleStatus `json:"roles,omitempty"`
 
 	// The kind of those workers' nodes, if they are shared: Counted, SharedAgent or SharedNVIDIA.
 	// +optional
@@ -220,8 +225,12 @@ type GPUJobStatus struct {
 
 // WorkerStatus is one pod of an attempt.
 type WorkerStatus struct {
-	// The worker's number, from 0.
+	// The worker's number, from 0. It runs on across roles, top-level workers first.
 	Rank int32 `json:"rank"`
+
+	// Its role, unless it is a top-level worker.
+	// +optional
+	Role string `json:"role,omitempty"`
 
 	// The name of its pod.
 	// +optional
@@ -254,6 +263,20 @@ type WorkerStatus struct {
 	EndTime *metav1.Time `json:"endTime,omitempty"`
 }
 
+// RoleStatus is one of spec.roles, as an attempt has run it.
+type RoleStatus struct {
+	// The role's name.
+	Name string `json:"name"`
+
+	// GPUs for each of its workers.
+	// +optional
+	GPUs int32 `json:"gpus,omitempty"`
+
+	// Their model, if their nodes say.
+	// +optional
+	Model string `json:"model,omitempty"`
+}
+
 // Device names one GPU of a node.
 type Device struct {
 	// NVML's index on the node, or with NVIDIA's DRA driver the number in the device's name. Inside the container GPUs count from 0.
@@ -278,6 +301,10 @@ type AttemptRecord struct {
 	// The worker that caused it, if one did.
 	// +optional
 	Rank *int32 `json:"rank,omitempty"`
+
+	// That worker's role, unless it is a top-level worker.
+	// +optional
+	Role string `json:"role,omitempty"`
 
 	// That worker's pod.
 	// +optional

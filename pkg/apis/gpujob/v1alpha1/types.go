@@ -47,15 +47,17 @@ type GPUJobList struct {
 	Items []GPUJob `json:"items"`
 }
 
-// GPUJobSpec says what to run. A change to gpus, workers, gpuSelector, topology,
-// code or template replaces all workers once the new ones can start; no other field does.
+// GPUJobSpec says what to run. A change to gpus, workers, gpuSelector, topology, code,
+// template, roles or remoteShell replaces all workers once the new ones can start; no other field does.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.workers) || !has(self.gpus) || self.workers * self.gpus <= 4096",message="workers times gpus must be at most 4096",fieldPath=".workers"
+// +kubebuilder:validation:XValidation:rule="!has(self.roles) || self.workers + self.roles.map(r, r.workers).sum() <= 512",message="the workers of the job and of its roles must sum to at most 512",fieldPath=".roles"
+// +kubebuilder:validation:XValidation:rule="!has(self.roles) || self.workers * self.gpus + self.roles.map(r, r.workers * r.gpus).sum() <= 4096",message="the GPUs of the job and of its roles must sum to at most 4096",fieldPath=".roles"
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",message="a cancelled job cannot be taken up again; submit a new one",fieldPath=".cancel"
 type GPUJobSpec struct {
-	// Whole GPUs for each worker, all on that worker's node.
+	// Whole GPUs for each worker, all on that worker's node. With 0 it may run on any node.
 	// +required
-	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=32
 	GPUs int32 `json:"gpus"`
 
@@ -77,11 +79,38 @@ type GPUJobSpec struct {
 	// +kubebuilder:validation:Maximum=512
 	Workers int32 `json:"workers,omitempty"`
 
-	// Which GPUs will do. A job's GPUs are always of one model.
+	// Which GPUs will do. The workers' GPUs are always of one model; a role's may be of another.
 	// +optional
 	GPUSelector *GPUSelector `json:"gpuSelector,omitempty"`
 
-	// How close together the workers must be. Without it they are as close as the free nodes allow.
+	// More pods, which start together with the workers and are stopped when the job
+	// ends. The top-level workers decide the outcome, and any pod's failure restarts the job.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=8
+	Roles []Role `json:"roles,omitempty"`
+
+	// Lets the job's pods run commands in each other, for mpirun, DeepSpeed's launcher and srun.
+	// +optional
+	RemoteShell bool `json:"remoteShell,omitempty"`
+
+	// Which top-level workers must exit 0 for the job to succeed: All, the default,
+	// or Leader, which is rank 0 alone. The other pods are then stopped.
+	// +optional
+	SuccessPolicy SuccessPolicy `json:"successPolicy,omitempty"`
+
+	// Exit codes that restart the job without spending a retry, or end it at once.
+	// +optional
+	ExitCodes *ExitCodes `json:"exitCodes,omitempty"`
+
+	// If no pod has printed anything for this long, the attempt ends as Stalled and spends a retry.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=2147483647
+	StallTimeoutSeconds *int32 `json:"stallTimeoutSeconds,omitempty"`
+
+	// How close together the workers with GPUs must be. Without it they are as close as the free nodes allow.
 	// +optional
 	Topology *Topology `json:"topology,omitempty"`
 
@@ -158,9 +187,74 @@ type GPUJobSpec struct {
 	DecodeFailure string `json:"-"`
 }
 
+// RoleMain is the role of the top-level workers.
+const RoleMain = "main"
+
+// Role is a set of like pods beside a job's top-level workers.
+type Role struct {
+	// Names the role in the label gpujob.dev/role and the variable GPUJOB_<NAME>_ADDR.
+	// +required
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]*[a-z0-9])?$`
+	// +kubebuilder:validation:XValidation:rule="self != 'main'",message="main is the role of the top-level workers; choose another name"
+	Name string `json:"name"`
+
+	// How many pods it has.
+	// +optional
+	// +default=1
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=511
+	Workers int32 `json:"workers,omitempty"`
+
+	// Whole GPUs for each of them. With 0 they may run on any node.
+	// +required
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=32
+	GPUs int32 `json:"gpus"`
+
+	// Which GPUs will do for this role. The job's own selector does not apply to it.
+	// +optional
+	GPUSelector *GPUSelector `json:"gpuSelector,omitempty"`
+
+	// The pod that each runs. If it is absent or empty, the job's template is used.
+	// +optional
+	Template *corev1.PodTemplateSpec `json:"template,omitempty"`
+}
+
+// SuccessPolicy says which of the top-level workers decide that a job has succeeded.
+// +kubebuilder:validation:Enum=All;Leader
+type SuccessPolicy string
+
+// The success policies.
+const (
+	SuccessPolicyAll    SuccessPolicy = "All"
+	SuccessPolicyLeader SuccessPolicy = "Leader"
+)
+
+// ExitCodes gives a meaning to the exit code of the pod that fails first.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.retry) || !has(self.fail) || !sets.intersects(self.retry, self.fail)",message="an exit code cannot be in both retry and fail"
+type ExitCodes struct {
+	// These restart the job and spend no retry.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=255
+	// +kubebuilder:validation:items:Minimum=1
+	// +kubebuilder:validation:items:Maximum=255
+	Retry []int32 `json:"retry,omitempty"`
+
+	// These end the job as Failed, whatever is left of backoffLimit.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=255
+	// +kubebuilder:validation:items:Minimum=1
+	// +kubebuilder:validation:items:Maximum=255
+	Fail []int32 `json:"fail,omitempty"`
+}
+
 // Topology says how close together a job's workers must be.
 type Topology struct {
-	// All workers run in one domain of this level: nvlink, leaf, spine, zone, or the
+	// All workers with GPUs run in one domain of this level: nvlink, leaf, spine, zone, or the
 	// key of a node label. A node that lacks the label is a domain of its own.
 	// +optional
 	// +kubebuilder:validation:MaxLength=317
