@@ -16,8 +16,9 @@ import (
 )
 
 type resizeOptions struct {
-	gpus, workers, seconds int32
-	models                 []string
+	gpus             *int32
+	workers, seconds int32
+	models           []string
 }
 
 func newResize(s *session) *cobra.Command {
@@ -42,7 +43,8 @@ size, and is then restarted. A new time limit restarts nothing.`,
 				return fmt.Errorf("--workers: a job needs at least 1, not %d; suspend frees all its GPUs", o.workers)
 			}
 			if given("gpus") {
-				if o.gpus, o.models, err = parse.GPUs(gpus); err != nil {
+				o.gpus = new(int32)
+				if *o.gpus, o.models, err = parse.GPUs(gpus); err != nil {
 					return fmt.Errorf("--gpus: %w", err)
 				}
 			}
@@ -70,8 +72,8 @@ size, and is then restarted. A new time limit restarts nothing.`,
 
 func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 	patch, next := map[string]any{}, job.Spec.DeepCopy()
-	if o.gpus != 0 && o.gpus != next.GPUs {
-		patch["gpus"], next.GPUs = o.gpus, o.gpus
+	if o.gpus != nil && *o.gpus != next.GPUs {
+		patch["gpus"], next.GPUs = *o.gpus, *o.gpus
 	}
 	if o.workers != 0 && o.workers != podset.Count(job) {
 		patch["workers"], next.Workers = o.workers, o.workers

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -75,6 +76,10 @@ func (o *runOptions) addTo(cmd *cobra.Command, s *session) {
 	o.output.addTo(cmd, objectFormats...)
 	completeFlag(cmd, "after", completeJobs(s, nil))
 	completeFlag(cmd, "after-any", completeJobs(s, nil))
+	completeFlag(cmd, "success-policy", cobra.FixedCompletions(successPolicies, cobra.ShellCompDirectiveNoFileComp))
+	for _, flag := range []string{"gpus", "retry-on", "fail-on", "stall-timeout"} {
+		completeFlag(cmd, flag, cobra.NoFileCompletions)
+	}
 	cmd.SetFlagErrorFunc(explainRunFlag)
 }
 
@@ -183,7 +188,7 @@ func exitAs(job *v1alpha1.GPUJob) error {
 		return nil
 	}
 	last := view.AttemptRecord(job, job.Status.Attempt)
-	crashed := last != nil && (last.Reason == v1alpha1.ReasonWorkerFailed || last.Reason == v1alpha1.ReasonOOMKilled)
+	crashed := last != nil && slices.Contains([]string{v1alpha1.ReasonWorkerFailed, v1alpha1.ReasonOOMKilled, v1alpha1.ReasonFatalExitCode}, last.Reason)
 	if crashed && job.Status.Phase == v1alpha1.PhaseFailed && !job.Spec.Cancel && last.ExitCode != nil && *last.ExitCode&0xff != 0 {
 		return exitStatus(*last.ExitCode & 0xff)
 	}

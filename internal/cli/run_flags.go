@@ -22,19 +22,19 @@ type jobFlags struct {
 	given func(name string) bool
 
 	image, gpus, gpuMemory, time, priority, cpu, memory    string
-	within, code, restricted                               string
+	within, code, restricted, successPolicy, stallTimeout  string
 	grace, ttl, array, workdir, serviceAccount, pullPolicy string
 	workers, retries                                       int32
 	after, afterAny, labels, nodeSelector, resources       []string
-	env, secrets, volumes, ports                           []string
-	nvlink, keepEntrypoint, stdin, tty                     bool
+	env, secrets, volumes, ports, retryOn, failOn          []string
+	nvlink, keepEntrypoint, stdin, tty, remoteShell        bool
 }
 
 func (f *jobFlags) addTo(flags *pflag.FlagSet) {
 	f.given = flags.Changed
 	flags.StringVar(&f.image, "image", "", "Container image")
 	flags.StringVar(&f.code, "code", "", "Folder to run, less what git ignores; up to 3 MiB compressed")
-	flags.StringVar(&f.gpus, "gpus", "1", "GPUs for each worker: 8, H100:8, or H100,A100:8 for either model")
+	flags.StringVar(&f.gpus, "gpus", "1", "GPUs for each worker: 8, H100:8, H100,A100:8 for either model, or 0 for a CPU step")
 	flags.Int32Var(&f.workers, "workers", 1, "Pods that start together, set up for torchrun")
 	flags.StringVar(&f.time, "time", "", "Time limit, such as 90m, 4h, 2d or 1-12:00:00; a job with one may start sooner")
 	flags.StringVar(&f.cpu, "cpu", "", "Cores for each worker, such as 8 or 0.5")
@@ -50,6 +50,11 @@ func (f *jobFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.after, "after", nil, "Jobs or arrays that must succeed first")
 	flags.StringSliceVar(&f.afterAny, "after-any", nil, "Jobs or arrays that must end first, whatever their outcome")
 	flags.Int32Var(&f.retries, "retries", 0, "Retries after the job's own failures")
+	flags.StringSliceVar(&f.retryOn, "retry-on", nil, "Exit `codes` that restart the job and spend no retry, such as 75 or 64-78")
+	flags.StringSliceVar(&f.failOn, "fail-on", nil, "Exit `codes` that end the job at once, whatever retries are left")
+	flags.StringVar(&f.stallTimeout, "stall-timeout", "", "Count it as a failure if no worker prints for this long, such as 15m")
+	flags.StringVar(&f.successPolicy, "success-policy", "", "Which workers must exit 0: All, the default, or Leader for rank 0 alone")
+	flags.BoolVar(&f.remoteShell, "remote-shell", false, "Let the workers run commands in each other, for mpirun and DeepSpeed's launcher")
 	flags.StringVar(&f.priority, "priority", "", "Name of a PriorityClass")
 	flags.StringVar(&f.grace, "grace", "", "Time to save a checkpoint after SIGTERM (default 30s)")
 	flags.StringVar(&f.ttl, "ttl", "", "Delete the job, and its logs, this long after it ends")
@@ -72,7 +77,7 @@ func (f *jobFlags) addTo(flags *pflag.FlagSet) {
 func (f *jobFlags) apply(job *v1alpha1.GPUJob, command []string, getenv func(string) (string, bool)) error {
 	spec, pod := &job.Spec, &job.Spec.Template.Spec
 	main := podset.GPUContainer(pod)
-	return errors.Join(f.setGPUs(spec), f.setPolicy(spec), f.setLimits(spec), f.setLabels(job),
+	return errors.Join(f.setGPUs(spec), f.setPolicy(spec), f.setOutcome(spec), f.setLimits(spec), f.setLabels(job),
 		f.setImage(main), f.setCommand(main, command), f.setWorkdir(spec, main), f.setResources(main), f.setEnv(main, getenv),
 		f.setPorts(main), f.setMounts(pod, main), f.setSecurity(pod))
 }
@@ -89,12 +94,16 @@ func (f *jobFlags) setGPUs(spec *v1alpha1.GPUJobSpec) error {
 		}
 		if spec.GPUs = count; len(models) > 0 {
 			selector.Models = models
+		} else if count == 0 {
+			selector = &v1alpha1.GPUSelector{}
 		}
 	}
 	if f.given("workers") {
 		spec.Workers = f.workers
 	}
 	switch {
+	case spec.GPUs == 0 && (f.nvlink || f.gpuMemory != ""):
+		return errors.New("--nvlink and --gpu-memory choose GPUs, and with --gpus 0 there are none")
 	case spec.Workers < 1 || spec.Workers > podset.MaxWorkers:
 		return fmt.Errorf("--workers: a job has 1 to %d, not %d", podset.MaxWorkers, spec.Workers)
 	case spec.Workers*spec.GPUs > 4096:
@@ -161,6 +170,9 @@ func (f *jobFlags) setPolicy(spec *v1alpha1.GPUJobSpec) error {
 	}
 	if f.given("retries") {
 		spec.BackoffLimit = f.retries
+	}
+	if f.given("remote-shell") {
+		spec.RemoteShell = f.remoteShell
 	}
 	if f.given("priority") {
 		spec.PriorityClassName, spec.Template.Spec.PriorityClassName = f.priority, ""

@@ -37,7 +37,8 @@ func TestEveryFlagOfRunReachesTheSpec(t *testing.T) {
 	out, _ := dryRun(t, strings.Fields(`llama-3.1 -n team --image img --gpus H100:8 --workers 2 --time 1-12:00:00 --priority urgent --retries 3
 		--after b,a --after gpujob/a --cpu 16 --memory 64G --resource vpc.amazonaws.com/efa=4 --gpu-memory 80gb --nvlink -e A=1,2 -e FROM_HERE
 		--secret wandb --secret keys:/keys --volume data:/data:ro --volume data:/out/ --grace 10m --ttl 1d -l team=vision
-		--node-selector zone=a --workdir /work --service-account trainer --image-pull-policy Never -- torchrun --image train.py`)...)
+		--node-selector zone=a --workdir /work --service-account trainer --image-pull-policy Never
+		--retry-on 75,70-72 --retry-on 75 --fail-on 2 --stall-timeout 15m --success-policy leader --remote-shell -- torchrun --image train.py`)...)
 	want := `
 apiVersion: gpujob.dev/v1alpha1
 kind: GPUJob
@@ -50,6 +51,10 @@ spec:
   ttlSecondsAfterFinished: 86400
   priorityClassName: urgent
   backoffLimit: 3
+  exitCodes: {retry: [70, 71, 72, 75], fail: [2]}
+  stallTimeoutSeconds: 900
+  successPolicy: Leader
+  remoteShell: true
   after: [a, b]
   template:
     metadata: {labels: {team: vision}}
@@ -134,6 +139,15 @@ func TestRunNamesTheCauseOfEachMistake(t *testing.T) {
 		"a --image i --memory 1G --resource memory=2G": "twice",
 		"a --image i --resource nvidia.com/gpu=2":      "--gpus",
 		"a --image i --gpus 32 --workers 200":          "4096",
+		"a --image i --gpus 0 --nvlink":                "there are none",
+		"a --image i --retry-on 0":                     "1 to 255",
+		"a --image i --fail-on 256":                    "1 to 255",
+		"a --image i --fail-on 9-2":                    "1 to 255",
+		"a --image i --fail-on SIGKILL":                "128 plus",
+		"a --image i --fail-on 1-9 --retry-on 7":       "7 cannot be in both",
+		"a --image i --stall-timeout 0":                "at once",
+		"a --image i --stall-timeout 900":              "900 has no unit",
+		"a --image i --success-policy Any":             "or Leader",
 		"a --image i --workers 0":                      "1 to 512",
 		"a --image i --priority 100":                   "PriorityClass",
 		"a --image i --volume ./data:/data":            "this machine's folders",

@@ -19,7 +19,7 @@ var (
 	sizeWithUnit    = regexp.MustCompile(`^(?i)(\d+(?:\.\d+)?)\s*([kmgtp])(i?)b?$`)
 )
 
-// GPUs reads 8, H100:8, H100,A100:8 (either model), 8xH100 and Slurm's gpu:H100:8.
+// GPUs reads 8, H100:8, H100,A100:8 (either model), 8xH100 and Slurm's gpu:H100:8. The count may be 0.
 func GPUs(text string) (count int32, models []string, err error) {
 	s := strings.TrimSpace(text)
 	if len(s) > 4 && strings.EqualFold(s[:4], "gpu:") {
@@ -36,15 +36,17 @@ func GPUs(text string) (count int32, models []string, err error) {
 	n, err := strconv.Atoi(digits)
 	switch {
 	case err != nil && bareNumber.MatchString(digits):
-		return 0, nil, fmt.Errorf("%s is not a whole number of GPUs from 1 to %d", digits, maxGPUs)
+		return 0, nil, fmt.Errorf("%s is not a whole number of GPUs from 0 to %d", digits, maxGPUs)
 	case err != nil && named && bareNumber.MatchString(model):
 		return 0, nil, fmt.Errorf("%q has the count first: write %s:%s", text, digits, model)
 	case err != nil:
 		return 0, nil, fmt.Errorf("%q does not end in one count: write it like 8, H100:8 or H100,A100:8", text)
 	case n > maxGPUs:
 		return 0, nil, fmt.Errorf("a worker has at most %d GPUs, not %d: for several nodes use --workers", maxGPUs, n)
-	case n < 1:
-		return 0, nil, fmt.Errorf("a worker needs at least 1 GPU, not %d", n)
+	case n < 0:
+		return 0, nil, fmt.Errorf("a worker has 0 to %d GPUs, not %d", maxGPUs, n)
+	case n == 0 && named:
+		return 0, nil, fmt.Errorf("%q names a model and asks for none of it: for no GPU write 0", text)
 	}
 	if named {
 		for name := range strings.SplitSeq(strings.ReplaceAll(model, "|", ","), ",") {
