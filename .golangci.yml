@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, pytorch]
+  build-tags: [e2e, programs]
 linters:
   default: standard
   enable:

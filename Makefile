@@ -6,7 +6,7 @@ LDFLAGS = -s -w -X github.com/gpujob/gpujob/internal/version.version=$(VERSION)
 # go-nvml's own header gives hundreds of these warnings.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help build generate verify lint test demo sandbox bench images kind-up kind-down test-e2e test-contention test-pytorch dist
+.PHONY: help build generate verify lint test demo sandbox bench images kind-up kind-down test-e2e test-contention test-programs test-pytorch dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-17s%s\n", $$1, $$2}' Makefile
@@ -59,7 +59,10 @@ test-e2e: build ## Run the end-to-end tests on kind
 test-contention: build ## Race 200 jobs and 200 other GPU pods on kind, while the controller is killed
 	hack/kind/test.sh e2e -test.run=OtherPodsRace -race-size=200 $(ARGS)
 
-test-pytorch: build ## Run real torchrun on kind
+test-programs: build ## Run real torchrun, mpirun, Ray and the like on kind
+	hack/kind/test.sh programs $(ARGS)
+
+test-pytorch: build ## Run only the torchrun tests of test-programs
 	hack/kind/test.sh pytorch $(ARGS)
 
 dist: ## Write archives of the binaries and install.yaml to dist/

@@ -16,7 +16,15 @@ choose_mode() {
 	fi
 }
 
-# The workers share one folder, as they would a network volume, and have a place for PyTorch.
+program_mounts() {
+	local name
+	grep -v '^#' "$HERE/programs.txt" | while read -r name _; do
+		mkdir -p "$CACHE/$name"
+		echo "  - {hostPath: \"$CACHE/$name\", containerPath: /mnt/$name, readOnly: true}"
+	done
+}
+
+# The workers share one folder, as they would a network volume, and have a place for each environment of programs.txt.
 config() {
 	cat <<-YAML
 		kind: Cluster
@@ -28,7 +36,7 @@ config() {
 		  role: worker
 		  extraMounts:
 		  - {hostPath: "$STATE/data", containerPath: /mnt/data}
-		  - {hostPath: "$CACHE/pytorch", containerPath: /mnt/pytorch, readOnly: true}
+		$(program_mounts)
 		- *worker
 		- *worker
 		kubeadmConfigPatches:
@@ -80,7 +88,7 @@ cluster_is_up && exit
 "$HERE/down.sh"
 mode=$(choose_mode)
 [[ $mode == stock || $mode == local ]] || die "GPUJOB_KIND is '$mode'; it must be stock or local"
-mkdir -p "$STATE/data" "$CACHE/pytorch"
+mkdir -p "$STATE/data"
 echo "$mode" >"$STATE/mode"
 "${mode}_cluster"
 quietly inside kubectl wait --for=condition=Ready nodes --all --timeout=300s

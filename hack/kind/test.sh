@@ -1,13 +1,18 @@
 #!/usr/bin/env bash
-# test.sh e2e|pytorch [FLAG...] runs a suite of test/e2e on what is in the working tree. The flags go
+# test.sh e2e|programs|pytorch [FLAG...] runs a suite of test/e2e on what is in the working tree. The flags go
 # to the test binary, as in -test.run=Drain. A cluster that this script starts, it also deletes.
 # shellcheck source=hack/kind/lib.sh
 . "$(dirname "$0")/lib.sh"
 
 case ${1:-} in
 e2e) tags=e2e pattern=. ;;
-pytorch) tags=e2e,pytorch pattern=^TestPyTorch && "$HERE/pytorch.sh" ;;
-*) die "usage: $0 e2e|pytorch [FLAG...]" ;;
+programs)
+	tags=e2e,programs
+	pattern=$(grep -lx '//go:build e2e && programs' "$ROOT"/test/e2e/*.go | xargs sed -nE 's/^func (Test[[:alnum:]_]+)\(.*/^\1$/p' | paste -sd'|' -)
+	"$HERE/programs.sh"
+	;;
+pytorch) tags=e2e,programs pattern=^TestPyTorch && "$HERE/programs.sh" pytorch ;;
+*) die "usage: $0 e2e|programs|pytorch [FLAG...]" ;;
 esac
 
 # Built out here, because the cluster's network may not reach Go modules.

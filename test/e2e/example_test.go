@@ -43,7 +43,7 @@ func (u *user) provideVolume(claim string) {
   hostPath: {path: ` + sharedDir + "/" + u.namespace + `, type: DirectoryOrCreate}}}`)
 }
 
-// Their images are gigabytes, so a shell stands in for the programs. make test-pytorch runs those that use torchrun.
+// Their images are gigabytes, so a shell stands in for the programs. make test-programs runs the real ones.
 func TestEveryExampleStarts(t *testing.T) {
 	files, err := filepath.Glob(examples + "*.yaml")
 	if err != nil || len(files) == 0 {

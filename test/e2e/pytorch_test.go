@@ -1,4 +1,4 @@
-//go:build e2e && pytorch
+//go:build e2e && programs
 
 package e2e
 
@@ -9,27 +9,10 @@ import (
 	"strconv"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
-
-// cpuTorch swaps an example's image for the CPU build that hack/kind/pytorch.sh installs, and keeps its workers apart.
-func cpuTorch(spec *v1alpha1.GPUJobSpec) {
-	const prefix = "/mnt/pytorch/env"
-	mounting(prefix, prefix)(spec)
-	main := &spec.Template.Spec.Containers[0]
-	main.Image = image
-	main.Env = append(main.Env, corev1.EnvVar{Name: "PATH", Value: prefix + "/bin:/usr/local/bin:/usr/bin:/bin"})
-	spec.Template.Labels = map[string]string{"app": "torch"}
-	spec.Template.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
-			TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: spec.Template.Labels},
-		}},
-	}}
-}
 
 func checkAllReduce(u *user, job *v1alpha1.GPUJob) {
 	u.t.Helper()
@@ -43,7 +26,7 @@ func checkAllReduce(u *user, job *v1alpha1.GPUJob) {
 
 func TestPyTorchAllReducesAcrossNodesWithNoRendezvousFlags(t *testing.T) {
 	u := newUser(t)
-	name := u.applyExample("torchrun.yaml", cpuTorch, sized(2, 2), func(spec *v1alpha1.GPUJobSpec) { spec.BackoffLimit = 0 })
+	name := u.applyExample("torchrun.yaml", u.withProgram("pytorch"), apart, sized(2, 2), func(spec *v1alpha1.GPUJobSpec) { spec.BackoffLimit = 0 })
 	checkAllReduce(u, u.awaitPhase(name, v1alpha1.PhaseSucceeded))
 }
 
@@ -51,7 +34,7 @@ func TestPyTorchAllReducesOnCountedNodesBesideADeployment(t *testing.T) {
 	useCounted(t, nodeA, nodeC)
 	u := newUser(t)
 	servers := u.deployOnEach(3, nodeA, nodeC)
-	name := u.applyExample("torchrun.yaml", cpuTorch, onShared, sized(2, 2), func(spec *v1alpha1.GPUJobSpec) { spec.BackoffLimit = 0 })
+	name := u.applyExample("torchrun.yaml", u.withProgram("pytorch"), apart, onShared, sized(2, 2), func(spec *v1alpha1.GPUJobSpec) { spec.BackoffLimit = 0 })
 	job := u.awaitPhase(name, v1alpha1.PhaseSucceeded)
 	checkAllReduce(u, job)
 	for _, server := range servers {
@@ -64,7 +47,7 @@ func TestPyTorchAllReducesOnCountedNodesBesideADeployment(t *testing.T) {
 
 func TestPyTorchSavesOnSuspendAndResumesWithMoreGPUs(t *testing.T) {
 	u := newUser(t)
-	name := u.applyExample("checkpoint.yaml", cpuTorch)
+	name := u.applyExample("checkpoint.yaml", u.withProgram("pytorch"), apart)
 	before := u.awaitRunning(name)
 	checkOnTwoNodes(t, before)
 	logs := u.gpujob("logs", "-f", name, "--rank", "0").start()
@@ -94,7 +77,7 @@ func inline(program string) option {
 
 func TestPyTorchCrashIsRetriedAsAWholeAndItsLogKept(t *testing.T) {
 	u := newUser(t)
-	name := u.applyExample("torchrun.yaml", cpuTorch, sized(2, 1), inline(`
+	name := u.applyExample("torchrun.yaml", u.withProgram("pytorch"), apart, sized(2, 1), inline(`
 import os, runpy
 if os.environ["GPUJOB_ATTEMPT"] == "1" and os.environ["RANK"] == "1":
     raise RuntimeError("the loss is NaN")
@@ -110,7 +93,7 @@ runpy.run_path("/code/all_reduce.py")`))
 
 func TestPyTorchGivesASlowSaveMoreThanItsOwnThirtySeconds(t *testing.T) {
 	u := newUser(t)
-	name := u.applyExample("checkpoint.yaml", cpuTorch, sized(1, 1), inline(`
+	name := u.applyExample("checkpoint.yaml", u.withProgram("pytorch"), apart, sized(1, 1), inline(`
 import signal, sys, time
 def save(*_):
     time.sleep(40)
