@@ -4125,8 +4125,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               stallTimeoutSeconds:
-                description: If no pod has printed anything for this long, the attempt
-                  ends as Stalled and spends a retry.
+                description: |-
+                  If no pod has printed anything for this long, the attempt ends as Stalled and spends a retry.
+                  With it, a template that sets no terminationGracePeriodSeconds gets 15.
                 format: int32
                 maximum: 2147483647
                 minimum: 1

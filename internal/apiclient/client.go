@@ -3,6 +3,7 @@ package apiclient
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -133,6 +134,18 @@ func (c client) PodOutput(ctx context.Context, pod *corev1.Pod, container string
 	options := &corev1.PodLogOptions{Container: container, TailLines: new(int64(40)), LimitBytes: new(int64(1 << 20))}
 	output, err := c.kube.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
 	return string(output), err
+}
+
+func (c client) LastLineTime(ctx context.Context, pod *corev1.Pod, container string) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	options := &corev1.PodLogOptions{Container: container, Timestamps: true, TailLines: new(int64(1)), LimitBytes: new(int64(64))}
+	line, err := c.kube.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).Do(ctx).Raw()
+	if err != nil || len(line) == 0 {
+		return time.Time{}, err
+	}
+	stamp, _, _ := strings.Cut(string(line), " ")
+	return time.Parse(time.RFC3339Nano, stamp)
 }
 
 func (c client) CreateClaim(ctx context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {

@@ -36,6 +36,8 @@ type Interface interface {
 	DeletePod(ctx context.Context, pod *corev1.Pod, ifUnchanged bool) error
 	ShortenGrace(ctx context.Context, pod *corev1.Pod, seconds int64) error
 	PodOutput(ctx context.Context, pod *corev1.Pod, container string) (string, error)
+	// LastLineTime is by the node's clock, and zero for an empty log.
+	LastLineTime(ctx context.Context, pod *corev1.Pod, container string) (time.Time, error)
 
 	CreateClaim(ctx context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error)
 	GetClaim(ctx context.Context, namespace, name string) (*resourcev1.ResourceClaim, error)

@@ -150,7 +150,7 @@ func (d *decision) decideAttempt() {
 		d.Status.Promised = nil
 	}
 
-	if a.all((*worker).ended) && (cause.Reason != v1alpha1.ReasonWorkerFailed || !d.timer.WaitsFor(cause.StopTime.Add(a.faultReportDelay()))) {
+	if a.all((*worker).ended) && (!isCrash(cause.Reason) || !d.timer.WaitsFor(cause.StopTime.Add(a.faultReportDelay()))) {
 		if slices.ContainsFunc(a.pods(), func(pod *corev1.Pod) bool { return pod != nil && !podset.Deleting(pod) && podset.HasBarrier(pod) }) {
 			d.DeleteBarrier = podset.BarrierName(d.Job, a.Number)
 		}
@@ -191,7 +191,7 @@ func (d *decision) decideRunning() {
 
 	phase, why := v1alpha1.PhaseRunning, Reason{}
 	switch edit := d.whyEditWaits(); {
-	case a.all((*worker).succeeded):
+	case d.decidersSucceeded():
 		phase, why = v1alpha1.PhaseStopping, Reason{v1alpha1.ReasonCompleted, "the workers have exited, and their nodes have yet to confirm it"}
 	case notStarted > 0:
 		phase, why = v1alpha1.PhaseStarting, Reason{ReasonWorkersStarting, fmt.Sprintf("%d of %d workers have yet to start", notStarted, len(a.workers))}

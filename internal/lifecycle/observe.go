@@ -41,6 +41,7 @@ type Remembered struct {
 	// BindErrors are the server's reasons for refusing to bind pods.
 	BindErrors map[types.UID]string
 	Barrier    BarrierWrite
+	Stall      StallTracker
 	// StopRefused are the pods that the server would not give a deadline. OverQuota are kept pods whose place a launch needs.
 	StopRefused, OverQuota sets.Set[types.UID]
 	// Cycle is set if the job's spec.after leads back to it; see FindCycles.
@@ -72,6 +73,7 @@ type Observation struct {
 	Attempt   *Attempt
 	launching *Reason
 	barrier   BarrierWrite
+	stall     StallTracker
 	// leftovers are the children of an attempt that was never launched.
 	leftovers      cluster.Children
 	leftoversSince time.Time
@@ -105,7 +107,7 @@ type earlierPod struct {
 
 func Observe(job *v1alpha1.GPUJob, cache *cluster.Cache, r Remembered, now time.Time) *Observation {
 	o := &Observation{
-		cache: cache, barrier: r.Barrier, nodeKinds: cmp.Or(r.NodeKinds, inventory.Exclusive.Set()),
+		cache: cache, barrier: r.Barrier, stall: r.Stall, nodeKinds: cmp.Or(r.NodeKinds, inventory.Exclusive.Set()),
 		Job: job, Spec: r.Spec, Caps: r.Caps, Now: now, Number: NextAttempt(&job.Status), launching: r.Launching, leftoversSince: r.LeftoversSince,
 		startErrorSince: r.StartErrorSince, stopRefused: r.StopRefused, overQuota: r.OverQuota, Service: cache.Service(job.Namespace, podset.ServiceName(job)),
 	}
@@ -210,6 +212,9 @@ func (o *Observation) warnings() []string {
 	}
 	if o.Attempt != nil && o.missing != nil && o.missing.Name == ReasonPriorityClassMissing {
 		warnings = append(warnings, o.missing.Message+", so no further attempt can start")
+	}
+	if warning := o.stallWarning(); warning != "" {
+		warnings = append(warnings, warning)
 	}
 	if o.whyNotRaised != "" {
 		warnings = append(warnings, fmt.Sprintf("the PriorityClass %s does not apply to this attempt, because %s", o.priority.Class, o.whyNotRaised))

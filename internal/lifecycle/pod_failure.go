@@ -48,11 +48,14 @@ func (w *worker) neverConfirmed() bool {
 // cause makes the record of an end that this worker caused. The text follows "rank N on NODE".
 func (w *worker) cause(reason, format string, args ...any) *v1alpha1.AttemptRecord {
 	who := fmt.Sprintf("rank %d", w.Rank)
+	if w.Role != "" {
+		who += " (" + w.Role + ")"
+	}
 	if w.Node != "" {
 		who += " on " + w.Node
 	}
 	return &v1alpha1.AttemptRecord{
-		Reason: reason, Rank: new(w.Rank), Pod: w.Pod, Node: w.Node,
+		Reason: reason, Rank: new(w.Rank), Role: w.Role, Pod: w.Pod, Node: w.Node,
 		Message: OneLine(who + " " + fmt.Sprintf(format, args...)),
 	}
 }

@@ -97,12 +97,13 @@ func (o *Observation) wantsRoom() bool {
 }
 
 func (o *Observation) keepsRoom(reason string) bool {
-	if spendsRetry(reason) {
+	if spendsRetry(reason) && reason != v1alpha1.ReasonFatalExitCode {
 		// With several workers, the last retry may yet turn out to be a GPU's fault.
 		return o.Job.Status.Failures < o.Job.Spec.BackoffLimit || len(o.Attempt.workers) > 1
 	}
 	return !refusedByNode(reason) && !slices.Contains([]string{
 		v1alpha1.ReasonCompleted, v1alpha1.ReasonTimeLimit, v1alpha1.ReasonPreempted, v1alpha1.ReasonReclaimed, v1alpha1.ReasonCannotStart,
+		v1alpha1.ReasonFatalExitCode,
 	}, reason)
 }
 

@@ -16,7 +16,13 @@ const shortAttempt = 10 * time.Minute
 func spendsRetry(reason string) bool {
 	return slices.Contains([]string{
 		v1alpha1.ReasonWorkerFailed, v1alpha1.ReasonOOMKilled, v1alpha1.ReasonStorageLimit, v1alpha1.ReasonStartTimeout,
+		v1alpha1.ReasonStalled, v1alpha1.ReasonFatalExitCode,
 	}, reason)
+}
+
+// isCrash reports whether a dead GPU or node may yet turn out to be the cause.
+func isCrash(reason string) bool {
+	return reason == v1alpha1.ReasonWorkerFailed || reason == v1alpha1.ReasonFatalExitCode
 }
 
 func Unplanned(reason string) bool {
@@ -42,6 +48,8 @@ func backoffAfter(reason string, inARow int) time.Duration {
 		return backoff.Delay(2*time.Second, inARow, 5*time.Minute)
 	case reason == v1alpha1.ReasonCannotStart:
 		return backoff.Delay(30*time.Second, inARow, 5*time.Minute)
+	case inARow > 1 && reason == v1alpha1.ReasonRetryRequested:
+		return backoff.Delay(2*time.Second, inARow-1, 5*time.Minute)
 	case inARow > 1:
 		return backoff.Delay(2*time.Second, inARow-1, time.Minute)
 	}
@@ -59,6 +67,9 @@ func (o *Observation) backoffUntil() time.Time {
 func backingOff(status *v1alpha1.GPUJobStatus) Reason {
 	message := "the next attempt starts at " + status.RetryTime.UTC().Format(time.RFC3339)
 	if last := LastEnded(status); last != nil {
+		if last.Reason == v1alpha1.ReasonRetryRequested {
+			message += fmt.Sprintf(", because the job keeps asking for free retries: %d attempts in a row have ended within ten minutes", status.ShortAttempts)
+		}
 		message += "; " + describeEnd(last)
 	}
 	return Reason{ReasonBackoff, message}
@@ -76,6 +87,8 @@ func finalCause(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus, now time.Ti
 		return last
 	case job.Spec.Cancel:
 		return cancelled(job, now)
+	case last != nil && last.Reason == v1alpha1.ReasonFatalExitCode && status.AttemptStartTime == nil:
+		return last
 	case last != nil && spendsRetry(last.Reason) && status.Failures > job.Spec.BackoffLimit && status.AttemptStartTime == nil:
 		return last
 	case limited && left <= 0:

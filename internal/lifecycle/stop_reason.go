@@ -43,11 +43,11 @@ func (a *Attempt) faultReportDelay() time.Duration {
 // several causes, those that spend no retry come before the job's own failure.
 func (d *decision) stopReason() *v1alpha1.AttemptRecord {
 	a := d.Attempt
-	if a.all((*worker).succeeded) {
-		if slices.ContainsFunc(a.workers, (*worker).unconfirmed) {
+	if d.decidersSucceeded() {
+		if slices.ContainsFunc(d.deciders(), (*worker).unconfirmed) {
 			return nil
 		}
-		return completed(a)
+		return d.completed()
 	}
 	if d.Job.Spec.Cancel {
 		return cancelled(d.Job, d.Now)
@@ -60,7 +60,7 @@ func (d *decision) stopReason() *v1alpha1.AttemptRecord {
 	); cause != nil {
 		return cause
 	}
-	if failure, failedAt := firstFailure(a); failure != nil {
+	if failure, failedAt := firstFailure(a, d.Job.Spec.ExitCodes); failure != nil {
 		// The node's clock may be ahead of ours, so a time far in the future is not waited for.
 		reported := failedAt.Add(peerReportDelay)
 		allExited := a.all(func(w *worker) bool { return w.ended() || podset.Exited(w.pod) })
@@ -72,28 +72,30 @@ func (d *decision) stopReason() *v1alpha1.AttemptRecord {
 	if cause := d.requestedStop(); cause != nil {
 		return cause
 	}
-	return a.firstCause(d.failureToStart)
-}
-
-func completed(a *Attempt) *v1alpha1.AttemptRecord {
-	record := &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonCompleted, Message: "the worker succeeded", ExitCode: new(int32(0))}
-	if len(a.workers) > 1 {
-		record.Message = fmt.Sprintf("all %d workers succeeded", len(a.workers))
-	}
-	return record
+	return cmp.Or(a.firstCause(d.failureToStart), d.stalled())
 }
 
 func outOfTime(job *v1alpha1.GPUJob) *v1alpha1.AttemptRecord {
 	return &v1alpha1.AttemptRecord{Reason: v1alpha1.ReasonTimeLimit, Message: "the job reached its time limit of " + seconds(*job.Spec.TimeLimitSeconds).String()}
 }
 
-// firstFailure goes by the containers' own times, and within one second by the order in which they were reported.
-func firstFailure(a *Attempt) (first *v1alpha1.AttemptRecord, firstAt time.Time) {
+// firstFailure goes by the containers' own times. Within one second an exit code that the spec lists comes first,
+// since its peers only crash, and then the order in which they were reported. A fatal code counts whenever it came.
+func firstFailure(a *Attempt, codes *v1alpha1.ExitCodes) (first *v1alpha1.AttemptRecord, firstAt time.Time) {
 	firstOrder := 0
 	for _, w := range a.workers {
 		failure, at := w.ownFailure()
+		if failure == nil {
+			continue
+		}
 		order := cmp.Or(w.ExitOrder, math.MaxInt)
-		if failure != nil && (first == nil || at.Before(firstAt) || at.Equal(firstAt) && order < firstOrder) {
+		if applyExitCodes(failure, codes) {
+			order = 0
+		}
+		if failure.Reason == v1alpha1.ReasonFatalExitCode {
+			return failure, at
+		}
+		if first == nil || at.Before(firstAt) || at.Equal(firstAt) && order < firstOrder {
 			first, firstAt, firstOrder = failure, at, order
 		}
 	}
@@ -155,7 +157,7 @@ func (d *decision) failureToStart(w *worker) *v1alpha1.AttemptRecord {
 // rootCause replaces the job's own failure if that turns out to follow from
 // something else. Peers crash before a dead GPU or node is reported.
 func rootCause(a *Attempt, cause *v1alpha1.AttemptRecord) *v1alpha1.AttemptRecord {
-	if cause.Reason != v1alpha1.ReasonWorkerFailed && cause.Reason != v1alpha1.ReasonStartTimeout {
+	if !isCrash(cause.Reason) && cause.Reason != v1alpha1.ReasonStartTimeout && cause.Reason != v1alpha1.ReasonStalled {
 		return cause
 	}
 	root := a.firstCause(func(w *worker) *v1alpha1.AttemptRecord {

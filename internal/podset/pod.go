@@ -20,6 +20,9 @@ const (
 	claimInPod = "gpujob-gpus"
 	shmVolume  = "gpujob-shm"
 	shmPath    = "/dev/shm"
+	// graceSecondsWithStallTimeout is half the usual default. A hung process ignores SIGTERM,
+	// and a kubelet does not shorten a grace period that has begun.
+	graceSecondsWithStallTimeout = 15
 )
 
 // Pod returns a worker's pod for an exclusive node, before it has a place; see PodOn and Place.
@@ -44,6 +47,9 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 	spec.RestartPolicy = corev1.RestartPolicyNever
 	spec.SchedulerName = SchedulerName
 	spec.PriorityClassName = PriorityClassName(job)
+	if job.Spec.StallTimeoutSeconds != nil && spec.TerminationGracePeriodSeconds == nil {
+		spec.TerminationGracePeriodSeconds = new(int64(graceSecondsWithStallTimeout))
+	}
 	// Admission fills these from the class, and refuses a pod that disagrees.
 	spec.Priority, spec.PreemptionPolicy = nil, nil
 	if spec.NodeName != "" {
@@ -65,7 +71,7 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 		giveGPUs(pod, main)
 	}
 	tolerateGPUNodes(spec)
-	main.Env = withVariables(main.Env, variables(job, set, attempt, rank))
+	main.Env = withVariables(main.Env, variables(job, set, spec, attempt, rank))
 	addSharedMemory(spec, main)
 	pod.Annotations[v1alpha1.AnnotationGPUContainer] = main.Name
 	if len(spec.Containers) > 1 {

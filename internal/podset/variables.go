@@ -32,7 +32,7 @@ func AddressVariable(role string) string {
 }
 
 // variables are what the GPU container learns of its job. Those for a rendezvous describe its own set.
-func variables(job *v1alpha1.GPUJob, own Set, attempt, rank int32) []corev1.EnvVar {
+func variables(job *v1alpha1.GPUJob, own Set, spec *corev1.PodSpec, attempt, rank int32) []corev1.EnvVar {
 	var env []corev1.EnvVar
 	set := func(name string, value any) { env = append(env, corev1.EnvVar{Name: name, Value: fmt.Sprint(value)}) }
 
@@ -59,7 +59,10 @@ func variables(job *v1alpha1.GPUJob, own Set, attempt, rank int32) []corev1.EnvV
 	set("PET_MASTER_ADDR", master)
 	set("PET_MASTER_PORT", port)
 	// torchrun kills its processes 30 s after SIGTERM unless told otherwise.
-	set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", GraceSeconds(&own.Template.Spec))
+	set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", GraceSeconds(spec))
+	if job.Spec.StallTimeoutSeconds != nil {
+		set("PYTHONUNBUFFERED", 1) // Output that waits in a buffer would pass for a stall.
+	}
 	if own.Workers > 1 {
 		set("MASTER_ADDR", master)
 		set(envMasterPort, port)

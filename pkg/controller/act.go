@@ -22,6 +22,7 @@ func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan
 		stale, launchErr := s.launch(ctx, observed, queue)
 		return stale, errors.Join(err, launchErr)
 	}
+	s.startStallCheckIfDue(observed)
 	var errs []error
 	if !plan.AwaitsStatus {
 		errs = append(errs, s.openGateAfter(s.launcher.DeleteLeftovers(ctx, plan.RollBack)))

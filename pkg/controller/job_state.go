@@ -21,10 +21,11 @@ import (
 // jobState is what the controller remembers of an unfinished job between syncs.
 // Losing it costs at most a repeated request or a restarted attempt, never a GPU given twice.
 type jobState struct {
-	// These four are shared with handlers and other keys, and guard themselves.
+	// These five are shared with handlers and other keys, and guard themselves.
 	pods         podTracker
 	expectations expectations
 	dryRun       atomic.Pointer[pendingDryRun]
+	stallCheck   atomic.Pointer[pendingStallCheck]
 	// overQuota are its kept pods whose place under a quota a launch needs.
 	overQuota atomic.Pointer[sets.Set[types.UID]]
 
@@ -34,6 +35,7 @@ type jobState struct {
 	avoided   lifecycle.AvoidedNodes
 	status    statusState
 	panics    panicBackoff
+	stall     lifecycle.StallTracker
 
 	// launch is the attempt that is being made, until its pods are bound.
 	launch *launch.Launch
@@ -54,7 +56,7 @@ type jobState struct {
 func (s *jobState) remembered(cycle []string) lifecycle.Remembered {
 	r := lifecycle.Remembered{
 		Spec: s.spec, Launched: s.launched, PodHistory: s.pods.history, BindErrors: s.bindErrors,
-		Barrier: s.barrier, Cycle: cycle, LeftoversSince: s.leftoversSince,
+		Barrier: s.barrier, Stall: s.stall, Cycle: cycle, LeftoversSince: s.leftoversSince,
 		StartErrorSince: s.startErrorSince, StopRefused: s.stopRefused, OverQuota: ptr.Deref(s.overQuota.Load(), nil),
 	}
 	if s.launch != nil {
@@ -77,6 +79,7 @@ func (s *jobState) update(o *lifecycle.Observation) {
 	if o.Attempt == nil {
 		s.bindErrors, s.stopRefused = nil, nil
 	}
+	s.stall.Update(o)
 	s.leftoversSince = since(s.leftoversSince, o.HasLeftovers(), o.Now)
 	s.startErrorSince = since(s.startErrorSince, o.HasStartError(), o.Now)
 	if s.launch == nil {

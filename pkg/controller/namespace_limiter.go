@@ -16,6 +16,7 @@ const (
 	dryRunWaiting
 	dryRunUrgent
 	writeWaitingStatus
+	readLogs
 )
 
 // namespaceLimiter bounds how many of a namespace's keys make one kind of request at

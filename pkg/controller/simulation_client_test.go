@@ -245,6 +245,11 @@ func (c simClient) PodOutput(_ context.Context, pod *corev1.Pod, _ string) (stri
 	return simRequest(c, false, "read the log of", pod.Name, func() (string, error) { return "the last line", nil })
 }
 
+// LastLineTime has every worker silent since its start.
+func (c simClient) LastLineTime(_ context.Context, pod *corev1.Pod, _ string) (time.Time, error) {
+	return simRequest(c, false, "read the log of", pod.Name, func() (time.Time, error) { return time.Time{}, nil })
+}
+
 func (c simClient) CreateClaim(_ context.Context, claim *resourcev1.ResourceClaim) (*resourcev1.ResourceClaim, error) {
 	return simRequest(c, true, "create claim", claim.Name, func() (*resourcev1.ResourceClaim, error) { return c.s.createClaim(claim) })
 }

@@ -59,6 +59,7 @@ func (s *jobSync) run(ctx context.Context) (requeueAt time.Time, err error) {
 
 	// Observe.
 	s.countUse(job)
+	s.recordStallCheck()
 	observed := s.observe(job)
 	if current, err := s.isCurrent(ctx, observed); !current {
 		return time.Time{}, err

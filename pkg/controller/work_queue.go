@@ -25,6 +25,7 @@ type keyKind string
 const (
 	jobKind          keyKind = "job"
 	dryRunKind       keyKind = "dryRun"
+	stallCheckKind   keyKind = "stallCheck"
 	nodeKind         keyKind = "node"
 	namespaceKind    keyKind = "namespace"
 	cyclesKind       keyKind = "dependencyCycles"
@@ -38,6 +39,10 @@ const (
 
 func jobKey(id scheduler.JobID) key    { return key{jobKind, cluster.NamespaceOf(id), string(id)} }
 func dryRunKey(id scheduler.JobID) key { return key{dryRunKind, cluster.NamespaceOf(id), string(id)} }
+
+func stallCheckKey(id scheduler.JobID) key {
+	return key{stallCheckKind, cluster.NamespaceOf(id), string(id)}
+}
 
 func newRateLimiter() workqueue.TypedRateLimiter[key] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[key](10*time.Millisecond, 10*time.Second)
@@ -91,6 +96,8 @@ func (c *controller) sync(ctx context.Context, k key) (requeueAt time.Time, err 
 		return c.syncNode(ctx, k.name)
 	case dryRunKind:
 		c.syncDryRun(ctx, scheduler.JobID(k.name))
+	case stallCheckKind:
+		c.syncStallCheck(ctx, scheduler.JobID(k.name))
 	case namespaceKind:
 		c.enqueueReferrers(cluster.Reference{Resource: cluster.Namespaces, Name: k.namespace}, 0)
 	case cyclesKind:

@@ -43,7 +43,7 @@ func (k *Kubelet) streamLog(w http.ResponseWriter, request *http.Request) {
 	}
 	for follow := request.FormValue("follow") == "true"; ; text, _, ended = k.log(key, container) {
 		if news, extends := strings.CutPrefix(text, sent); extends {
-			if _, err := io.WriteString(w, news); err != nil {
+			if _, err := io.WriteString(w, k.stamp(request, key, news)); err != nil {
 				return
 			}
 			sent = text
@@ -57,6 +57,21 @@ func (k *Kubelet) streamLog(w http.ResponseWriter, request *http.Request) {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
+}
+
+// stamp gives every line the time of its container's start, if the request asks for timestamps.
+func (k *Kubelet) stamp(request *http.Request, key, text string) string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	pod := k.cachedPod(key)
+	if request.FormValue("timestamps") != "true" || pod == nil || k.runs[pod.UID] == nil {
+		return text
+	}
+	var stamped strings.Builder
+	for line := range strings.Lines(text) {
+		stamped.WriteString(k.runs[pod.UID].startedAt.UTC().Format(time.RFC3339Nano) + " " + line)
+	}
+	return stamped.String()
 }
 
 // log is a line that says the container is simulated, and then the behaviour's output.

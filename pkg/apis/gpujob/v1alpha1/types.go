@@ -105,6 +105,7 @@ type GPUJobSpec struct {
 	ExitCodes *ExitCodes `json:"exitCodes,omitempty"`
 
 	// If no pod has printed anything for this long, the attempt ends as Stalled and spends a retry.
+	// With it, a template that sets no terminationGracePeriodSeconds gets 15.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=2147483647
