@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,29 +18,62 @@ const (
 	maxDepth         = 100
 )
 
-// checkLimits refuses what kubectl's decoder would run out of memory on or misread. That decoder
-// expands aliases without a limit, and keeps only the last of two equal keys. It also reads some JSON
-// that is not YAML, so a syntax error only ends the check. documents counts those before it that are not empty.
-func checkLimits(text string) (documents int, syntaxErr, err error) {
-	var total size
-	for parser := yaml.NewDecoder(strings.NewReader(text)); ; {
+// addYAML refuses what kubectl's decoder would run out of memory on or misread. That decoder expands
+// aliases without a limit, keeps only the last of two equal keys, and drops what follows the first document.
+func (s *size) addYAML(text string) error {
+	parser := yaml.NewDecoder(strings.NewReader(text))
+	for first := true; ; first = false {
 		var document yaml.Node // A node holds an alias as a pointer.
 		switch err := parser.Decode(&document); {
 		case errors.Is(err, io.EOF):
-			return documents, nil, nil
+			return nil
 		case err != nil && strings.Contains(err.Error(), "exceeded max depth"):
-			return 0, nil, errTooDeep // The parser's own limit is far above ours.
+			return errTooDeep // The parser's own limit is far above ours.
 		case err != nil:
-			return documents, err, nil
+			return err
+		case !first:
+			return fmt.Errorf("line %d: put a line with only --- between two documents", document.Line)
 		}
-		root := document.Content[0]
-		if err := total.add(root, 0); err != nil {
-			return 0, nil, err
-		}
-		if root.ShortTag() != "!!null" {
-			documents++
+		if err := s.add(document.Content[0], 0); err != nil {
+			return err
 		}
 	}
+}
+
+// addJSON holds valid JSON to the same limits. A YAML parser cannot, because some JSON is not YAML.
+func (s *size) addJSON(text string) error {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	open := []*yaml.Node{{}}
+	for line, read, tokens := 1, 0, 0; ; tokens++ {
+		token, err := decoder.Token()
+		if errors.Is(err, io.EOF) || tokens > 2*maxValues { // add then names the limit
+			break
+		} else if err != nil {
+			return err
+		}
+		end := int(decoder.InputOffset())
+		line, read = line+strings.Count(text[read:end], "\n"), end
+		parent, node := open[len(open)-1], &yaml.Node{Line: line}
+		switch token {
+		case json.Delim('}'), json.Delim(']'):
+			open = open[:len(open)-1]
+			continue
+		case json.Delim('{'):
+			node.Kind, open = yaml.MappingNode, append(open, node)
+		case json.Delim('['):
+			open = append(open, node)
+		default:
+			node.Value = fmt.Sprint(token)
+		}
+		parent.Content = append(parent.Content, node)
+	}
+	for _, value := range open[0].Content {
+		if err := s.add(value, 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var errTooDeep = fmt.Errorf("maps, lists and aliases are nested deeper than the limit of %d", maxDepth)

@@ -16,6 +16,8 @@ func explain(text string, err error) error {
 			return fmt.Errorf("%w (line %d has no-break spaces, as text copied from a web page may)", err, number)
 		case strings.HasPrefix(line, "```"):
 			return fmt.Errorf("%w (line %d is a Markdown fence: remove the lines with ```)", err, number)
+		case strings.Contains(line, "{{") && strings.Contains(err.Error(), "yaml:"):
+			return fmt.Errorf("%w (line %d has {{: if the file is a template, render it first, as with helm template)", err, number)
 		case strings.HasPrefix(line, "\t") && strings.Contains(err.Error(), "character"):
 			return fmt.Errorf("%w (YAML is indented with spaces, not tabs)", err)
 		}
