@@ -20,26 +20,36 @@ const envIndex = "GPUJOB_INDEX"
 // asMember turns a job into the one of an array's index.
 func asMember(job *v1alpha1.GPUJob, name string, index int) *v1alpha1.GPUJob {
 	job.Name = array.MemberName(name, index)
-	for _, meta := range []*metav1.ObjectMeta{&job.ObjectMeta, &job.Spec.Template.ObjectMeta} {
+	for _, meta := range metadataOf(job) {
 		metav1.SetMetaDataLabel(meta, v1alpha1.LabelArray, podset.LabelValue(name))
 		metav1.SetMetaDataLabel(meta, v1alpha1.LabelIndex, strconv.Itoa(index))
 	}
-	setFirstVariable(job, envIndex, strconv.Itoa(index))
+	for _, template := range templatesOf(job) {
+		setFirstVariable(podset.GPUContainer(&template.Spec), envIndex, strconv.Itoa(index))
+	}
 	return job
 }
 
 // leaveArray makes a member a job of its own. It keeps its index as a variable.
 func leaveArray(job *v1alpha1.GPUJob) {
 	job.Spec.Array = ""
-	for _, labels := range []map[string]string{job.Labels, job.Spec.Template.Labels} {
-		delete(labels, v1alpha1.LabelArray)
-		delete(labels, v1alpha1.LabelIndex)
+	for _, meta := range metadataOf(job) {
+		delete(meta.Labels, v1alpha1.LabelArray)
+		delete(meta.Labels, v1alpha1.LabelIndex)
 	}
 }
 
+// metadataOf returns that of the job and of each of its templates.
+func metadataOf(job *v1alpha1.GPUJob) []*metav1.ObjectMeta {
+	all := []*metav1.ObjectMeta{&job.ObjectMeta}
+	for _, template := range templatesOf(job) {
+		all = append(all, &template.ObjectMeta)
+	}
+	return all
+}
+
 // setFirstVariable puts a variable ahead of the others, so that they can refer to it.
-func setFirstVariable(job *v1alpha1.GPUJob, name, value string) {
-	main := podset.GPUContainer(&job.Spec.Template.Spec)
+func setFirstVariable(main *corev1.Container, name, value string) {
 	main.Env = slices.DeleteFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == name })
 	main.Env = slices.Insert(main.Env, 0, corev1.EnvVar{Name: name, Value: value})
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -60,14 +61,10 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 			outcome = fmt.Sprintf("had already ended (%s)", view.State(job))
 		case finished:
 			err = fmt.Errorf("it has ended (%s); submit it as a new job with 'kubectl gpujob rerun %s'", view.State(job), job.Name)
+		case c.check != nil && c.check(job) != nil:
+			err = c.check(job)
 		case len(spec) > 0:
-			if c.check != nil {
-				err = c.check(job)
-			}
-			if err == nil {
-				changed, err = s.patchSpec(ctx, job, spec, c.dryRun)
-			}
-			if c.dryRun {
+			if changed, err = s.patchSpec(ctx, job, spec, c.dryRun); c.dryRun {
 				outcome += " (dry run)"
 			}
 		}
@@ -89,14 +86,29 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 	return result
 }
 
-// patchSpec sets fields and touches no others: an update would drop whatever
-// this build cannot decode. The UID keeps it off a new job of the same name.
+// patchSpec sets fields, named by their paths under spec, and touches no others: an update would drop whatever
+// this build cannot decode. So would a merge patch of spec.roles, which replaces the whole list.
 func (s *session) patchSpec(ctx context.Context, job *v1alpha1.GPUJob, spec map[string]any, dryRun bool) (*v1alpha1.GPUJob, error) {
-	return s.patchJob(ctx, job, map[string]any{"metadata": map[string]any{"uid": job.UID}, "spec": spec}, dryRun)
+	type operation struct {
+		Op    string `json:"op"`
+		Path  string `json:"path"`
+		Value any    `json:"value"`
+	}
+	// The server refuses another UID, which keeps it off a new job of the same name.
+	patch := []operation{{"replace", "/metadata/uid", job.UID}}
+	for path, value := range spec {
+		for i, role := range job.Spec.Roles {
+			if at := fmt.Sprintf("roles/%d/", i); strings.HasPrefix(path, at) { // The role may have moved since it was read.
+				patch = append(patch, operation{"test", "/spec/" + at + "name", role.Name})
+			}
+		}
+		patch = append(patch, operation{"add", "/spec/" + path, value})
+	}
+	return s.patchJob(ctx, job, types.JSONPatchType, patch, dryRun)
 }
 
-func (s *session) patchJob(ctx context.Context, job *v1alpha1.GPUJob, fields map[string]any, dryRun bool) (*v1alpha1.GPUJob, error) {
-	patch, err := json.Marshal(fields)
+func (s *session) patchJob(ctx context.Context, job *v1alpha1.GPUJob, kind types.PatchType, body any, dryRun bool) (*v1alpha1.GPUJob, error) {
+	patch, err := json.Marshal(body)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +116,7 @@ func (s *session) patchJob(ctx context.Context, job *v1alpha1.GPUJob, fields map
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	changed, err := s.jobs(job.Namespace).Patch(ctx, job.Name, types.MergePatchType, patch, options)
+	changed, err := s.jobs(job.Namespace).Patch(ctx, job.Name, kind, patch, options)
 	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("it was deleted meanwhile: %w", err)
 	}

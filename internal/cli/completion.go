@@ -46,6 +46,22 @@ func completeJobs(s *session, keep func(*v1alpha1.GPUJob) bool) cobra.Completion
 	})
 }
 
+// completeRoles offers the roles of the job or array that has been typed.
+func completeRoles(s *session) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		return completeFrom(s, func(ctx context.Context) ([]string, error) {
+			if len(args) == 0 {
+				return nil, nil
+			}
+			jobs, _, err := s.findJobs(ctx, jobName(args[0]))
+			if err != nil {
+				return nil, err
+			}
+			return roleNames(knownRoles(jobs[0])), nil
+		})(cmd, nil, typed)
+	}
+}
+
 func completeNodes(s *session) cobra.CompletionFunc {
 	return completeFrom(s, func(ctx context.Context) (names []string, err error) {
 		nodes, err := s.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelEnabled + "=true"})

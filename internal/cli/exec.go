@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 )
 
 type execOptions struct {
-	rank       int32
+	workers    workerSelector
 	container  string
 	stdin, tty bool
 }
@@ -27,24 +28,22 @@ type execOptions struct {
 func newExec(s *session) *cobra.Command {
 	var o execOptions
 	cmd := &cobra.Command{
-		Use:   "exec NAME [--rank N] [-it] [flags] -- [COMMAND...]",
+		Use:   "exec NAME [--rank N] [--role ROLE] [-it] [flags] -- [COMMAND...]",
 		Short: "Run a command in a job's workers",
 		Long: `Run a command in every worker of a running job or array at once, with the rank before
-each line, or in one worker. With -i it runs in rank 0 unless --rank says
-otherwise, and the command defaults to a shell. The exit status is that of the
+each line, or in one role or worker. With -i it runs in the first worker
+selected, and the command defaults to a shell. The exit status is that of the
 lowest rank that failed.`,
 		Example: `  kubectl gpujob exec train -- nvidia-smi
+  kubectl gpujob exec train --role rollout -- df -h
   kubectl gpujob exec train --rank 1 -it`,
 		Args:              oneJob,
-		ValidArgsFunction: completeJobs(s, func(job *v1alpha1.GPUJob) bool { return job.Status.GPUs > 0 }),
+		ValidArgsFunction: completeJobs(s, view.HasAttempt),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
-			if err := checkRank(cmd, &o.rank); err != nil {
-				return err
-			}
 			return o.run(cmd.Context(), s, jobName(args[0]), args[1:])
 		}),
 	}
-	cmd.Flags().Int32Var(&o.rank, "rank", 0, "Only this worker")
+	o.workers.addTo(cmd, s, "Only this worker", "Only the workers of this role")
 	cmd.Flags().StringVarP(&o.container, "container", "c", "", "A container other than the one with the GPUs")
 	cmd.Flags().BoolVarP(&o.stdin, "stdin", "i", false, "Pass standard input to the command")
 	cmd.Flags().BoolVarP(&o.tty, "tty", "t", false, "With -i, give the command a terminal")
@@ -65,9 +64,6 @@ func (o *execOptions) run(ctx context.Context, s *session, name string, command 
 		s.note("standard input is not a terminal, so -t is ignored")
 		o.tty = false
 	}
-	if o.stdin {
-		o.rank = max(o.rank, 0)
-	}
 
 	jobs, isArray, err := s.findJobs(ctx, name)
 	if err != nil {
@@ -82,8 +78,10 @@ func (o *execOptions) run(ctx context.Context, s *session, name string, command 
 		return err
 	case job.Status.Phase == v1alpha1.PhaseSuspended:
 		return fmt.Errorf("%s has no running worker (Suspended); start it again with 'kubectl gpujob resume %[1]s'", name)
-	case len(pods) == 0 && o.rank >= 0 && podset.Count(job) > 1:
-		return fmt.Errorf("rank %d of %s is not running (%s)", o.rank, name, view.Summary(job))
+	case len(pods) == 0 && o.selected(job).rank != nil && podset.Count(job) > 1:
+		return fmt.Errorf("rank %d of %s is not running (%s)", *o.selected(job).rank, name, view.Summary(job))
+	case len(pods) == 0 && o.workers.role != "":
+		return fmt.Errorf("%s has no running worker in the role %s (%s)", name, o.workers.role, view.Summary(job))
 	case len(pods) == 0:
 		return fmt.Errorf("%s has no running worker (%s)", name, view.Summary(job))
 	case len(pods) < all:
@@ -91,18 +89,24 @@ func (o *execOptions) run(ctx context.Context, s *session, name string, command 
 	case all == 1:
 		return exitOf(o.in(ctx, s, pods[0], command, s.Out, s.ErrOut))
 	}
-	return o.inAll(ctx, s, pods, command, func(pod *corev1.Pod) string { return fmt.Sprintf("rank %d", view.PodRank(pod)) })
+	return o.inAll(ctx, s, pods, command, func(pod *corev1.Pod) string { return view.WorkerName(view.PodRole(pod), view.PodRank(pod)) })
+}
+
+// selected is one worker if the command reads standard input.
+func (o *execOptions) selected(job *v1alpha1.GPUJob) workerSelector {
+	if o.stdin {
+		return o.workers.first(job)
+	}
+	return o.workers
 }
 
 // runningPods also counts the chosen workers, whether they run or not.
 func (o *execOptions) runningPods(ctx context.Context, s *session, job *v1alpha1.GPUJob) (running []*corev1.Pod, all int, err error) {
-	if err := checkHasRank(job, o.rank); err != nil {
+	if err := o.workers.check(job); err != nil {
 		return nil, 0, err
 	}
-	pods, err := s.attemptPods(ctx, job, job.Status.Attempt, o.rank)
-	if all = len(pods); all > 0 {
-		err = checkContainer(pods[0], o.container)
-	}
+	pods, err := s.attemptPods(ctx, job, job.Status.Attempt, o.selected(job))
+	all, err = len(pods), cmp.Or(err, checkContainer(o.container, pods...))
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return view.ContainerState(pod, view.ContainerName(pod, o.container)).Running == nil
 	}), all, err
@@ -111,7 +115,7 @@ func (o *execOptions) runningPods(ctx context.Context, s *session, job *v1alpha1
 func (o *execOptions) inArray(ctx context.Context, s *session, name string, members []*v1alpha1.GPUJob, command []string) error {
 	var pods []*corev1.Pod
 	labels := map[*corev1.Pod]string{}
-	for _, job := range jobsWhere(members, func(job *v1alpha1.GPUJob) bool { return job.Status.GPUs > 0 }) {
+	for _, job := range jobsWhere(members, view.HasAttempt) {
 		running, _, err := o.runningPods(ctx, s, job)
 		if err != nil {
 			return err
@@ -121,7 +125,7 @@ func (o *execOptions) inArray(ctx context.Context, s *session, name string, memb
 			return exitOf(o.in(ctx, s, running[0], command, s.Out, s.ErrOut))
 		}
 		for _, pod := range running {
-			pods, labels[pod] = append(pods, pod), logOptions{rank: o.rank}.label(job, view.PodRank(pod), true)
+			pods, labels[pod] = append(pods, pod), o.workers.podLabel(job, pod, true)
 		}
 	}
 	if len(pods) == 0 {

@@ -32,12 +32,12 @@ func newList(s *session) *cobra.Command {
 		Aliases:    []string{"ls", "get", "queue"},
 		SuggestFor: []string{"squeue"},
 		Short:      "Show the queue in order",
-		Long: `Show the jobs that hold GPUs, then those that wait for room, next first, then
+		Long: `Show the jobs that run, then those that wait for room, next first, then
 those that wait for something else, then the rest. A running job whose edit
 waits for room is among the waiting. An array is one row with counts, and its
 name shows its jobs.
 
-GPUS is held/wanted. TIME is time holding GPUs/limit. START is when a waiting
+GPUS is held/wanted, over all roles. TIME is used/limit. START is when a waiting
 job should start, where the time limits of the jobs before it tell. A job marked
 (borrowed) runs beyond its team's guarantee, and can be reclaimed.`,
 		Example: `  kubectl gpujob list -A --active
@@ -167,6 +167,9 @@ func (o *listOptions) row(entry listEntry, deleted bool, now time.Time) []displa
 	used := display.Duration(r.HeldTime)
 	if r.TimeLimit > 0 {
 		used += "/" + display.Duration(r.TimeLimit)
+	}
+	if r.Roles != "" {
+		r.NodesOrReason = strings.TrimSpace(r.NodesOrReason + " (roles: " + r.Roles + ")")
 	}
 	if r.Borrowed {
 		r.NodesOrReason += " (borrowed)"

@@ -73,14 +73,14 @@ type follower struct {
 }
 
 // followLogs prints the jobs' progress and logs until all are over, and returns their last state.
-func (s *session) followLogs(ctx context.Context, jobs []*v1alpha1.GPUJob, o logOptions) ([]*tracked, error) {
+func (s *session) followLogs(ctx context.Context, jobs []*v1alpha1.GPUJob, track trackFunc, o logOptions) ([]*tracked, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	sel, podSelector := selection{}, v1alpha1.LabelJobUID
 	if len(jobs) == 1 {
 		sel.names, podSelector = []string{jobs[0].Name}, podsOf(jobs[0])
 	}
-	t, err := s.track(ctx, sel, jobs)
+	t, err := track(ctx, sel, jobs)
 	if err != nil {
 		return nil, err
 	}
@@ -128,18 +128,18 @@ func (f *follower) consider(ctx context.Context, pod *corev1.Pod) error {
 		return nil
 	}
 	job, attempt := f.jobs[owner.UID], view.PodAttempt(pod)
-	if job == nil || job.done || attempt < job.first || (f.attempt > 0 && attempt != f.attempt) || (f.rank >= 0 && view.PodRank(pod) != f.rank) {
+	if job == nil || job.done || attempt < job.first || (f.attempt > 0 && attempt != f.attempt) || !f.workers.selectsPod(pod) {
 		return nil
 	}
 	if known := job.streams[pod.UID]; known != nil {
 		known.pod = pod
 		return nil
 	}
-	if err := checkContainer(pod, f.container); err != nil || !view.ContainerStarted(pod, f.container) {
+	if err := checkContainer(f.container, pod); err != nil || !view.ContainerStarted(pod, f.container) {
 		return err
 	}
 
-	o, label := f.logOptions, f.label(job.GPUJob, view.PodRank(pod), len(f.jobs) > 1)
+	o, label := f.logOptions, f.workers.podLabel(job.GPUJob, pod, len(f.jobs) > 1)
 	if attempt > job.first {
 		o.tail, o.since = -1, 0
 	}
@@ -211,8 +211,9 @@ func (f *follower) advance(ctx context.Context, job *followed) error {
 	if over && job.open == 0 && !job.done {
 		job.done = true
 		f.left--
-		if last := cmp.Or(f.attempt, job.Status.Attempt); !slices.Contains(printed, last) {
-			f.printKeptOutput(f.s, job.GPUJob, last, len(f.jobs) > 1)
+		if last := cmp.Or(f.attempt, job.Status.Attempt); !slices.Contains(printed, last) && !f.printKeptOutput(f.s, job.GPUJob, last, len(f.jobs) > 1) &&
+			job.Spec.TTLSecondsAfterFinished != nil && job.Status.Phase == v1alpha1.PhaseSucceeded {
+			f.s.note("the output of %s could not be read in time: a longer --ttl keeps it", job.Name)
 		}
 		f.s.tell("%s: %s", job.Name, ending(job.tracked))
 	}

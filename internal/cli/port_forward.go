@@ -17,12 +17,13 @@ import (
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 func newPortForward(s *session) *cobra.Command {
-	var rank int32
+	var workers workerSelector
 	cmd := &cobra.Command{
 		Use:   "port-forward NAME [[LOCAL:]PORT...]",
 		Short: "Reach a job's notebook or TensorBoard on localhost",
@@ -35,15 +36,18 @@ takes those that the job declares, as run --port does.`,
 		ValidArgsFunction: completeJobs(s, notEnded),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
 			ports, err := parsePorts(args[1:])
-			if err = cmp.Or(err, checkRank(cmd, &rank)); err != nil {
+			if err != nil {
 				return err
 			}
 			job, err := s.findOneJob(cmd.Context(), jobName(args[0]))
 			if err != nil {
 				return err
 			}
+			if err := workers.check(job); err != nil {
+				return err
+			}
 			if len(ports) == 0 {
-				ports = declaredPorts(job)
+				ports = declaredPorts(job, workers)
 			}
 			switch {
 			case !notEnded(job):
@@ -51,13 +55,13 @@ takes those that the job declares, as run --port does.`,
 			case len(ports) == 0:
 				return fmt.Errorf("%s declares no port: name one, as in 'kubectl gpujob port-forward %[1]s 8888'", job.Name)
 			}
-			if err := cmp.Or(checkHasRank(job, rank), checkPortsFree(ports)); err != nil {
+			if err := checkPortsFree(ports); err != nil {
 				return err
 			}
-			return s.forwardPorts(cmd.Context(), job, max(rank, 0), ports, true)
+			return s.forwardPorts(cmd.Context(), job, workers, ports, true)
 		}),
 	}
-	cmd.Flags().Int32Var(&rank, "rank", 0, "The worker to reach")
+	workers.addTo(cmd, s, "The worker to reach", "Reach the first worker of this role")
 	return cmd
 }
 
@@ -82,8 +86,13 @@ func parsePorts(texts []string) (ports []portPair, err error) {
 	return ports, nil
 }
 
-func declaredPorts(job *v1alpha1.GPUJob) (ports []portPair) {
-	for _, c := range job.Spec.Template.Spec.Containers {
+// declaredPorts are those of the first selected worker.
+func declaredPorts(job *v1alpha1.GPUJob, workers workerSelector) (ports []portPair) {
+	set := podset.Sets(job)[roleIndex(job, workers.role)+1]
+	if workers.rank != nil {
+		set = podset.SetOf(job, *workers.rank)
+	}
+	for _, c := range set.Template.Spec.Containers {
 		for _, p := range c.Ports {
 			if cmp.Or(p.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP {
 				ports = append(ports, portPair{p.ContainerPort, p.ContainerPort})
@@ -108,7 +117,7 @@ func checkPortsFree(ports []portPair) error {
 }
 
 // forwardPorts returns once the job is over. With showProgress it also says where the job stands.
-func (s *session) forwardPorts(ctx context.Context, first *v1alpha1.GPUJob, rank int32, ports []portPair, showProgress bool) error {
+func (s *session) forwardPorts(ctx context.Context, first *v1alpha1.GPUJob, workers workerSelector, ports []portPair, showProgress bool) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	t, err := s.track(ctx, selection{names: []string{first.Name}}, []*v1alpha1.GPUJob{first})
@@ -125,7 +134,7 @@ func (s *session) forwardPorts(ctx context.Context, first *v1alpha1.GPUJob, rank
 		if showProgress {
 			progress.show(job)
 		}
-		if now := runningPod(job.GPUJob, rank); now != pod {
+		if now := runningPod(job.GPUJob, workers); now != pod {
 			stopPod()
 			if pod, stopPod = now, func() {}; pod != "" {
 				stopPod = s.forwardToPod(ctx, job.Namespace, pod, ports, refusals)
@@ -148,10 +157,12 @@ func (s *session) forwardPorts(ctx context.Context, first *v1alpha1.GPUJob, rank
 	return nil
 }
 
-// runningPod names the pod of a rank that runs, or is empty.
-func runningPod(job *v1alpha1.GPUJob, rank int32) string {
-	if status := &job.Status; status.Stopping == nil && int(rank) < len(status.Workers) && status.Workers[rank].Phase == corev1.PodRunning {
-		return status.Workers[rank].Pod
+// runningPod names the pod of the first selected worker if that runs, or is empty.
+func runningPod(job *v1alpha1.GPUJob, workers workerSelector) string {
+	status := &job.Status
+	i := slices.IndexFunc(status.Workers, func(w v1alpha1.WorkerStatus) bool { return workers.selects(w.Role, w.Rank) })
+	if status.Stopping == nil && i >= 0 && status.Workers[i].Phase == corev1.PodRunning {
+		return status.Workers[i].Pod
 	}
 	return ""
 }

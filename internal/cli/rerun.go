@@ -34,7 +34,8 @@ func newRerun(s *session) *cobra.Command {
 		Short: "Submit a finished job or array again",
 		Long: `Submit a finished job or array again, as NAME-r2 and so on. The earlier one
 stays, with its logs. Any flag of run, or a command after --, changes it; the
-rest is as it was, the code and ` + podset.EnvRunID + ` too.
+rest is as it was, the code and ` + podset.EnvRunID + ` too. In a job with roles
+they change the top-level workers, or those of --role.
 
 With --failed, only the jobs that did not succeed run again. They keep their
 names and their array, so their earlier records and logs are deleted.`,
@@ -48,9 +49,10 @@ names and their array, so their earlier records and logs are deleted.`,
 	}
 	cmd.Flags().BoolVar(&o.failed, "failed", false, "Replace the jobs that did not succeed, and keep the rest")
 	cmd.Flags().StringVar(&o.newName, "name", "", "Name of the new job or array")
+	addRoleFlag(cmd, s, &o.role, "The role that the flags and the command change")
 	o.addTo(cmd, s)
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		f.Hidden = !slices.Contains([]string{"failed", "name", "replace", "follow", "code", "dry-run"}, f.Name)
+		f.Hidden = !slices.Contains([]string{"failed", "name", "role", "replace", "follow", "code", "dry-run"}, f.Name)
 	})
 	return cmd
 }
@@ -178,11 +180,13 @@ func copyForRerun(earlier *v1alpha1.GPUJob, sameRun bool) (*v1alpha1.GPUJob, err
 	old.Status.Phase = ""
 	job.Spec.After, job.Spec.AfterAny = podset.WaitsForSuccess(old), podset.WaitsForEnd(old)
 
-	switch main := podset.GPUContainer(&job.Spec.Template.Spec); {
-	case !sameRun:
-		main.Env = slices.DeleteFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == podset.EnvRunID })
-	case indexOfVariable(main, podset.EnvRunID) < 0:
-		setFirstVariable(job, podset.EnvRunID, podset.RunID(earlier))
+	for _, template := range templatesOf(job) {
+		switch main := podset.GPUContainer(&template.Spec); {
+		case !sameRun:
+			main.Env = slices.DeleteFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == podset.EnvRunID })
+		case indexOfVariable(main, podset.EnvRunID) < 0:
+			setFirstVariable(main, podset.EnvRunID, podset.RunID(earlier))
+		}
 	}
 	return job, nil
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,6 +19,7 @@ import (
 type resizeOptions struct {
 	gpus             *int32
 	workers, seconds int32
+	role             string
 	models           []string
 }
 
@@ -27,17 +29,21 @@ func newResize(s *session) *cobra.Command {
 		gpus, limit string
 	)
 	cmd := &cobra.Command{
-		Use:   "resize (NAME... | -l SELECTOR | --all) [--gpus [MODEL:]N] [--workers N] [--time LIMIT]",
+		Use:   "resize (NAME... | -l SELECTOR | --all) [--gpus [MODEL:]N] [--workers N] [--role ROLE] [--time LIMIT]",
 		Short: "Change the GPUs, workers or time limit of jobs",
 		Long: `Change the size of jobs. A running job goes on until there is room for the new
 size, and is then restarted. A new time limit restarts nothing.`,
 		Example: `  kubectl gpujob resize train --gpus 8 --workers 2
+  kubectl gpujob resize train --role rollout --workers 4
   kubectl gpujob resize train --time 2d`,
 		ValidArgsFunction: completeJobs(s, notEnded),
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			given := cmd.Flags().Changed
 			if !given("gpus") && !given("workers") && !given("time") {
 				return errors.New("give --gpus, --workers or --time")
+			}
+			if given("role") && !given("gpus") && !given("workers") {
+				return errors.New("--role goes with --gpus or --workers: the time limit is the whole job's")
 			}
 			if given("workers") && o.workers < 1 {
 				return fmt.Errorf("--workers: a job needs at least 1, not %d; suspend frees all its GPUs", o.workers)
@@ -58,13 +64,14 @@ size, and is then restarted. A new time limit restarts nothing.`,
 	}
 	cmd.Flags().StringVar(&gpus, "gpus", "", "GPUs for each worker, as N or MODEL:N")
 	cmd.Flags().Int32Var(&o.workers, "workers", 0, "Number of workers")
+	addRoleFlag(cmd, s, &o.role, "The role that --gpus and --workers change")
 	cmd.Flags().StringVar(&limit, "time", "", "Time limit, counting what is already used")
 	c := &change{plan: o.plan, meetsCaps: true, check: func(job *v1alpha1.GPUJob) error {
 		// "--time 2h" is easily meant as two hours more.
 		if used := usage.HeldTime(&job.Status, s.now()); o.seconds != 0 && used >= seconds(o.seconds) {
 			return fmt.Errorf("it has already used %s, so a limit of %s would end it now: --time is the total", display.Duration(used), limit)
 		}
-		return nil
+		return checkHasRole(job, view.WantedRoles(job), cmp.Or(o.role, v1alpha1.RoleMain))
 	}}
 	c.addTo(cmd, s)
 	return cmd
@@ -72,24 +79,31 @@ size, and is then restarted. A new time limit restarts nothing.`,
 
 func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 	patch, next := map[string]any{}, job.Spec.DeepCopy()
-	if o.gpus != nil && *o.gpus != next.GPUs {
-		patch["gpus"], next.GPUs = *o.gpus, *o.gpus
+	path, gpus, workers, selector := "", &next.GPUs, &next.Workers, &next.GPUSelector
+	if i := roleIndex(job, o.role); i >= 0 {
+		role := &next.Roles[i]
+		path, gpus, workers, selector = fmt.Sprintf("roles/%d/", i), &role.GPUs, &role.Workers, &role.GPUSelector
 	}
-	if o.workers != 0 && o.workers != podset.Count(job) {
-		patch["workers"], next.Workers = o.workers, o.workers
+	if o.gpus != nil && *o.gpus != *gpus {
+		patch[path+"gpus"], *gpus = *o.gpus, *o.gpus
 	}
-	if next.GPUSelector == nil {
-		next.GPUSelector = &v1alpha1.GPUSelector{}
+	if o.workers != 0 && o.workers != max(*workers, 1) {
+		patch[path+"workers"], *workers = o.workers, o.workers
 	}
-	if len(o.models) > 0 && !slices.Equal(o.models, next.GPUSelector.Models) {
-		patch["gpuSelector"], next.GPUSelector.Models = map[string]any{"models": o.models}, o.models
+	switch {
+	case len(o.models) == 0:
+	case *selector == nil:
+		*selector = &v1alpha1.GPUSelector{Models: o.models}
+		patch[path+"gpuSelector"] = *selector
+	case !slices.Equal(o.models, (*selector).Models):
+		patch[path+"gpuSelector/models"], (*selector).Models = o.models, o.models
 	}
 
 	outcome := "now asks for " + view.Size(next)
 	if len(patch) == 0 {
 		outcome = "already asks for " + view.Size(next)
-	} else if job.Status.GPUs > 0 {
-		outcome += ", and restarts as soon as they are free"
+	} else if view.HasAttempt(job) {
+		outcome += ", and restarts as soon as there is room"
 	}
 	if o.seconds != 0 {
 		limit := "has a time limit of " + display.Duration(seconds(o.seconds))

@@ -23,6 +23,8 @@ type runOptions struct {
 	dryRun          string
 	output          format
 	follow, replace bool
+	// role is what the flags change, if not the top-level workers. Only an earlier job can have one.
+	role string
 }
 
 func newRun(s *session) *cobra.Command {
@@ -138,7 +140,7 @@ func (sub *submission) change(job *v1alpha1.GPUJob, command []string) error {
 			job.Spec.Code = sub.snapshot.Digest()
 		}
 	}
-	return sub.apply(job, command, os.LookupEnv)
+	return sub.changeRole(job, func() error { return sub.apply(job, command, os.LookupEnv) })
 }
 
 // attach stays with the new jobs, if the flags ask for that.
@@ -148,7 +150,7 @@ func (sub *submission) attach(ctx context.Context, ports []portPair) error {
 		forwarding, stop := context.WithCancel(ctx)
 		defer stop()
 		go func() {
-			if err := sub.forwardPorts(forwarding, first, 0, ports, false); err != nil && forwarding.Err() == nil {
+			if err := sub.forwardPorts(forwarding, first, workerSelector{role: sub.role}, ports, false); err != nil && forwarding.Err() == nil {
 				sub.tell("error: %s", explain(err))
 			}
 		}()
@@ -164,7 +166,7 @@ func (sub *submission) attach(ctx context.Context, ports []portPair) error {
 
 // followToEnd shows new jobs to their end, and exits as the first that failed did.
 func (sub *submission) followToEnd(ctx context.Context) error {
-	ended, err := sub.followLogs(ctx, sub.jobs, logOptions{follow: true, tail: -1, rank: -1})
+	ended, err := sub.followLogs(ctx, sub.jobs, sub.trackNew, logOptions{follow: true, tail: -1})
 	if ctx.Err() != nil {
 		sub.tell("Stopped following, and the work goes on. See it with 'kubectl gpujob logs -f %s', or end it with 'kubectl gpujob cancel %[1]s'.", sub.name)
 		if len(sub.ports) > 0 {

@@ -3,11 +3,11 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
@@ -56,7 +56,7 @@ func (f *jobFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringVar(&f.successPolicy, "success-policy", "", "Which workers must exit 0: All, the default, or Leader for rank 0 alone")
 	flags.BoolVar(&f.remoteShell, "remote-shell", false, "Let the workers run commands in each other, for mpirun and DeepSpeed's launcher")
 	flags.StringVar(&f.priority, "priority", "", "Name of a PriorityClass")
-	flags.StringVar(&f.grace, "grace", "", "Time to save a checkpoint after SIGTERM (default 30s)")
+	flags.StringVar(&f.grace, "grace", "", "Time to save a checkpoint after SIGTERM (default 30s, or 15s with --stall-timeout)")
 	flags.StringVar(&f.ttl, "ttl", "", "Delete the job, and its logs, this long after it ends")
 
 	flags.StringVar(&f.gpuMemory, "gpu-memory", "", "Least memory of each GPU, such as 80G")
@@ -77,13 +77,13 @@ func (f *jobFlags) addTo(flags *pflag.FlagSet) {
 func (f *jobFlags) apply(job *v1alpha1.GPUJob, command []string, getenv func(string) (string, bool)) error {
 	spec, pod := &job.Spec, &job.Spec.Template.Spec
 	main := podset.GPUContainer(pod)
-	return errors.Join(f.setGPUs(spec), f.setPolicy(spec), f.setOutcome(spec), f.setLimits(spec), f.setLabels(job),
+	return errors.Join(f.setGPUs(job), f.setPolicy(job), f.setOutcome(spec), f.setLimits(spec), f.setLabels(job),
 		f.setImage(main), f.setCommand(main, command), f.setWorkdir(spec, main), f.setResources(main), f.setEnv(main, getenv),
-		f.setPorts(main), f.setMounts(pod, main), f.setSecurity(pod))
+		f.setPorts(main), f.setMounts(pod, main), f.setSecurity(job))
 }
 
-func (f *jobFlags) setGPUs(spec *v1alpha1.GPUJobSpec) error {
-	selector := spec.GPUSelector
+func (f *jobFlags) setGPUs(job *v1alpha1.GPUJob) error {
+	spec, selector := &job.Spec, job.Spec.GPUSelector
 	if selector == nil {
 		selector = &v1alpha1.GPUSelector{}
 	}
@@ -106,8 +106,10 @@ func (f *jobFlags) setGPUs(spec *v1alpha1.GPUJobSpec) error {
 		return errors.New("--nvlink and --gpu-memory choose GPUs, and with --gpus 0 there are none")
 	case spec.Workers < 1 || spec.Workers > podset.MaxWorkers:
 		return fmt.Errorf("--workers: a job has 1 to %d, not %d", podset.MaxWorkers, spec.Workers)
-	case spec.Workers*spec.GPUs > 4096:
-		return fmt.Errorf("a job has at most 4096 GPUs, not %d workers of %d", spec.Workers, spec.GPUs)
+	case podset.Count(job) > podset.MaxWorkers:
+		return fmt.Errorf("--workers: a job has at most %d over all its roles, not %d", podset.MaxWorkers, podset.Count(job))
+	case podset.TotalGPUs(job) > 4096:
+		return fmt.Errorf("a job has at most 4096 GPUs, not %d", podset.TotalGPUs(job))
 	}
 	if f.given("within") {
 		if spec.Topology = nil; f.within != "" {
@@ -161,7 +163,8 @@ func (f *jobFlags) setLimits(spec *v1alpha1.GPUJobSpec) error {
 		}))
 }
 
-func (f *jobFlags) setPolicy(spec *v1alpha1.GPUJobSpec) error {
+func (f *jobFlags) setPolicy(job *v1alpha1.GPUJob) error {
+	spec := &job.Spec
 	if f.retries < 0 {
 		return fmt.Errorf("--retries cannot be %d", f.retries)
 	}
@@ -175,7 +178,10 @@ func (f *jobFlags) setPolicy(spec *v1alpha1.GPUJobSpec) error {
 		spec.RemoteShell = f.remoteShell
 	}
 	if f.given("priority") {
-		spec.PriorityClassName, spec.Template.Spec.PriorityClassName = f.priority, ""
+		spec.PriorityClassName = f.priority
+		for _, template := range templatesOf(job) {
+			template.Spec.PriorityClassName = ""
+		}
 	}
 	if f.given("service-account") {
 		spec.Template.Spec.ServiceAccountName = f.serviceAccount
@@ -204,11 +210,10 @@ func (f *jobFlags) setLabels(job *v1alpha1.GPUJob) error {
 	if err != nil {
 		return fmt.Errorf("--labels: %w", err)
 	}
-	for _, field := range []*map[string]string{&job.Labels, &job.Spec.Template.Labels} {
-		if *field == nil {
-			*field = map[string]string{}
+	for _, meta := range metadataOf(job) {
+		for key, value := range labels {
+			metav1.SetMetaDataLabel(meta, key, value)
 		}
-		maps.Copy(*field, labels)
 	}
 	if f.given("node-selector") {
 		if job.Spec.Template.Spec.NodeSelector, err = parseLabels(f.nodeSelector); err != nil {

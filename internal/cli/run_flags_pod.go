@@ -251,7 +251,7 @@ func unmount(pod *corev1.PodSpec, main *corev1.Container, chosen func(corev1.Vol
 }
 
 // setSecurity names a user, because most images for training would run as root and so be refused by the kubelet.
-func (f *jobFlags) setSecurity(pod *corev1.PodSpec) error {
+func (f *jobFlags) setSecurity(job *v1alpha1.GPUJob) error {
 	if !f.given("restricted") {
 		return nil
 	}
@@ -259,11 +259,13 @@ func (f *jobFlags) setSecurity(pod *corev1.PodSpec) error {
 	if err != nil || uid < 1 {
 		return fmt.Errorf("--restricted takes the number of a user who is not root, as in --restricted=1000, not %q", f.restricted)
 	}
-	for _, c := range podset.Containers(pod) {
-		c.SecurityContext = &corev1.SecurityContext{
-			RunAsNonRoot: new(true), RunAsUser: &uid, AllowPrivilegeEscalation: new(false),
-			Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	for _, template := range templatesOf(job) { // The namespace's profile is for every role.
+		for _, c := range podset.Containers(&template.Spec) {
+			c.SecurityContext = &corev1.SecurityContext{
+				RunAsNonRoot: new(true), RunAsUser: &uid, AllowPrivilegeEscalation: new(false),
+				Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			}
 		}
 	}
 	return nil

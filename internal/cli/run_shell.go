@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -27,7 +28,7 @@ func (s *session) renewCancelTime(ctx context.Context, job *v1alpha1.GPUJob) {
 	for pause(ctx, renewPeriod) == nil {
 		try, stop := context.WithTimeout(ctx, renewPeriod)
 		annotations := map[string]any{v1alpha1.AnnotationCancelTime: s.nextCancelTime()}
-		_, err := s.patchJob(try, job, map[string]any{"metadata": map[string]any{"uid": job.UID, "annotations": annotations}}, false)
+		_, err := s.patchJob(try, job, types.MergePatchType, map[string]any{"metadata": map[string]any{"uid": job.UID, "annotations": annotations}}, false)
 		if stop(); apierrors.IsForbidden(err) {
 			s.note("the job will be cancelled in a minute, because it cannot be renewed: %v", err)
 		}
@@ -40,7 +41,7 @@ func (s *session) interact(ctx context.Context, job *v1alpha1.GPUJob, tty bool) 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	go s.renewCancelTime(ctx, job)
-	t, err := s.track(ctx, selection{names: []string{job.Name}}, []*v1alpha1.GPUJob{job})
+	t, err := s.trackNew(ctx, selection{names: []string{job.Name}}, []*v1alpha1.GPUJob{job})
 	if err == nil {
 		if err = s.attachOnceRunning(ctx, t, tty); t.jobs[0].over() {
 			s.tell("%s: %s", job.Name, ending(t.jobs[0]))
@@ -70,7 +71,7 @@ func (s *session) attachOnceRunning(ctx context.Context, t *tracker, tty bool) e
 		return err
 	}
 	attempt := job.Status.Attempt
-	pods, err := s.attemptPods(ctx, job.GPUJob, attempt, 0)
+	pods, err := s.attemptPods(ctx, job.GPUJob, attempt, workerSelector{rank: new(int32)})
 	if err != nil || len(pods) == 0 {
 		return err
 	}

@@ -104,6 +104,8 @@ func (sub *submission) check() ([]portPair, error) {
 	switch {
 	case interactive && (sub.isArray() || sub.jobs[0].Spec.Workers > 1):
 		return nil, errors.New("-i is for one job of one worker; reach others with 'kubectl gpujob exec NAME -it'")
+	case sub.stdin && roleIndex(sub.jobs[0], sub.role) >= 0:
+		return nil, errors.New("-i is for the top-level worker; reach a role with 'kubectl gpujob exec NAME --role ROLE -it'")
 	case interactive && !sub.stdin && !onTerminal && sub.dryRun == "none" && podset.GPUContainer(&sub.jobs[0].Spec.Template.Spec).TTY:
 		return nil, errors.New("that job was a shell on a terminal, and standard input is not one")
 	case len(sub.ports) > 0 && sub.isArray():

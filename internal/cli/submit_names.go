@@ -79,12 +79,17 @@ func (sub *submission) checkReplaceable(taken []*v1alpha1.GPUJob) error {
 	return fmt.Errorf("%s. Choose another name, or give none and one is made up", clash)
 }
 
-// describeUnfinished does not advise cancelling a job whose workers run.
+// describeUnfinished advises cancelling only a job that has done no work.
 func describeUnfinished(job *v1alpha1.GPUJob) string {
-	if job.Status.Phase == v1alpha1.PhaseRunning || job.Status.Phase == v1alpha1.PhaseStopping {
-		return fmt.Sprintf("%s is %s: wait for it with 'kubectl gpujob wait %[1]s'", job.Name, view.State(job))
+	advice := "wait for it with 'kubectl gpujob wait %[1]s'"
+	switch {
+	case job.Spec.Cancel:
+	case !view.HasRun(job):
+		advice = "end it first with 'kubectl gpujob cancel %[1]s'"
+	case job.Spec.Suspend:
+		advice = "let it go on with 'kubectl gpujob resume %[1]s'"
 	}
-	return fmt.Sprintf("%s is %s: end it first with 'kubectl gpujob cancel %[1]s'", job.Name, view.State(job))
+	return fmt.Sprintf("%s is %s: "+advice, job.Name, view.State(job))
 }
 
 func didNotSucceed(job *v1alpha1.GPUJob) bool { return job.Status.Phase == v1alpha1.PhaseFailed }

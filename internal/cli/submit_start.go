@@ -27,16 +27,23 @@ const preemptionTime = 400 * time.Millisecond
 // announce says when the first job should start, or warns that it cannot. It never fails, since the job has been submitted.
 func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 	sub.noteCaps(ctx, job)
-	warned := sub.warnOfMissingSecrets(ctx, &job.Spec.Template.Spec)
+	for _, warning := range podset.Warnings(job) {
+		sub.note("%s", warning)
+	}
+	warned := sub.warnOfMissingSecrets(ctx, job)
 	if ttl := job.Spec.TTLSecondsAfterFinished; ttl != nil && len(sub.jobs) > 1 {
 		sub.note("each job is deleted %s after its own end, and its outcome is then unknown; submit any job with --after %s before that", display.Duration(seconds(*ttl)), sub.name)
 	}
-	refusal := sub.dryRunPod(ctx, job)
+	var refusal error
+	// The first status may not have a refusal yet. With a PriorityClass it is waited for, since it tells a missing class from other causes.
+	if sub.dryRun == "server" || podset.PriorityClassName(job) == "" {
+		refusal = sub.dryRunPods(ctx, job)
+	}
 	var estimate view.StartEstimate
 	switch {
 	case sub.dryRun == "server":
 		estimate = sub.predict(ctx, job, refusal)
-	case refusal != nil && podset.PriorityClassName(job) == "": // The first status may not have it yet.
+	case refusal != nil:
 		estimate = view.EstimateStart(view.Refused(job, refusal), sub.now())
 	default:
 		if answered := sub.firstStatus(ctx, job); answered != nil {
@@ -68,7 +75,7 @@ func (s *session) firstStatus(ctx context.Context, job *v1alpha1.GPUJob) *v1alph
 		}
 		if job = live; job.Status.Phase == "" {
 			// The status of a start is written late, in case the next one replaces it.
-			if pods, err := s.attemptPods(ctx, job, 1, 0); err == nil && len(pods) > 0 {
+			if pods, err := s.attemptPods(ctx, job, 1, workerSelector{rank: new(int32)}); err == nil && len(pods) > 0 {
 				job.Status.Phase = v1alpha1.PhaseStarting
 			}
 		}
@@ -80,15 +87,17 @@ func (s *session) firstStatus(ctx context.Context, job *v1alpha1.GPUJob) *v1alph
 	return job
 }
 
-// dryRunPod returns what admission has against the job's pod. It is nil if the user may not ask.
-func (s *session) dryRunPod(ctx context.Context, job *v1alpha1.GPUJob) error {
-	pod := podset.Draft(job)
-	pod.OwnerReferences = nil // A user may not block the job's deletion.
-	_, err := s.kube.CoreV1().Pods(job.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	if !apiclient.IsRefused(err) || apiclient.IsOverQuota(err) || strings.Contains(err.Error(), ` cannot create resource "pods"`) {
-		return nil
+// dryRunPods returns what admission has against a pod of any role. It is nil if the user may not ask.
+func (s *session) dryRunPods(ctx context.Context, job *v1alpha1.GPUJob) error {
+	for _, set := range podset.Sets(job) {
+		pod := podset.Pod(job, 0, set.FirstRank)
+		pod.OwnerReferences = nil // A user may not block the job's deletion.
+		_, err := s.kube.CoreV1().Pods(job.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if apiclient.IsRefused(err) && !apiclient.IsOverQuota(err) && !strings.Contains(err.Error(), ` cannot create resource "pods"`) {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // predict works out what the controller would say, from what the user may read.
@@ -108,8 +117,21 @@ func (s *session) predict(ctx context.Context, job *v1alpha1.GPUJob, refusal err
 }
 
 // warnOfMissingSecrets does what the controller cannot, since it may read no Secret.
-func (s *session) warnOfMissingSecrets(ctx context.Context, pod *corev1.PodSpec) (warned bool) {
+func (s *session) warnOfMissingSecrets(ctx context.Context, job *v1alpha1.GPUJob) (warned bool) {
 	var names []string
+	for _, template := range templatesOf(job) {
+		names = append(names, requiredSecrets(&template.Spec)...)
+	}
+	for _, name := range unique(names) {
+		if _, err := s.secretMetadata().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			s.tell("warning: there is no Secret %s in the namespace %s, and no container starts until there is", name, s.namespace)
+			warned = true
+		}
+	}
+	return warned
+}
+
+func requiredSecrets(pod *corev1.PodSpec) (names []string) {
 	for _, from := range podset.GPUContainer(pod).EnvFrom {
 		if ref := from.SecretRef; ref != nil && !ptr.Deref(ref.Optional, false) {
 			names = append(names, ref.Name)
@@ -120,11 +142,5 @@ func (s *session) warnOfMissingSecrets(ctx context.Context, pod *corev1.PodSpec)
 			names = append(names, v.Secret.SecretName)
 		}
 	}
-	for _, name := range unique(names) {
-		if _, err := s.secretMetadata().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-			s.tell("warning: there is no Secret %s in the namespace %s, and no container starts until there is", name, s.namespace)
-			warned = true
-		}
-	}
-	return warned
+	return names
 }

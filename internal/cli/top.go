@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -40,9 +41,11 @@ type topRow struct {
 	Namespace string `json:"namespace"`
 	Job       string `json:"job"`
 	Rank      int32  `json:"rank"`
-	Node      string `json:"node"`
-	Index     int32  `json:"index"`
-	UUID      string `json:"uuid"`
+	// Role is set if the job has roles.
+	Role  string `json:"role,omitempty"`
+	Node  string `json:"node"`
+	Index int32  `json:"index"`
+	UUID  string `json:"uuid"`
 	reading
 	Idle    bool `json:"idle"`
 	idleFor time.Duration
@@ -58,7 +61,7 @@ two readings a second or more apart.
 
 Readings come from gpujob's agents if you may reach them, and otherwise from
 nvidia-smi in the jobs' own containers. On a counted node, GPU is the number in the container.`,
-		ValidArgsFunction: completeJobs(s, func(job *v1alpha1.GPUJob) bool { return job.Status.GPUs > 0 }),
+		ValidArgsFunction: completeJobs(s, func(job *v1alpha1.GPUJob) bool { return usage.HeldGPUs(&job.Status) > 0 }),
 		RunE:              s.connected(func(cmd *cobra.Command, args []string) error { return o.run(cmd.Context(), s, args) }),
 	}
 	o.addForReading(cmd)
@@ -110,7 +113,7 @@ func (o *topOptions) read(ctx context.Context, s *session, args []string) ([]top
 	if err != nil {
 		return nil, err
 	}
-	jobs = slices.DeleteFunc(jobs, func(job *v1alpha1.GPUJob) bool { return len(usage.ActiveWorkers(&job.Status)) == 0 })
+	jobs = slices.DeleteFunc(jobs, func(job *v1alpha1.GPUJob) bool { return usage.HeldGPUs(&job.Status) == 0 })
 	view.SortByAge(jobs)
 	readings := o.sample(ctx, jobs)
 	return o.rows(jobs, readings, time.Now()), ctx.Err()
@@ -123,6 +126,9 @@ func (o *topOptions) rows(jobs []*v1alpha1.GPUJob, readings map[string]reading, 
 			for _, d := range view.DevicesOf(job, w) {
 				row := topRow{Namespace: job.Namespace, Job: job.Name, Rank: w.Rank, Node: w.Node, Index: d.Index,
 					reading: readings[readingKey(job, w.Rank, d)]}
+				if view.HasRoles(job) {
+					row.Role = podset.RoleName(w.Role)
+				}
 				row.UUID = cmp.Or(d.UUID, row.ReportedUUID)
 				if key := string(job.UID) + row.UUID; row.Use != nil && *row.Use < idleUse && view.Phase(job) == v1alpha1.PhaseRunning {
 					if idleSince[key], row.Idle = o.idleSince[key]; !row.Idle {
@@ -192,7 +198,11 @@ func (o *topOptions) print(s *session, rows []topRow, first bool) error {
 			}
 			idleJobs = append(idleJobs, name)
 		}
-		add(row.Namespace, row.UUID, note, row.Job, strconv.Itoa(int(row.Rank)), row.Node, strconv.Itoa(int(row.Index)), use, memory, temperature)
+		rank := strconv.Itoa(int(row.Rank))
+		if row.Role != "" {
+			rank += " (" + row.Role + ")"
+		}
+		add(row.Namespace, row.UUID, note, row.Job, rank, row.Node, strconv.Itoa(int(row.Index)), use, memory, temperature)
 	}
 	s.write(s.Out, table.Flush())
 	if idle > 0 {

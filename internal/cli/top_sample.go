@@ -104,7 +104,7 @@ func (m *sampler) agentReads(ctx context.Context, jobs []*v1alpha1.GPUJob) (read
 	wanted := map[string]bool{}
 	for _, job := range jobs {
 		for _, w := range usage.ActiveWorkers(&job.Status) {
-			wanted[w.Node] = true
+			wanted[w.Node] = wanted[w.Node] || len(view.DevicesOf(job, w)) > 0
 		}
 	}
 	for _, agent := range pointers(agents.Items) {
@@ -148,7 +148,7 @@ func (m *sampler) podReads(ctx context.Context, jobs []*v1alpha1.GPUJob) (reads 
 		if len(unread) == 0 {
 			continue
 		}
-		pods, err := m.s.attemptPods(ctx, job, job.Status.Attempt, -1)
+		pods, err := m.s.attemptPods(ctx, job, job.Status.Attempt, workerSelector{})
 		m.explain(ctx, job, err)
 		for _, pod := range pods {
 			if len(unread[view.PodRank(pod)]) == 0 || view.ContainerState(pod, view.ContainerName(pod, "")).Running == nil {

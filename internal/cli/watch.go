@@ -72,7 +72,7 @@ func startFeed[List runtime.Object](ctx context.Context, s *session, client watc
 			return w, err
 		},
 	}
-	store, informer, watcher, _ := watchtools.NewIndexerInformerWatcherWithLogger(klog.FromContext(ctx), source, example)
+	store, informer, watcher, _ := watchtools.NewIndexerInformerWatcherWithLogger(klog.FromContext(ctx), cache.ToListWatcherWithWatchListSemantics(source, client), example)
 	context.AfterFunc(ctx, watcher.Stop)
 	f.store, f.events = store, watcher.ResultChan()
 	for !informer.HasSynced() {
@@ -90,6 +90,23 @@ func startFeed[List runtime.Object](ctx context.Context, s *session, client watc
 func (s *session) jobFeed(ctx context.Context, sel *selection) (*feed, error) {
 	return startFeed(ctx, s, s.jobs(sel.scope(s)), &v1alpha1.GPUJob{}, sel.narrow)
 }
+
+// createdJobs answers the first list with jobs that have just been created. The watch then starts at their creation.
+type createdJobs struct {
+	watchable[*v1alpha1.GPUJobList]
+	list *v1alpha1.GPUJobList
+}
+
+func (c *createdJobs) List(ctx context.Context, options metav1.ListOptions) (*v1alpha1.GPUJobList, error) {
+	if list := c.list; list != nil {
+		c.list = nil
+		return list, nil
+	}
+	return c.watchable.List(ctx, options)
+}
+
+// IsWatchListSemanticsUnSupported makes the reflector begin with List.
+func (*createdJobs) IsWatchListSemanticsUnSupported() bool { return true }
 
 func (s *session) podFeed(ctx context.Context, namespace, selector string) (*feed, error) {
 	return startFeed(ctx, s, s.kube.CoreV1().Pods(namespace), &corev1.Pod{},
@@ -125,13 +142,30 @@ type tracker struct {
 	check func(*tracked) bool
 }
 
+type trackFunc func(context.Context, selection, []*v1alpha1.GPUJob) (*tracker, error)
+
+// track starts from the jobs as they are now.
 func (s *session) track(ctx context.Context, sel selection, jobs []*v1alpha1.GPUJob) (*tracker, error) {
+	return s.trackFrom(ctx, s.jobs(sel.scope(s)), sel, jobs)
+}
+
+// trackNew takes jobs as Create returned them, in that order. It sees the end of one that has expired since.
+func (s *session) trackNew(ctx context.Context, sel selection, jobs []*v1alpha1.GPUJob) (*tracker, error) {
+	list := &v1alpha1.GPUJobList{ListMeta: metav1.ListMeta{ResourceVersion: jobs[0].ResourceVersion}}
+	for _, job := range jobs {
+		list.Items = append(list.Items, *job)
+	}
+	return s.trackFrom(ctx, &createdJobs{s.jobs(sel.scope(s)), list}, sel, jobs)
+}
+
+func (s *session) trackFrom(ctx context.Context, client watchable[*v1alpha1.GPUJobList], sel selection, jobs []*v1alpha1.GPUJob) (*tracker, error) {
 	// Without the selector, a job whose labels change does not seem deleted.
 	sel.selector = ""
-	f, err := s.jobFeed(ctx, &sel)
+	f, err := startFeed(ctx, s, client, &v1alpha1.GPUJob{}, sel.narrow)
 	if err != nil {
 		return nil, err
 	}
+	_, isNew := client.(*createdJobs) // Then the events tell all, and the store may be ahead of them.
 	t := &tracker{feed: f, byKey: map[types.NamespacedName]*tracked{}}
 	t.check = func(job *tracked) bool {
 		live, err := s.jobs(job.Namespace).Get(ctx, job.Name, metav1.GetOptions{})
@@ -140,7 +174,7 @@ func (s *session) track(ctx context.Context, sel selection, jobs []*v1alpha1.GPU
 	for _, job := range jobs {
 		entry := &tracked{GPUJob: job}
 		// The first list may come from a cache that has not seen a new job yet.
-		if _, listed, _ := f.store.Get(job); !listed {
+		if _, listed, _ := f.store.Get(job); !listed && !isNew {
 			entry.deleted = t.check(entry)
 		}
 		t.jobs = append(t.jobs, entry)
@@ -161,6 +195,8 @@ func (t *tracker) apply(event watch.Event) *tracked {
 		return nil
 	case job.UID == entry.UID:
 		entry.GPUJob, entry.deleted = job, event.Type == watch.Deleted
+	case event.Type == watch.Deleted: // The job that this one replaced.
+		return nil
 	default:
 		entry.deleted = entry.CreationTimestamp.Before(&job.CreationTimestamp) || t.check(entry)
 	}

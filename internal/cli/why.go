@@ -62,7 +62,7 @@ func (s *session) why(ctx context.Context, job *v1alpha1.GPUJob) *view.WhyReport
 	case view.NeedsNamespaceJobs:
 		in.NamespaceJobs, err = s.readNamespaceJobs(ctx, job.Namespace)
 	case view.NeedsPods:
-		in.Pods, err = s.attemptPods(ctx, job, job.Status.Attempt, -1)
+		in.Pods, err = s.attemptPods(ctx, job, job.Status.Attempt, workerSelector{})
 	case view.NeedsNothing:
 	}
 	if err != nil && ctx.Err() == nil {
@@ -118,7 +118,7 @@ func (s *session) readClusterFor(ctx context.Context, job *v1alpha1.GPUJob) (*vi
 	if classes, err := s.kube.SchedulingV1().PriorityClasses().List(ctx, all); err == nil {
 		addAll(c.Cache, pointers(classes.Items))
 	}
-	if slices.ContainsFunc(job.Spec.Template.Spec.Volumes, cluster.IsClaimed) {
+	if slices.ContainsFunc(podset.Sets(job), func(set podset.Set) bool { return slices.ContainsFunc(set.Template.Spec.Volumes, cluster.IsClaimed) }) {
 		s.readVolumes(ctx, c, job.Namespace)
 	}
 	return c, nil

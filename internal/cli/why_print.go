@@ -42,8 +42,11 @@ func (s *session) printWhy(job *v1alpha1.GPUJob, r *view.WhyReport, wide bool) {
 	}
 	s.write(s.Out, display.Line(job.Name)+": "+stateCell(r.State).Render(colour)+display.Line(strings.TrimPrefix(view.Summary(job), r.State))+"\n")
 	section("", factRows(job, r, now, wide))
+	section("Roles", roleRows(r.Roles))
 	section("Starts after", rowsOf(r.After, func(j view.Dependency) []string { return []string{j.Name, j.State} }))
-	section("Not started", rowsOf(r.Workers, func(w view.WorkerProblem) []string { return []string{fmt.Sprint("rank ", w.Rank), w.Node, w.Problem} }))
+	section("Not started", rowsOf(r.Workers, func(w view.WorkerProblem) []string {
+		return []string{view.WorkerName(w.Role, w.Rank), w.Node, w.Problem}
+	}))
 	section("Nodes", nodeRows(r.Nodes, wide))
 	section("In the way", blockingRows(r.InTheWay, now))
 
@@ -97,6 +100,9 @@ func factRows(job *v1alpha1.GPUJob, r *view.WhyReport, now time.Time, wide bool)
 	if job.Spec.BackoffLimit > 0 {
 		add("Retries used", fmt.Sprintf("%d of %d", min(job.Status.Failures, job.Spec.BackoffLimit), job.Spec.BackoffLimit))
 	}
+	if timeout := job.Spec.StallTimeoutSeconds; timeout != nil {
+		add("Stall timeout", display.Duration(seconds(*timeout)))
+	}
 	if r.Ahead != nil {
 		add("Place in queue", strconv.Itoa(*r.Ahead+1))
 	}
@@ -135,6 +141,15 @@ func describeBehind(b view.Behind) string {
 	add(b.OtherTeams, "of teams that have used less of their share lately")
 	add(b.Teammates, "of teammates who have used less lately")
 	return strings.Join(parts, "; ")
+}
+
+func roleRows(roles []view.Role) [][]string {
+	if len(roles) == 0 {
+		return nil
+	}
+	return append([][]string{{"ROLE", "RANKS", "RUNNING", "GPUS EACH", "MODEL", "NODES"}}, rowsOf(roles, func(r view.Role) []string {
+		return []string{r.Name, r.Ranks(), fmt.Sprintf("%d/%d", r.Running, r.Workers), fmt.Sprint(r.GPUs), cmp.Or(r.Model, "-"), cmp.Or(display.Some(r.Nodes, 3), "-")}
+	})...)
 }
 
 // nodeRows puts nodes with the same lack on one row, those nearest to fitting first.

@@ -47,7 +47,7 @@ func CapNotes(job *v1alpha1.GPUJob, cache *cluster.Cache, now time.Time) []strin
 		most          *int32
 		held          int32
 	}{{"maxGPUs", "team's", quota.Spec.MaxGPUs, byTeam}, {"maxGPUsPerUser", "user's", quota.Spec.MaxGPUsPerUser, byUser}} {
-		switch wanted := wantedGPUs(job); {
+		switch wanted := podset.TotalGPUs(job); {
 		case c.most == nil || wanted <= usage.HeldGPUs(&job.Status):
 		case wanted > *c.most:
 			say("it will not get %s, because the GPUQuota's %s is %d", display.Count(wanted, "GPU"), c.field, *c.most)

@@ -109,8 +109,8 @@ func GPUsHeldBy(jobs []*v1alpha1.GPUJob, names []string) GPUsReport {
 			if len(names) > 0 && !slices.Contains(names, w.Node) {
 				continue
 			}
-			kinds[w.Node] = inventory.KindNamed(job.Status.NodeKind)
 			for _, d := range DevicesOf(job, w) {
+				kinds[w.Node] = inventory.KindNamed(job.Status.NodeKind)
 				card := GPU{Index: int(d.Index), UUID: d.UUID, State: GPUHeld, Holder: job.Namespace + "/" + job.Name}
 				if d.UUID == "" {
 					card.Index = len(cards[w.Node])
@@ -132,7 +132,7 @@ func DevicesOf(job *v1alpha1.GPUJob, w v1alpha1.WorkerStatus) []v1alpha1.Device 
 	if job.Status.NodeKind != v1alpha1.NodeCounted {
 		return w.Devices
 	}
-	devices := make([]v1alpha1.Device, job.Status.GPUs)
+	devices := make([]v1alpha1.Device, roleStatus(&job.Status, w.Role).GPUs)
 	for i := range devices {
 		devices[i].Index = int32(i)
 	}

@@ -3,7 +3,7 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -11,7 +11,6 @@ import (
 
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/lifecycle"
-	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -32,12 +31,20 @@ func State(job *v1alpha1.GPUJob) string {
 	return string(Phase(job))
 }
 
-func wantedGPUs(job *v1alpha1.GPUJob) int32 { return job.Spec.GPUs * podset.Count(job) }
+// HasAttempt reports whether the job has workers that hold their place, with or without GPUs.
+func HasAttempt(job *v1alpha1.GPUJob) bool { return job.Status.AttemptStartTime != nil }
+
+// HasRun reports whether an attempt of the job may have done work.
+func HasRun(job *v1alpha1.GPUJob) bool {
+	status := &job.Status
+	return status.Phase == v1alpha1.PhaseRunning || status.Phase == v1alpha1.PhaseStopping ||
+		slices.ContainsFunc(status.History, func(r v1alpha1.AttemptRecord) bool { return r.Reason != v1alpha1.ReasonCannotStart })
+}
 
 // pendingEdit returns the condition that says why old workers still run, or nil.
 func pendingEdit(job *v1alpha1.GPUJob) *metav1.Condition {
 	c := meta.FindStatusCondition(job.Status.Conditions, v1alpha1.ConditionUpToDate)
-	if c == nil || c.Status != metav1.ConditionFalse || job.Status.GPUs == 0 {
+	if c == nil || c.Status != metav1.ConditionFalse || !HasAttempt(job) {
 		return nil
 	}
 	return c
@@ -46,33 +53,6 @@ func pendingEdit(job *v1alpha1.GPUJob) *metav1.Condition {
 // AttemptRecord returns how an attempt ended, or nil if it has not or is forgotten.
 func AttemptRecord(job *v1alpha1.GPUJob, attempt int32) *v1alpha1.AttemptRecord {
 	return lifecycle.Ended(&job.Status, attempt)
-}
-
-// Size words what a job asks for: "2 workers of 8 GPUs (H100)".
-func Size(spec *v1alpha1.GPUJobSpec) string {
-	text := display.Count(spec.GPUs, "GPU")
-	if spec.Workers > 1 {
-		text = fmt.Sprintf("%d workers of %s", spec.Workers, text)
-	}
-	if sel := spec.GPUSelector; sel != nil {
-		var terms []string
-		if len(sel.Models) > 0 {
-			terms = append(terms, strings.Join(sel.Models, " or "))
-		}
-		if sel.MinMemory != nil {
-			terms = append(terms, "at least "+sel.MinMemory.String())
-		}
-		if sel.NVLink {
-			terms = append(terms, "NVLink")
-		}
-		if len(terms) > 0 {
-			text += " (" + strings.Join(terms, ", ") + ")"
-		}
-	}
-	if t := spec.Topology; t != nil && t.Within != "" && spec.Workers > 1 {
-		text += " in one " + t.Within
-	}
-	return text
 }
 
 // Summary says in one line where a job stands.

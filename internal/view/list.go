@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -24,15 +25,17 @@ type Row struct {
 	// NodesOrReason is where the job runs, or else why it does not.
 	NodesOrReason    string
 	Devices, Message string
+	// Roles counts the workers of each role, if the job has roles.
+	Roles string
 }
 
 // RowOf describes a job as of now.
 func RowOf(job *v1alpha1.GPUJob, now time.Time) Row {
 	status := &job.Status
 	row := Row{
-		Namespace: job.Namespace, Name: job.Name, State: State(job), HeldGPUs: usage.HeldGPUs(status), WantedGPUs: wantedGPUs(job),
+		Namespace: job.Namespace, Name: job.Name, State: State(job), HeldGPUs: usage.HeldGPUs(status), WantedGPUs: podset.TotalGPUs(job),
 		HeldTime: usage.HeldTime(status, now), Age: now.Sub(job.CreationTimestamp.Time), Start: ExpectedStart(job, now),
-		Borrowed: status.Borrowed, User: usage.UserOf(job),
+		Borrowed: status.Borrowed, Roles: countRoles(Roles(job)), User: usage.UserOf(job),
 		Restarts: max(status.Attempt-1, 0), Priority: status.Priority, NodesOrReason: status.Reason, Devices: status.Devices, Message: status.Message,
 	}
 	if limit := withLimitInForce(job).Spec.TimeLimitSeconds; limit != nil {

@@ -14,6 +14,9 @@ import (
 // PodRank is -1 if the label is not a number.
 func PodRank(pod *corev1.Pod) int32 { return labelNumber(pod, v1alpha1.LabelRank) }
 
+// PodRole is empty if the pod's job had no roles.
+func PodRole(pod *corev1.Pod) string { return pod.Labels[v1alpha1.LabelRole] }
+
 // PodAttempt is -1 if the label is not a number.
 func PodAttempt(pod *corev1.Pod) int32 { return labelNumber(pod, v1alpha1.LabelAttempt) }
 

@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -24,10 +26,11 @@ type Teams struct {
 }
 
 type team struct {
-	quota     *scheduler.Team
-	guarantee scheduler.GuaranteeLeft
-	recentUse float64
-	gpus      int
+	quota *scheduler.Team
+	// guaranteed has the GPUs, by model, of the jobs that do not borrow.
+	guaranteed map[string]int
+	recentUse  float64
+	gpus       int
 }
 
 // NewTeams takes a cache with jobs and GPUQuotas. If stored is zero, only those jobs count as recent use.
@@ -44,9 +47,10 @@ func NewTeams(cache *cluster.Cache, stored usage.FairShare, now time.Time) *Team
 	}
 	for _, job := range jobs {
 		// As the scheduler does, this counts the greater of what a job holds and was promised.
-		team, held := t.team(job.Namespace), int(usage.HeldGPUs(&job.Status))
-		if team.gpus += max(held, promisedGPUs(job)); !job.Status.Borrowed {
-			team.guarantee.Take(job.Status.Model, held)
+		team := t.team(job.Namespace)
+		team.gpus += max(int(usage.HeldGPUs(&job.Status)), promisedGPUs(job))
+		for model, gpus := range guaranteedGPUs(job) {
+			team.guaranteed[model] += gpus
 		}
 	}
 	return t
@@ -54,8 +58,7 @@ func NewTeams(cache *cluster.Cache, stored usage.FairShare, now time.Time) *Team
 
 func (t *Teams) team(namespace string) *team {
 	if t.teams[namespace] == nil {
-		quota := cluster.TeamOf(t.cache.GPUQuota(namespace))
-		t.teams[namespace] = &team{quota: quota, guarantee: scheduler.NewGuaranteeLeft(quota)}
+		t.teams[namespace] = &team{quota: cluster.TeamOf(t.cache.GPUQuota(namespace)), guaranteed: map[string]int{}}
 	}
 	return t.teams[namespace]
 }
@@ -63,28 +66,53 @@ func (t *Teams) team(namespace string) *team {
 func promisedGPUs(job *v1alpha1.GPUJob) (gpus int) {
 	if promised := job.Status.Promised; promised != nil {
 		for _, w := range promised.Workers {
-			gpus += cmp.Or(len(w.Devices), int(job.Spec.GPUs)) // A counted node names none.
+			gpus += cmp.Or(len(w.Devices), int(podset.SetOf(job, w.Rank).GPUs)) // A counted node names none.
 		}
+	}
+	return gpus
+}
+
+// guaranteedGPUs are those that the job holds without borrowing, by model.
+func guaranteedGPUs(job *v1alpha1.GPUJob) map[string]int {
+	if job.Status.Borrowed || !HasAttempt(job) {
+		return nil
+	}
+	gpus := map[string]int{}
+	for _, w := range usage.ActiveWorkers(&job.Status) {
+		role := roleStatus(&job.Status, w.Role)
+		gpus[role.Model] += int(role.GPUs)
 	}
 	return gpus
 }
 
 // fitsGuarantee goes by the names of models, since the user may not be able to read the nodes.
 func (t *Teams) fitsGuarantee(job *v1alpha1.GPUJob) bool {
-	team, wanted := t.team(job.Namespace), int(wantedGPUs(job))
+	team := t.team(job.Namespace)
 	if team.quota.GuaranteedGPUs() == 0 {
 		return false
 	}
-	if !job.Status.Borrowed {
-		wanted -= int(usage.HeldGPUs(&job.Status)) // Its old workers would go.
+	left, own := scheduler.NewGuaranteeLeft(team.quota), guaranteedGPUs(job) // Its old workers would go.
+	for _, model := range slices.Sorted(maps.Keys(team.guaranteed)) {
+		left.Take(model, team.guaranteed[model]-own[model])
 	}
-	models := ptr.Deref(job.Spec.GPUSelector, v1alpha1.GPUSelector{}).Models
-	if len(models) == 0 {
-		for _, g := range team.quota.Guaranteed {
-			models = append(models, g.Model)
+	modelsOf := func(set podset.Set) []string { return ptr.Deref(set.GPUSelector, v1alpha1.GPUSelector{}).Models }
+	sets := podset.Sets(job)
+	// A role that takes any model must not use up the one that another role needs.
+	slices.SortStableFunc(sets, func(a, b podset.Set) int { return cmp.Compare(min(len(modelsOf(b)), 1), min(len(modelsOf(a)), 1)) })
+	for _, set := range sets {
+		models, wanted := modelsOf(set), int(set.Workers*set.GPUs)
+		if len(models) == 0 {
+			for _, g := range team.quota.Guaranteed {
+				models = append(models, g.Model)
+			}
 		}
+		i := slices.IndexFunc(models, func(model string) bool { return left.Of(model) >= wanted })
+		if i < 0 {
+			return false
+		}
+		left.Take(models[i], wanted)
 	}
-	return slices.ContainsFunc(models, func(model string) bool { return team.guarantee.Of(model) >= wanted })
+	return true
 }
 
 // position is what decides a job's row.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -42,7 +43,7 @@ func Usage(jobs []*v1alpha1.GPUJob, now time.Time) UsageReport {
 		hours := usage.GPUSeconds(&job.Status, now) / time.Hour.Seconds()
 		report.GPUHours += hours
 		report.Jobs = append(report.Jobs, JobUsage{
-			Namespace: job.Namespace, Name: job.Name, State: State(job), GPUs: wantedGPUs(job),
+			Namespace: job.Namespace, Name: job.Name, State: State(job), GPUs: podset.TotalGPUs(job),
 			HeldSeconds: int64(usage.HeldTime(&job.Status, now) / time.Second), GPUHours: hours,
 		})
 		if _, ok := place[job.Namespace]; !ok {

@@ -25,6 +25,8 @@ type WhyReport struct {
 	Message   string `json:"message,omitempty"`
 	Wants     string `json:"wants"`
 	User      string `json:"user,omitempty"`
+	// Roles is set for a job that has them. It has those that run, or else those of the spec.
+	Roles []Role `json:"roles,omitempty"`
 	// ReclaimableTime is set while the job borrows its GPUs.
 	ReclaimableTime *metav1.Time `json:"reclaimableTime,omitempty"`
 	// FitsGuarantee is set for a waiting job whose team has a guarantee.
@@ -55,6 +57,7 @@ type WhyReport struct {
 // WorkerProblem says why a worker has not started.
 type WorkerProblem struct {
 	Rank    int32  `json:"rank"`
+	Role    string `json:"role,omitempty"`
 	Node    string `json:"node,omitempty"`
 	Problem string `json:"trouble"`
 }
@@ -102,11 +105,11 @@ func Why(in WhyInput, now time.Time) *WhyReport {
 	r := &WhyReport{
 		Name: job.Name, Namespace: job.Namespace, State: State(job), Reason: status.Reason, Message: status.Message, Wants: Size(&job.Spec),
 		EstimatedStartTime: status.EstimatedStartTime, ReservedNodes: status.ReservedNodes, History: status.History, Warnings: status.Warnings,
-		User: usage.UserOf(job), ReclaimableTime: status.ReclaimableTime,
+		User: usage.UserOf(job), ReclaimableTime: status.ReclaimableTime, Roles: Roles(job),
 	}
 	if edit := pendingEdit(job); edit != nil {
 		r.EditWaits = cmp.Or(edit.Message, edit.Reason)
-		r.RunsWith = Size(&v1alpha1.GPUJobSpec{GPUs: status.GPUs, Workers: int32(len(status.Workers))})
+		r.RunsWith = attemptSize(job)
 	}
 	if in.Teams == nil && in.Cluster != nil {
 		in.Teams = NewTeams(in.Cluster.Cache, usage.FairShare{}, now)
@@ -134,7 +137,7 @@ func (r *WhyReport) explainPlace(job *v1alpha1.GPUJob, teams *Teams, allJobs boo
 	if r.Behind = behind; allJobs {
 		r.Ahead = &ahead
 	}
-	if teams.team(job.Namespace).quota.GuaranteedGPUs() > 0 {
+	if teams.team(job.Namespace).quota.GuaranteedGPUs() > 0 && podset.TotalGPUs(job) > 0 {
 		r.FitsGuarantee = new(teams.fitsGuarantee(job))
 	}
 }
@@ -147,7 +150,7 @@ func (r *WhyReport) explainStart(pods []*corev1.Pod) {
 		if len(r.Workers) == 0 {
 			r.Advice = append(r.Advice, "Read the pod's events with 'kubectl describe pod "+pod.Name+"'.")
 		}
-		r.Workers = append(r.Workers, WorkerProblem{Rank: PodRank(pod), Node: pod.Spec.NodeName, Problem: whyNotStarted(pod)})
+		r.Workers = append(r.Workers, WorkerProblem{Rank: PodRank(pod), Role: PodRole(pod), Node: pod.Spec.NodeName, Problem: whyNotStarted(pod)})
 	}
 }
 

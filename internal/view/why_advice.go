@@ -19,7 +19,7 @@ import (
 // mustBeCorrected reports whether the job is stuck, and has done no work that replacing it would lose.
 func mustBeCorrected(job *v1alpha1.GPUJob) bool {
 	status := &job.Status
-	if status.Phase.Finished() || slices.ContainsFunc(status.History, func(r v1alpha1.AttemptRecord) bool { return r.Reason != v1alpha1.ReasonCannotStart }) {
+	if status.Phase.Finished() || HasRun(job) {
 		return false
 	}
 	if status.Phase == v1alpha1.PhaseStarting {
@@ -38,14 +38,24 @@ func restrictedAdvice(job *v1alpha1.GPUJob) []string {
 // advice is what status alone suggests.
 func advice(job *v1alpha1.GPUJob) (all []string) {
 	say := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
-	status := &job.Status
+	var (
+		status = &job.Status
+		grace  int64
+		gates  []string
+	)
+	for _, set := range podset.Sets(job) {
+		if status.Phase == v1alpha1.PhaseStopping && len(set.Template.Spec.Containers) > 0 {
+			grace = max(grace, podset.GraceSeconds(&podset.Pod(job, status.Attempt, set.FirstRank).Spec))
+		}
+		gates = append(gates, podset.ForeignGates(&corev1.Pod{Spec: set.Template.Spec})...)
+	}
+	gates = slices.Compact(slices.Sorted(slices.Values(gates)))
 	switch {
 	case status.Phase == "":
 		say("If this lasts, check the controller with 'kubectl gpujob doctor'.")
 	case status.Phase == v1alpha1.PhaseSuspended:
 		say("Resume it with 'kubectl gpujob resume %s'.", job.Name)
 	case status.Phase == v1alpha1.PhaseStopping:
-		grace := podset.GraceSeconds(&job.Spec.Template.Spec)
 		say("Wait: its workers have up to %s to exit.", display.Duration(time.Duration(min(grace, 1<<30))*time.Second))
 	case status.Reason == lifecycle.ReasonDependencyCycle:
 		say("Take a job of the cycle out of spec.after with 'kubectl edit gpujob %s'.", job.Name)
@@ -63,19 +73,35 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 	if all = append(all, restrictedAdvice(job)...); mustBeCorrected(job) {
 		say("To change it, end it with 'kubectl gpujob cancel %s', and give the right flags to 'kubectl gpujob rerun %[1]s --replace'.", job.Name)
 	}
-	gates := podset.ForeignGates(&corev1.Pod{Spec: job.Spec.Template.Spec})
 	if len(gates) > 0 && lacksRoom(job) {
 		say("It evicts nobody while its template has the scheduling gate %s.", strings.Join(gates, ", "))
 	}
 
-	last := AttemptRecord(job, status.Attempt)
-	if last == nil || job.Spec.Cancel {
-		return all
+	if last := AttemptRecord(job, status.Attempt); last != nil && !job.Spec.Cancel {
+		all = append(all, adviceAfter(job, last, gates)...)
 	}
+	return all
+}
+
+// adviceAfter is what the end of the latest attempt suggests.
+func adviceAfter(job *v1alpha1.GPUJob, last *v1alpha1.AttemptRecord, gates []string) (all []string) {
+	say := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
+	status := &job.Status
 	onceEnded := func(format string) {
-		if status.Phase.Finished() {
+		if status.Phase.Finished() && last.Role != "" {
+			say(format, job.Name+" --role "+last.Role)
+		} else if status.Phase.Finished() {
 			say(format, job.Name)
 		}
+	}
+	readLogs := func(flags string) {
+		if len(status.Workers) > 1 && last.Rank != nil && flags == "" {
+			flags = fmt.Sprintf(" --rank %d", *last.Rank)
+		}
+		if !status.Phase.Finished() {
+			flags += fmt.Sprintf(" --attempt %d", last.Attempt)
+		}
+		say("Read its output with 'kubectl gpujob logs %s%s'.", job.Name, flags)
 	}
 	switch last.Reason {
 	case v1alpha1.ReasonOOMKilled:
@@ -99,14 +125,22 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 		if code := ptr.Deref(last.ExitCode, 0); code == 126 || code == 127 || code == 128 {
 			say("Check that the command exists, in the image or the code, and is executable.")
 		}
-		flags := ""
-		if len(status.Workers) > 1 && last.Rank != nil {
-			flags = fmt.Sprintf(" --rank %d", *last.Rank)
-		}
+		readLogs("")
+	case v1alpha1.ReasonFatalExitCode:
+		onceEnded("Mend the cause and use 'kubectl gpujob rerun %s'; with --fail-on= that exit code is retried like any other.")
+		readLogs("")
+	case v1alpha1.ReasonRetryRequested:
 		if !status.Phase.Finished() {
-			flags += fmt.Sprintf(" --attempt %d", last.Attempt)
+			say("It restarts for as long as it exits with that code. If that is not meant, end it with 'kubectl gpujob cancel %s'.", job.Name)
 		}
-		say("Read its output with 'kubectl gpujob logs %s%s'.", job.Name, flags)
+		readLogs("")
+	case v1alpha1.ReasonStalled:
+		say("Look for a worker that hung: it keeps the others waiting in a collective.")
+		say("If it was only quiet, print more often or raise the timeout.")
+		if status.Phase.Finished() {
+			say("Try 'kubectl gpujob rerun %s --stall-timeout LIMIT'.", job.Name)
+		}
+		readLogs(" --tail 5 --timestamps")
 	}
 	return all
 }

@@ -55,7 +55,7 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 	for _, other := range c.jobs() {
 		id, status := cluster.IDOf(other), &other.Status
 		// What the user may not read can hide the shortage from the diagnosis.
-		sharesQuota := overQuota(job) && d.Wait.Reason != scheduler.ReasonQuotaExceeded && other.Namespace == job.Namespace && status.GPUs > 0
+		sharesQuota := overQuota(job) && d.Wait.Reason != scheduler.ReasonQuotaExceeded && other.Namespace == job.Namespace && HasAttempt(other)
 		if other.UID == job.UID || (!ids.Has(id) && id != d.ReservedFor && !sharesQuota) {
 			continue
 		}
@@ -63,7 +63,7 @@ func (c *Cluster) blockingJobs(job *v1alpha1.GPUJob, d scheduler.Diagnosis, node
 		gpus := cmp.Or(int(usage.HeldGPUs(status)), claimed[id], promisedGPUs(other))
 		b := BlockingJob{Name: c.nameOf(other), State: State(other), GPUs: gpus, Nodes: status.Nodes, Priority: new(status.Priority)}
 		if id == d.ReservedFor {
-			b.State, b.GPUs, b.Nodes = "Ahead, with room reserved", int(wantedGPUs(other)), ""
+			b.State, b.GPUs, b.Nodes = "Ahead, with room reserved", int(podset.TotalGPUs(other)), ""
 		} else if slices.Contains(d.GivesWay, id) {
 			b.State += ", gives way when needed"
 		} else if status.Borrowed {

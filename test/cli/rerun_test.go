@@ -25,6 +25,9 @@ func TestRerunChangesOnlyWhatItIsToldAndKeepsTheRunID(t *testing.T) {
 	id := u.variable("train", "GPUJOB_RUN_ID")
 	u.fails("rerun train").shows("train is Running").hides("cancel")
 	u.fails("run train --replace -- train").shows("only the name of a job that has ended")
+	u.ok("suspend train")
+	u.reaches("train", v1alpha1.PhaseSuspended)
+	u.fails("rerun train --replace").shows("train is Suspended.*resume train").hides("cancel")
 	u.ok("cancel train")
 	u.reaches("train", v1alpha1.PhaseFailed)
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+	"github.com/gpujob/gpujob/test/localcluster"
 )
 
 func TestRunAndItsDryRunSayWhenAJobStartsOrThatItCannot(t *testing.T) {
@@ -50,4 +51,13 @@ func TestVersionNamesTheControllerForWhoMayReadIt(t *testing.T) {
 	u := newUser(t)
 	u.ok("version").shows(`^Plugin: \S+`, "^Controller: unknown", "gpujob-inventory-reader")
 	u.withInventory().soon("version -o json", `"controller": "\S+"`)
+}
+
+func TestRunPassesOnWarningsAndAsksAboutAPodOnlyIfItUsesTheAnswer(t *testing.T) {
+	t.Parallel()
+	far, proxy := newUser(t).behindProxy()
+	far.ok("run urgent --priority nope --secret keys -- train").shows("^note: envFrom cannot replace")
+	if asked := proxy.Requests(func(r localcluster.Request) bool { return r.Kind() == "create pods" }); len(asked) > 0 {
+		t.Errorf("it made %v", asked)
+	}
 }

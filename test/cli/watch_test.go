@@ -80,3 +80,18 @@ func TestWaitTellsATimeoutAndADeletionFromSuccess(t *testing.T) {
 	heal()
 	waiting.exits(1).shows("^stuck: Deleted before it ended")
 }
+
+func TestFollowSeesTheEndOfAJobThatExpiredBeforeTheWatchBegan(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "dgx-h100")
+	far, proxy := u.behindProxy()
+	heal := proxy.Partition(func(r localcluster.Request) bool { return r.Verb == "watch" })
+	good, bad := far.start("run good --follow --ttl 0 -- train"), far.start("run bad --array 0-1 --follow --ttl 0 -- train")
+	u.end("good", 0, 0, "")
+	u.end("bad-0", 0, 0, "")
+	u.end("bad-1", 0, 7, "the last line")
+	u.soon("list", "There are no jobs")
+	heal()
+	good.exits(0).shows("^good: Succeeded", "longer --ttl")
+	bad.exits(7).shows("^bad-0: Succeeded", "the last line$")
+}
