@@ -8058,7 +8058,7 @@ spec:
             description: What the job is doing, where, and why.
             properties:
               activeWorkers:
-                description: Workers that hold GPUs now.
+                description: Workers of all roles that have their room now.
                 format: int32
                 type: integer
               afterEnded:
@@ -8213,6 +8213,13 @@ spec:
                       description: The GPUs of all of its workers, once it has ended.
                       format: int32
                       type: integer
+                    gpusByModel:
+                      additionalProperties:
+                        format: int32
+                        type: integer
+                      description: The same GPUs by model, in place of model, if its
+                        roles had several.
+                      type: object
                     message:
                       description: The cause in a sentence.
                       type: string
@@ -8355,8 +8362,9 @@ spec:
                           description: The name of its pod.
                           type: string
                         podUID:
-                          description: The UID of its pod, on a shared node. Another
-                            pod of the same name is not the worker.
+                          description: The UID of its pod, on a shared node or if
+                            it has no GPUs. Another pod of the same name is not the
+                            worker.
                           type: string
                         rank:
                           description: The worker's number, from 0. It runs on across
@@ -8452,6 +8460,13 @@ spec:
                     description: The GPUs of all of its workers, once it has ended.
                     format: int32
                     type: integer
+                  gpusByModel:
+                    additionalProperties:
+                      format: int32
+                      type: integer
+                    description: The same GPUs by model, in place of model, if its
+                      roles had several.
+                    type: object
                   message:
                     description: The cause in a sentence.
                     type: string
@@ -8556,8 +8571,8 @@ spec:
                       description: The name of its pod.
                       type: string
                     podUID:
-                      description: The UID of its pod, on a shared node. Another pod
-                        of the same name is not the worker.
+                      description: The UID of its pod, on a shared node or if it has
+                        no GPUs. Another pod of the same name is not the worker.
                       type: string
                     rank:
                       description: The worker's number, from 0. It runs on across

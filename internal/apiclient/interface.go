@@ -76,6 +76,14 @@ func IsOverQuota(err error) bool {
 		(strings.Contains(err.Error(), "exceeded quota") || strings.Contains(err.Error(), "status unknown for quota"))
 }
 
+// NameIn returns the name of the object that an error is about, if it says.
+func NameIn(err error) string {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && status.ErrStatus.Details != nil {
+		return status.ErrStatus.Details.Name
+	}
+	return ""
+}
+
 // IsWebhookFailure reports whether a request failed because an admission webhook did not answer.
 func IsWebhookFailure(err error) bool {
 	return apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook")

@@ -98,11 +98,13 @@ func referencesOf(job *v1alpha1.GPUJob) []string {
 	for _, name := range podset.WaitsFor(job) {
 		refs = append(refs, JobReference(job.Namespace, name).String())
 	}
-	for _, name := range podset.VolumeClaims(&job.Spec.Template.Spec) {
-		refs = append(refs, Reference{VolumeClaims, job.Namespace, name}.String())
-	}
-	if slices.ContainsFunc(job.Spec.Template.Spec.Volumes, IsClaimed) {
-		refs = append(refs, Reference{Resource: StorageClasses}.String())
+	for _, set := range podset.Sets(job) {
+		for _, name := range podset.VolumeClaims(&set.Template.Spec) {
+			refs = append(refs, Reference{VolumeClaims, job.Namespace, name}.String())
+		}
+		if slices.ContainsFunc(set.Template.Spec.Volumes, IsClaimed) {
+			refs = append(refs, Reference{Resource: StorageClasses}.String())
+		}
 	}
 	if job.Status.AttemptStartTime != nil {
 		refs = append(refs, Reference{Resource: DisruptionBudgets, Namespace: job.Namespace}.String())

@@ -50,11 +50,11 @@ func (c *Cache) PriorityOf(job *v1alpha1.GPUJob) (Priority, error) {
 	return p, nil
 }
 
-// Restrict adds to a demand what does not follow from the pod alone.
-func Restrict(demand scheduler.Demand, volumes VolumeNeeds, avoid []string) scheduler.Demand {
+// Restrict adds to a demand what does not follow from the pods alone. It takes the needs of each set.
+func Restrict(demand scheduler.Demand, needs []VolumeNeeds, avoid []string) scheduler.Demand {
 	demand = slices.Clone(demand)
 	for i := range demand {
-		set := &demand[i]
+		set, volumes := &demand[i], needs[i]
 		set.VolumeNodes, set.Pod.UnboundVolumes, set.Avoid = volumes.Nodes, volumes.Unbound, avoid
 		set.OneNodeVolumes, set.OnePodVolumes = volumes.OneNode, volumes.OnePod
 	}
@@ -82,7 +82,7 @@ func TurnOf(job *v1alpha1.GPUJob) time.Time {
 func RunningJob(job *v1alpha1.GPUJob, priority int32, started, backfillEnd time.Time) scheduler.Run {
 	status := &job.Status
 	return scheduler.Run{
-		ID: IDOf(job), User: usage.UserOf(job), Priority: priority, Model: status.Model, Guaranteed: status.AttemptStartTime != nil && !status.Borrowed,
+		ID: IDOf(job), User: usage.UserOf(job), Priority: priority, Guaranteed: status.AttemptStartTime != nil && !status.Borrowed,
 		Started: started, Deadline: podset.Deadline(job, started), BackfillEnd: backfillEnd, Stopping: status.Stopping != nil,
 	}
 }

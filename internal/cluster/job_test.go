@@ -66,7 +66,7 @@ func TestABudgetProtectsPodsThatItWouldNotLetGoTogether(t *testing.T) {
 
 func TestRestrictLeavesTheDemandThatItWasGiven(t *testing.T) {
 	demand := scheduler.Demand{{GPUs: 1}}
-	got := Restrict(demand, VolumeNeeds{Nodes: []*corev1.NodeSelector{{}}}, []string{"a"})
+	got := Restrict(demand, []VolumeNeeds{{Nodes: []*corev1.NodeSelector{{}}}}, []string{"a"})
 	if len(got[0].VolumeNodes) != 1 || !slices.Equal(got[0].Avoid, []string{"a"}) || demand[0].VolumeNodes != nil || demand[0].Avoid != nil {
 		t.Errorf("got %+v from %+v", got, demand)
 	}

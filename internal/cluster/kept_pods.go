@@ -27,14 +27,14 @@ type Excess struct {
 // It counts the cached pods. A quota's own count lags behind deletions, and would have too many go.
 func (c *Cache) PodCountExcess(job *v1alpha1.GPUJob, usage scheduler.Usage) (excesses []Excess) {
 	for _, limit := range LimitsOf(c.Quotas(job.Namespace)) {
-		if limit.Key != countPods || !limit.Covers(usage.Scope) {
+		if limit.Key != countPods || usage.Under(limit) == 0 {
 			continue
 		}
 		counted := slices.DeleteFunc(c.podsIn(job.Namespace), func(pod *corev1.Pod) bool {
 			ofThisAttempt := OwnerOf(pod) == IDOf(job) && podset.Live(pod) && !podset.Deleting(pod)
 			return ofThisAttempt || podset.Terminal(pod) && freesPodCountSoon(pod) || !limit.Covers(scopeOf(pod))
 		})
-		if excess := int64(len(counted)) + usage.Amounts[countPods] - limit.Hard; excess > 0 {
+		if excess := int64(len(counted)) + usage.Under(limit) - limit.Hard; excess > 0 {
 			excesses = append(excesses, Excess{int(excess), slices.DeleteFunc(counted, func(pod *corev1.Pod) bool { return !isKept(pod) })})
 		}
 	}

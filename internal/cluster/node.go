@@ -89,7 +89,7 @@ func (c *Cache) slicesOn(node string) []*resourcev1.ResourceSlice {
 	return byIndex[*resourcev1.ResourceSlice](c, byNode, node)
 }
 
-// ClosedReason says why no new job may go to a node, worded to follow its name. It is empty for an open node.
+// ClosedReason says why no new worker with GPUs may go to a node, worded to follow its name. It is empty for an open node.
 func (c *Cache) ClosedReason(node *corev1.Node) string {
 	kind := c.KindOf(node)
 	changing := kind.Driver() == inventory.Driver && (kind.Shared() != inventory.LabelledShared(node) || c.ModeOf(node.Name).Change != "")
@@ -102,6 +102,13 @@ func (c *Cache) ClosedReason(node *corev1.Node) string {
 		return ClosedTurningShared
 	case kind == inventory.Counted && inventory.SharingStrategy(node) != "":
 		return "has GPUs that are " + inventory.SharingStrategy(node) + ", and a worker needs whole ones"
+	}
+	return c.UnavailableReason(node)
+}
+
+// UnavailableReason is ClosedReason for a worker without GPUs.
+func (c *Cache) UnavailableReason(node *corev1.Node) string {
+	switch {
 	case inventory.Drained(node):
 		return ClosedDrained
 	case slices.ContainsFunc(c.podsClosing(node), podset.Abandoned):

@@ -75,7 +75,7 @@ func (c *Cache) FullByServersCount(namespace string, usage scheduler.Usage) bool
 	return slices.ContainsFunc(c.Quotas(namespace), func(quota *corev1.ResourceQuota) bool {
 		used := scheduler.AmountsOf(quota.Status.Used)
 		return slices.ContainsFunc(LimitsOf([]*corev1.ResourceQuota{quota}), func(l scheduler.QuotaLimit) bool {
-			return l.Covers(usage.Scope) && usage.Amounts[l.Key] > 0 && used[l.Key]-c.keptUnder(namespace, l)+usage.Amounts[l.Key] > l.Hard
+			return usage.Under(l) > 0 && used[l.Key]-c.keptUnder(namespace, l)+usage.Under(l) > l.Hard
 		})
 	})
 }

@@ -54,7 +54,7 @@ func TestAnAttemptIsChargedForAllThatItMakes(t *testing.T) {
 	spec := &job.Spec.Template.Spec
 	spec.Containers[0].Resources = corev1.ResourceRequirements{Requests: resources("cpu", "2"), Limits: resources("memory", "1Ki")}
 	spec.Volumes = []corev1.Volume{ephemeral("fast")}
-	got := NewSnapshot().UsageOfAttempt(job, UsageOfWorkers(job, podset.Draft(job)), "high", true).On(inventory.Exclusive)
+	got := NewSnapshot().UsageOfAttempt(job, []scheduler.Usage{UsageOfWorkers(podset.SetOf(job, 0), podset.Drafts(job)[0])}, "high", true).On(inventory.Exclusive)
 	want := scheduler.Usage{Scope: &scheduler.PodScope{PriorityClass: "high"}, Amounts: scheduler.Resources{
 		"pods": 3, "count/pods": 3, "cpu": 6000, "requests.cpu": 6000, "memory": 3072, "requests.memory": 3072, "limits.memory": 3072,
 		inventory.QuotaKey: 6, countClaims: 3, "services": 1, "count/services": 1, "configmaps": 1, "count/configmaps": 1,

@@ -108,10 +108,10 @@ func devicesAsked(claim *resourcev1.ResourceClaim, class string) (sum int64) {
 	return sum
 }
 
-// UsageOfWorkers is what quotas count of a job's pods and claims, if the pods are like this one.
-func UsageOfWorkers(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Usage {
+// UsageOfWorkers is what quotas count of a set's pods and claims, if the pods are like this one.
+func UsageOfWorkers(set podset.Set, pod *corev1.Pod) scheduler.Usage {
 	usage := usageOfPod(TrimPod(pod))
-	workers := int64(podset.Count(job))
+	workers := int64(set.Workers)
 	delete(usage.Amounts, inventory.CountedQuotaKey)
 	for _, claim := range pod.Spec.ResourceClaims {
 		if claim.ResourceClaimTemplateName != nil {
@@ -122,43 +122,56 @@ func UsageOfWorkers(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Usage {
 		usage.Amounts[key] *= workers
 	}
 	for kind := range inventory.NumKinds {
-		if usage.ByKind[kind] = (scheduler.Resources{kind.QuotaKey(): workers * int64(job.Spec.GPUs)}); kind != inventory.Counted {
+		if usage.ByKind[kind] = (scheduler.Resources{kind.QuotaKey(): workers * int64(set.GPUs)}); kind != inventory.Counted && set.GPUs > 0 {
 			usage.ByKind[kind][countClaims] = workers
 		}
 	}
 	return usage
 }
 
-// UsageOfAttempt adds the other objects that an attempt would make, and the class that admission will give its pods.
-func (c *Cache) UsageOfAttempt(job *v1alpha1.GPUJob, workers scheduler.Usage, class string, viaKubeScheduler bool) scheduler.Usage {
-	count := int64(podset.Count(job))
-	usage := scheduler.Usage{Scope: new(*workers.Scope), Amounts: maps.Clone(workers.Amounts), ByKind: workers.ByKind}
-	usage.Scope.PriorityClass = class
-	add := func(kind corev1.ResourceName, n int64) {
-		usage.Amounts[kind] += n
-		usage.Amounts["count/"+kind] += n
+// UsageOfAttempt takes the UsageOfWorkers of each set. It adds the other objects that an attempt would make, and the class that admission will give its pods.
+func (c *Cache) UsageOfAttempt(job *v1alpha1.GPUJob, workers []scheduler.Usage, class string, viaKubeScheduler bool) scheduler.Usage {
+	var bySet []scheduler.Usage
+	for i, set := range podset.Sets(job) {
+		usage := scheduler.Usage{Scope: new(*workers[i].Scope), Amounts: maps.Clone(workers[i].Amounts), ByKind: workers[i].ByKind}
+		usage.Scope.PriorityClass = class
+		c.addEphemeralVolumes(usage.Amounts, set)
+		bySet = append(bySet, usage)
 	}
-	if count > 1 && c.Service(job.Namespace, podset.ServiceName(job)) == nil {
-		add(corev1.ResourceServices, 1)
+	usage := bySet[0]
+	if usage.Roles = bySet[1:]; podset.Count(job) == 1 {
+		return usage
+	}
+	if c.Service(job.Namespace, podset.ServiceName(job)) == nil {
+		addObjects(usage.Amounts, corev1.ResourceServices, 1)
 	}
 	for kind := range inventory.NumKinds {
-		if count > 1 && (viaKubeScheduler || kind.Shared()) {
+		if viaKubeScheduler || kind.Shared() || podset.HasCPUWorkers(job) {
 			usage.ByKind[kind] = maps.Clone(usage.ByKind[kind])
-			usage.ByKind[kind][corev1.ResourceConfigMaps], usage.ByKind[kind]["count/"+corev1.ResourceConfigMaps] = 1, 1 // It is the barrier.
+			addObjects(usage.ByKind[kind], corev1.ResourceConfigMaps, 1) // It is the barrier.
 		}
 	}
-	for _, v := range job.Spec.Template.Spec.Volumes {
+	return usage
+}
+
+func addObjects(amounts scheduler.Resources, kind corev1.ResourceName, n int64) {
+	amounts[kind] += n
+	amounts["count/"+kind] += n
+}
+
+func (c *Cache) addEphemeralVolumes(amounts scheduler.Resources, set podset.Set) {
+	count := int64(set.Workers)
+	for _, v := range set.Template.Spec.Volumes {
 		if v.Ephemeral == nil || v.Ephemeral.VolumeClaimTemplate == nil {
 			continue
 		}
 		spec := v.Ephemeral.VolumeClaimTemplate.Spec
 		ofClass, size := corev1.ResourceName(c.storageClassOf(spec)+storageClassInfix), scheduler.AmountsOf(spec.Resources.Requests)[corev1.ResourceStorage]
-		add(corev1.ResourcePersistentVolumeClaims, count)
-		usage.Amounts[ofClass+corev1.ResourcePersistentVolumeClaims] += count
-		usage.Amounts[corev1.ResourceRequestsStorage] += count * size
-		usage.Amounts[ofClass+corev1.ResourceRequestsStorage] += count * size
+		addObjects(amounts, corev1.ResourcePersistentVolumeClaims, count)
+		amounts[ofClass+corev1.ResourcePersistentVolumeClaims] += count
+		amounts[corev1.ResourceRequestsStorage] += count * size
+		amounts[ofClass+corev1.ResourceRequestsStorage] += count * size
 	}
-	return usage
 }
 
 var requestedInRefusal = regexp.MustCompile(`exceeded quota: \S+, requested: (\S+), used`)

@@ -14,7 +14,8 @@ import (
 )
 
 // On a shared node any user can have GPUs allocated, and can label the pod or the claim as a job's.
-// So there a job has only the workers that its status names, which users cannot write.
+// So there a job has only the workers that its status names, which users cannot write. The same
+// goes for a worker without GPUs on any node, since it has no claim to back it.
 
 type sharedWorker struct {
 	job     scheduler.JobID
@@ -22,12 +23,12 @@ type sharedWorker struct {
 	devices []string
 }
 
-// SetWorkers says where an attempt on shared nodes was placed. Each worker holds its room from now until its pod ends.
+// SetWorkers says where an attempt was placed. Each such worker holds its room from now until its pod ends.
 func (t *Translator) SetWorkers(id scheduler.JobID, kind inventory.Kind, workers []v1alpha1.WorkerStatus) {
-	if !kind.Shared() {
-		return
-	}
 	for _, w := range workers {
+		if !kind.Shared() && w.PodUID == "" {
+			continue
+		}
 		key := types.NamespacedName{Namespace: NamespaceOf(id), Name: w.Pod}
 		pod := t.cache.Pod(key.Namespace, key.Name)
 		if _, known := t.workers[key]; known || w.EndTime != nil || !podset.Active(pod) || OwnerOf(pod) != id || !podset.IsPodOf(w, pod) {
@@ -46,7 +47,7 @@ func DeviceNames(kind inventory.Kind, devices []v1alpha1.Device) (names []string
 	return names
 }
 
-// workerAt is the zero value unless the pod of this name is an active worker on a shared node.
+// workerAt is the zero value unless the pod of this name is an active worker that its status alone records.
 func (t *Translator) workerAt(key types.NamespacedName) sharedWorker {
 	w, known := t.workers[key]
 	// An orphan with no node is like any other pod. Its gate may never be lifted.

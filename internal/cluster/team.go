@@ -43,7 +43,7 @@ func (c *Cache) TeamStatus(namespace string) (status v1alpha1.GPUQuotaStatus) {
 			status.Borrowed += held
 		}
 		if job.Status.Phase == v1alpha1.PhaseQueued && !podset.Deleting(job) {
-			status.Waiting += job.Spec.GPUs * podset.Count(job)
+			status.Waiting += podset.TotalGPUs(job)
 		}
 	}
 	return status

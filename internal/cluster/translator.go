@@ -33,7 +33,7 @@ type Translator struct {
 	claims map[types.NamespacedName]*trackedClaim
 	// keptFor names, by pod, the claims that stay only until it ends. The cache no longer links them to it.
 	keptFor map[types.NamespacedName]sets.Set[string]
-	// workers are those on shared nodes, and kinds has the nodes that are not exclusive.
+	// workers are those on shared nodes or without GPUs, and kinds has the nodes that are not exclusive.
 	workers map[types.NamespacedName]sharedWorker
 	kinds   map[string]inventory.Kind
 	// limited are the namespaces whose usage is reported, because they have a quota.
@@ -93,7 +93,7 @@ func (t *Translator) SyncNode(name string) {
 			t.SyncClaim(claim)
 		}
 	}
-	if in.GPUs = t.cache.GPUs(in.Object); len(in.GPUs) > 0 {
+	if in.GPUs, in.Unavailable = t.cache.GPUs(in.Object), t.cache.UnavailableReason(in.Object); len(in.GPUs) > 0 {
 		in.Closed = t.cache.ClosedReason(in.Object)
 	}
 	if was := t.scheduler.SetNode(in); was != in.Closed && in.Closed != "" && t.OnOtherGPUManager != nil && t.cache.OtherGPUManager(in.Object) != "" {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // ErrUnbound is for a volume that no choice of node would bind.
@@ -37,6 +39,15 @@ func IsClaimed(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || 
 // IsFree takes nil too.
 func IsFree(volume *corev1.PersistentVolume) bool {
 	return volume != nil && volume.Status.Phase == corev1.VolumeAvailable && volume.Spec.ClaimRef == nil && !podset.Deleting(volume)
+}
+
+// VolumeNeedsOfSets is VolumeNeedsOf for the template of each of a job's sets.
+func (c *Cache) VolumeNeedsOfSets(job *v1alpha1.GPUJob) (all []VolumeNeeds, err error) {
+	for _, set := range podset.Sets(job) {
+		needs, problem := c.VolumeNeedsOf(job.Namespace, &set.Template.Spec)
+		all, err = append(all, needs), cmp.Or(err, problem)
+	}
+	return all, err
 }
 
 // VolumeNeedsOf fails if a PersistentVolumeClaim is missing, or with ErrUnbound. It still returns the needs of the rest.

@@ -16,16 +16,18 @@ import (
 )
 
 // Commit ends a launch that Allocate has completed. From here on the attempt counts: it can be stopped,
-// but not rolled back. It returns the pods to Bind now. On shared nodes that waits for the job's status,
-// which is all that records their room until kube-scheduler has bound them.
+// but not rolled back. It returns the pods to Bind now. On shared nodes, or with workers that have no GPUs, that
+// waits for the job's status, which is all that records their room until kube-scheduler has bound them.
 func (e Launcher) Commit(l *Launch) (bindings []lifecycle.Binding) {
 	for rank, w := range l.Workers {
 		e.Expect(l.Pods[rank], Created)
-		if claim := l.Claims[rank]; !l.Kind.Shared() {
-			e.Expect(claim, Activated)
-			bindings = append(bindings, lifecycle.Binding{Pod: l.Pods[rank], Node: w.Node})
-		} else if claim != nil {
+		if claim := l.Claims[rank]; claim != nil && l.Kind.Shared() {
 			e.Expect(claim, Created)
+		} else if claim != nil {
+			e.Expect(claim, Activated)
+		}
+		if !l.recordsFirst {
+			bindings = append(bindings, lifecycle.Binding{Pod: l.Pods[rank], Node: w.Node})
 		}
 	}
 	return bindings

@@ -14,6 +14,7 @@ import (
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -41,7 +42,8 @@ type Launch struct {
 	// RollingBack is set once RollBack has been called, which may take several tries.
 	RollingBack bool
 
-	viaKubeScheduler bool
+	// recordsFirst is as lifecycle.RecordsFirst says.
+	recordsFirst, viaKubeScheduler bool
 	// unanswered marks the ranks that may have a child whose reply never came.
 	unanswered []bool
 	failures   failures
@@ -50,17 +52,17 @@ type Launch struct {
 // Grant is the room that the scheduler keeps for a launch. Both methods return ErrStartOver if it no longer does.
 type Grant interface {
 	Check() error
-	// Refit has the room charged for what admission made of a pod.
-	Refit(admitted *corev1.Pod) error
+	// Refit has the room charged for what admission made of a pod of each set.
+	Refit(admitted []*corev1.Pod) error
 }
 
 // NewLaunch makes no request. viaKubeScheduler is for a job that has met ErrNeedsKubeScheduler before.
 func (e Launcher) NewLaunch(job *v1alpha1.GPUJob, number int32, kind inventory.Kind, room *v1alpha1.Promise, viaKubeScheduler bool) *Launch {
-	n := len(room.Workers)
+	n, recordsFirst := len(room.Workers), lifecycle.RecordsFirst(job, kind)
 	return &Launch{
 		Job: job, Number: number, Kind: kind, Promise: *room,
 		Pods: make([]*corev1.Pod, n), Claims: make([]*resourcev1.ResourceClaim, n), unanswered: make([]bool, n),
-		viaKubeScheduler: viaKubeScheduler || kind.Shared() || e.needsKubeScheduler(podset.Pod(job, number, 0)),
+		recordsFirst: recordsFirst, viaKubeScheduler: viaKubeScheduler || recordsFirst || slices.ContainsFunc(podset.Drafts(job), e.needsKubeScheduler),
 	}
 }
 
@@ -100,7 +102,9 @@ func (e Launcher) createPod(ctx context.Context, l *Launch, rank int) error {
 		return nil
 	}
 	want, w := podset.PodOn(l.Kind, l.Job, l.Number, int32(rank)), l.Workers[rank]
-	placement := podset.Placement{Revision: l.Revision, Workers: int32(len(l.Workers)), Node: w.Node, Devices: w.Devices, BackfillSeconds: l.BackfillSeconds}
+	placement := podset.Placement{
+		Revision: l.Revision, Workers: int32(len(l.Workers)), Role: podset.SetOf(l.Job, int32(rank)).Role, Node: w.Node, Devices: w.Devices, BackfillSeconds: l.BackfillSeconds,
+	}
 	if podset.Place(want, placement, l.viaKubeScheduler); l.viaKubeScheduler && len(l.Workers) > 1 {
 		podset.AddBarrier(want, l.Job, l.Number)
 	}
@@ -116,7 +120,7 @@ func (e Launcher) createPod(ctx context.Context, l *Launch, rank int) error {
 			err = errNameTaken
 		case cluster.LabelledJob(pod) != cluster.IDOf(l.Job):
 			err = ErrStartOver // A user made it, and the admission policy would not protect it.
-		case l.Kind.Shared() && !podset.Gated(pod) || podset.Deleting(pod) || podset.Launched(pod) ||
+		case l.recordsFirst && !podset.Gated(pod) || podset.Deleting(pod) || podset.Launched(pod) ||
 			pod.Annotations[podset.AnnotationPlacement] != want.Annotations[podset.AnnotationPlacement]:
 			err = ErrStartOver // An earlier try left it.
 		}
@@ -130,7 +134,11 @@ func (e Launcher) createPod(ctx context.Context, l *Launch, rank int) error {
 
 // checkAdmitted judges the fit, and the way of binding, by what admission made of the pods.
 func (e Launcher) checkAdmitted(l *Launch, grant Grant) error {
-	err := grant.Refit(l.Pods[0])
+	var admitted []*corev1.Pod
+	for _, set := range podset.Sets(l.Job) {
+		admitted = append(admitted, l.Pods[set.FirstRank])
+	}
+	err := grant.Refit(admitted)
 	if !l.viaKubeScheduler && slices.ContainsFunc(l.Pods, e.needsKubeScheduler) {
 		return ErrNeedsKubeScheduler
 	}
@@ -138,7 +146,7 @@ func (e Launcher) checkAdmitted(l *Launch, grant Grant) error {
 }
 
 func (e Launcher) createClaim(ctx context.Context, l *Launch, rank int) error {
-	if l.Claims[rank] != nil {
+	if l.Claims[rank] != nil || len(l.Workers[rank].Devices) == 0 {
 		return nil
 	}
 	want := podset.Claim(l.Job, l.Pods[rank], l.Number, int32(rank))
@@ -175,7 +183,7 @@ func sameClaim(claim, want *resourcev1.ResourceClaim) bool {
 
 func (e Launcher) allocateClaim(ctx context.Context, l *Launch, rank int) error {
 	pod, claim := l.Pods[rank], l.Claims[rank]
-	if podset.Serves(claim, pod) {
+	if len(l.Workers[rank].Devices) == 0 || podset.Serves(claim, pod) {
 		return nil
 	}
 	update := *claim

@@ -40,11 +40,10 @@ type Admission struct {
 	NeedsKubeScheduler bool
 	// Kind is that of the nodes of the last launch.
 	Kind inventory.Kind
-	// usage is what quotas count of such pods. gated is set if they have scheduling gates that are not gpujob's.
-	usage           scheduler.Usage
-	gated, admitted bool
-	// viaKubeScheduler is set if the pods themselves ask for it.
-	viaKubeScheduler bool
+	// usage and pods have an entry for each set, as Demand has. usage is what quotas count of such pods.
+	usage    []scheduler.Usage
+	pods     []podTraits
+	admitted bool
 
 	// refusal stands until retryAt, or until the namespace changes.
 	refusal          *Reason
@@ -55,34 +54,59 @@ type Admission struct {
 	errors int
 }
 
+type podTraits struct {
+	// gated is for scheduling gates that are not gpujob's. viaKubeScheduler is set if the pod itself asks for that.
+	gated, viaKubeScheduler bool
+}
+
 // Update forgets what was said of an earlier version. A job that needs no answer is spared the work.
 func (a *Admission) Update(o *Observation) {
 	if version := o.PodVersion(); (o.wantsRoom() || o.wantsHigherPriority()) && (a.Demand == nil || a.Version != version) {
 		*a = Admission{Version: version}
-		a.describe(o.Job, podset.Draft(o.Job))
+		a.describe(o.Job, podset.Drafts(o.Job))
 	}
 }
 
-func (a *Admission) describe(job *v1alpha1.GPUJob, pod *corev1.Pod) {
-	a.Demand, a.usage = podset.DemandOf(job, pod), cluster.UsageOfWorkers(job, pod)
-	a.gated, a.viaKubeScheduler = len(podset.ForeignGates(pod)) > 0, podset.NeedsScheduler(pod)
+// describe takes a pod of each set. For one that is nil it keeps what it had.
+func (a *Admission) describe(job *v1alpha1.GPUJob, pods []*corev1.Pod) {
+	if a.Demand == nil {
+		a.Demand, a.usage, a.pods = make(scheduler.Demand, len(pods)), make([]scheduler.Usage, len(pods)), make([]podTraits, len(pods))
+	}
+	for i, set := range podset.Sets(job) {
+		if pod := pods[i]; pod != nil {
+			a.Demand[i], a.usage[i] = podset.DemandOf(job, set, pod), cluster.UsageOfWorkers(set, pod)
+			a.pods[i] = podTraits{len(podset.ForeignGates(pod)) > 0, podset.NeedsScheduler(pod)}
+		}
+	}
+}
+
+func (a *Admission) gated() bool {
+	return slices.ContainsFunc(a.pods, func(p podTraits) bool { return p.gated })
 }
 
 func (a *Admission) Admitted() bool { return a.admitted }
 
-func (a *Admission) Admit(job *v1alpha1.GPUJob, pod *corev1.Pod) {
-	a.describe(job, pod)
+// Admit takes a pod of each set.
+func (a *Admission) Admit(job *v1alpha1.GPUJob, pods []*corev1.Pod) {
+	a.describe(job, pods)
 	a.admitted, a.refusal, a.errors = true, nil, 0
 }
 
 // Usage is what quotas would count of the job's next attempt.
 func (a *Admission) Usage(o *Observation) scheduler.Usage {
-	return o.cache.UsageOfAttempt(o.Job, a.usage, o.priority.Class, a.viaKubeScheduler || a.NeedsKubeScheduler || o.volumes.KubeScheduler)
+	viaKubeScheduler := a.NeedsKubeScheduler || slices.ContainsFunc(a.pods, func(p podTraits) bool { return p.viaKubeScheduler }) ||
+		slices.ContainsFunc(o.volumes, func(v cluster.VolumeNeeds) bool { return v.KubeScheduler })
+	return o.cache.UsageOfAttempt(o.Job, a.usage, o.priority.Class, viaKubeScheduler)
 }
 
 // RaiseUsage reports whether an error shows that quotas count more of the pods than was known.
 func (a *Admission) RaiseUsage(job *v1alpha1.GPUJob, err error) (raised bool) {
-	a.usage, raised = cluster.RaiseUsage(a.usage, podset.Count(job), err)
+	rank := podset.RankIn(apiclient.NameIn(err))
+	for i, set := range podset.Sets(job) {
+		if rank >= set.FirstRank && rank < set.FirstRank+set.Workers {
+			a.usage[i], raised = cluster.RaiseUsage(a.usage[i], set.Workers, err)
+		}
+	}
 	return raised
 }
 
@@ -134,13 +158,30 @@ func (a *Admission) KindToCheck(o *Observation) inventory.Kind {
 	return slices.Collect(o.nodeKinds.All())[0]
 }
 
-// DryRun is the server's answer about a podset.Draft.
+// DryRun is the server's answer about podset.Drafts.
 type DryRun struct {
 	Version PodVersion
 	// NamespaceVersion is from before the request.
 	NamespaceVersion string
-	Pod              *corev1.Pod
-	Err              error
+	// Pods has each set's, or nil where it was not admitted. Err is the error that matters most.
+	Pods []*corev1.Pod
+	Err  error
+}
+
+// Add takes the answer about the next set, and reports whether the rest are still worth asking about.
+func (r *DryRun) Add(pod *corev1.Pod, err error) (goOn bool) {
+	if err != nil {
+		pod = nil
+	}
+	if r.Pods = append(r.Pods, pod); r.Err == nil || !passedAdmission(err) {
+		r.Err = err
+	}
+	return passedAdmission(err)
+}
+
+// passedAdmission counts a quota's refusal as a pass. Quota is checked last, and the scheduler keeps the job in order for it.
+func passedAdmission(err error) bool {
+	return err == nil || apierrors.IsAlreadyExists(err) || apiclient.IsOverQuota(err)
 }
 
 // Record takes in a dry run, unless it was of another version.
@@ -149,12 +190,10 @@ func (a *Admission) Record(o *Observation, r DryRun) {
 		return
 	}
 	switch {
-	case r.Err == nil:
-		a.Admit(o.Job, r.Pod)
-	case apierrors.IsAlreadyExists(r.Err) || apiclient.IsOverQuota(r.Err):
-		// Quota is checked last, so the rest has passed. The scheduler keeps the job in order for its quota.
-		a.admitted, a.refusal, a.errors = true, nil, 0
-		a.RaiseUsage(o.Job, r.Err)
+	case passedAdmission(r.Err):
+		if a.Admit(o.Job, r.Pods); r.Err != nil {
+			a.RaiseUsage(o.Job, r.Err)
+		}
 	case !apiclient.IsRefused(r.Err) && a.refusal == nil && a.errors < maxDryRunErrors:
 		// A refusal would cost the job its turn and its reservation.
 		a.errors++

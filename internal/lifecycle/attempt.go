@@ -12,6 +12,7 @@ import (
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -22,14 +23,18 @@ type Attempt struct {
 	Revision string
 	Priority int32
 	Kind     inventory.Kind
-	// GPUs is per worker. It may be 0 where their devices tell.
+	// GPUs and Model are those of each top-level worker. What the workers' devices and nodes tell may be left out, also of Roles.
 	GPUs    int32
+	Model   string
+	Roles   []v1alpha1.RoleStatus
 	Started time.Time
 	// BackfillEnd is as in the status, or zero.
 	BackfillEnd time.Time
 	// Workers are by rank. workers adds what was observed of each.
 	Workers []v1alpha1.WorkerStatus
 	workers []*worker
+	// recordedFirst is set if the status alone records some worker's room. No pod is then launched before that is stored.
+	recordedFirst bool
 }
 
 // PodHistory is how a worker's pod looked before it was stopped or deleted. The cache cannot tell a pod
@@ -67,6 +72,7 @@ func (a Attempt) withWorkers() *Attempt {
 	a.workers = make([]*worker, len(a.Workers))
 	for i, w := range a.Workers {
 		a.workers[i] = &worker{WorkerStatus: w, kind: a.Kind}
+		a.recordedFirst = a.recordedFirst || a.workers[i].recordedInStatus()
 	}
 	return &a
 }
@@ -85,7 +91,7 @@ func (o *Observation) findAttempt(cache *cluster.Cache, launched *Attempt, curre
 	case status.AttemptStartTime != nil:
 		return Attempt{
 			Number: o.Number, Revision: status.Revision, Priority: status.Priority, Workers: status.Workers,
-			Kind: inventory.KindNamed(status.NodeKind), GPUs: status.GPUs,
+			Kind: inventory.KindNamed(status.NodeKind), GPUs: status.GPUs, Model: status.Model, Roles: status.Roles,
 			Started: status.AttemptStartTime.Time, BackfillEnd: cluster.BackfillEndOf(status),
 		}.withWorkers()
 	case launched != nil && launched.Number == o.Number:
@@ -112,7 +118,7 @@ func (o *Observation) recoverAttempt(cache *cluster.Cache, current cluster.Child
 		w := v1alpha1.WorkerStatus{Rank: rank, Pod: podset.Name(o.Job, o.Number, rank), Phase: corev1.PodPending}
 		if pod := pods[w.Pod]; pod != nil {
 			placement := podset.PlacementOf(pod)
-			if w.Node, w.Devices = placement.Node, placement.Devices; isExclusiveClaimOf(claims[w.Pod], pod, cache) {
+			if w.Role, w.Node, w.Devices = placement.Role, placement.Node, placement.Devices; isExclusiveClaimOf(claims[w.Pod], pod, cache) {
 				w.Node, w.Devices = devicesOf(claims[w.Pod], cache, placement.Devices)
 			}
 		}
@@ -171,15 +177,47 @@ func (a *Attempt) observeWorkers(cache *cluster.Cache, r Remembered, current clu
 			w.claim = claim
 		}
 	}
+	a.completeRoles()
 	return upToDate
 }
+
+// completeRoles adds the numbers and models of GPUs that only the workers tell.
+func (a *Attempt) completeRoles() {
+	a.Roles = slices.Clone(a.Roles)
+	for _, w := range a.workers {
+		gpus, model := &a.GPUs, &a.Model
+		if w.Role != "" {
+			i := slices.IndexFunc(a.Roles, func(r v1alpha1.RoleStatus) bool { return r.Name == w.Role })
+			if i < 0 {
+				i, a.Roles = len(a.Roles), append(a.Roles, v1alpha1.RoleStatus{Name: w.Role})
+			}
+			gpus, model = &a.Roles[i].GPUs, &a.Roles[i].Model
+		}
+		if *gpus = max(*gpus, int32(len(w.Devices))); *gpus > 0 && *model == "" {
+			*model = w.model()
+		}
+	}
+}
+
+// roleOf returns the number and the model of a worker's GPUs.
+func (a *Attempt) roleOf(w *worker) v1alpha1.RoleStatus {
+	if i := slices.IndexFunc(a.Roles, func(r v1alpha1.RoleStatus) bool { return r.Name == w.Role }); i >= 0 {
+		return a.Roles[i]
+	}
+	return v1alpha1.RoleStatus{GPUs: a.GPUs, Model: a.Model}
+}
+
+// recordedInStatus reports whether the worker is on a shared node or has no GPUs, so that no claim of gpujob's records its room.
+func (w *worker) recordedInStatus() bool { return w.kind.Shared() || w.PodUID != "" }
 
 func isExclusiveClaimOf(claim *resourcev1.ResourceClaim, pod *corev1.Pod, cache *cluster.Cache) bool {
 	return podset.Serves(claim, pod) && cache.AllocatedByController(claim)
 }
 
 // lacksClaim is for a pod that is live and not being deleted.
-func (w *worker) lacksClaim() bool { return w.claim == nil && w.kind != inventory.Counted }
+func (w *worker) lacksClaim() bool {
+	return w.claim == nil && w.kind != inventory.Counted && (len(w.Devices) > 0 || !w.recordedInStatus())
+}
 
 // PodsWithoutClaims lists the pods that would stop the attempt because their claim is gone. Mostly
 // such a pod has just ended, and the watch of claims is ahead of that of pods. So the caller must read them again.
@@ -205,23 +243,21 @@ func (a *Attempt) pods() (pods []*corev1.Pod) {
 	return pods
 }
 
-// model is empty if the workers' nodes do not say.
-func (a *Attempt) model() string {
-	for _, w := range a.workers {
-		for _, d := range w.gpus {
-			if len(w.Devices) == 0 || d.UUID == w.Devices[0].UUID {
-				return d.Model
-			}
+// model is empty if the worker's node does not say.
+func (w *worker) model() string {
+	for _, d := range w.gpus {
+		if len(w.Devices) == 0 || d.UUID == w.Devices[0].UUID {
+			return d.Model
 		}
 	}
 	return ""
 }
 
 // gpusStillNeeded counts the workers that have failed, since a retry needs their GPUs again.
-func (a *Attempt) gpusStillNeeded() (gpus int) {
+func (a *Attempt) gpusStillNeeded() (gpus []scheduler.ModelGPUs) {
 	for _, w := range a.workers {
-		if !w.succeeded() {
-			gpus += int(a.GPUs)
+		if role := a.roleOf(w); role.GPUs > 0 && !w.succeeded() {
+			gpus = scheduler.AddGPUs(gpus, role.Model, int(role.GPUs))
 		}
 	}
 	return gpus

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/display"
@@ -39,15 +41,25 @@ func ApplyCaps(job *v1alpha1.GPUJob, revision string, quota *v1alpha1.GPUQuota, 
 		capped.Spec.TimeLimitSeconds = caps.TimeLimit
 	}
 	if most := MaxGraceSeconds(quota); most != nil {
-		asked := job.Spec.Template.Spec.TerminationGracePeriodSeconds
-		if podset.GraceSeconds(&job.Spec.Template.Spec) > *most {
-			capped.Spec.Template.Spec.TerminationGracePeriodSeconds = most
-		}
-		if ptr.Deref(asked, 0) > *most {
-			caps.warn("the grace period of %d s counts as %d s, the GPUQuota's maxGraceSeconds", *asked, *most)
+		caps.capGrace(&capped.Spec.Template.Spec, *most)
+		capped.Spec.Roles = slices.Clone(job.Spec.Roles)
+		for i, role := range capped.Spec.Roles {
+			if role.Template != nil {
+				capped.Spec.Roles[i].Template = new(*role.Template)
+				caps.capGrace(&capped.Spec.Roles[i].Template.Spec, *most)
+			}
 		}
 	}
 	return &capped, caps
+}
+
+func (c *Caps) capGrace(spec *corev1.PodSpec, most int64) {
+	if asked := ptr.Deref(spec.TerminationGracePeriodSeconds, 0); asked > most {
+		c.warn("the grace period of %d s counts as %d s, the GPUQuota's maxGraceSeconds", asked, most)
+	}
+	if podset.GraceSeconds(spec) > most {
+		spec.TerminationGracePeriodSeconds = &most
+	}
 }
 
 // MaxGraceSeconds is nil for no cap or no quota. It is at least 1, because 0 would delete pods by force.

@@ -61,7 +61,7 @@ type decision struct {
 // These orderings keep a crash harmless:
 //   - Pods are stopped only once the stored status has the cause, so their exit codes are never taken for an outcome.
 //   - The pods of a later attempt are made only once it has their number.
-//   - Pods for shared nodes go to kube-scheduler only once it has their places.
+//   - Pods for shared nodes, and those of a job with any that has no GPUs, go to kube-scheduler only once it has their places.
 //   - They are made only while it says Starting, and rolled back only once it does not. A dead
 //     leader's late write of their places then meets a conflict, or finds the pods still there.
 func Decide(o *Observation, queue QueueState, timer *Timer) *Plan {
@@ -80,6 +80,11 @@ func Decide(o *Observation, queue QueueState, timer *Timer) *Plan {
 	d.collectPods()
 	d.setConditions()
 	return &d.Plan
+}
+
+// RecordsFirst reports whether an attempt on this kind of node would have workers whose room only the status records.
+func RecordsFirst(job *v1alpha1.GPUJob, kind inventory.Kind) bool {
+	return kind.Shared() || podset.HasCPUWorkers(job)
 }
 
 func (d *decision) setPhase(phase v1alpha1.Phase, why Reason) {
@@ -135,7 +140,7 @@ func (d *decision) decideAttempt() {
 	a, stored := d.Attempt, d.Job.Status.Stopping
 	cause := stored.DeepCopy()
 	if stored == nil {
-		d.AwaitsStatus = a.Kind.Shared() && d.Job.Status.AttemptStartTime == nil
+		d.AwaitsStatus = a.recordedFirst && d.Job.Status.AttemptStartTime == nil
 		d.recordAttempt()
 		cause = d.stopReason()
 	}
@@ -209,7 +214,7 @@ func (d *decision) nodeToBind(w *worker) string {
 	switch {
 	case !podset.Live(w.pod) || podset.Deleting(w.pod) || podset.Launched(w.pod) || w.lacksClaim():
 		return ""
-	case !d.Attempt.Kind.Shared():
+	case !d.Attempt.recordedFirst:
 		return podset.NodeOf(w.claim)
 	case d.Job.Status.AttemptStartTime == nil:
 		return ""
@@ -284,7 +289,7 @@ func (d *decision) finishOrSuspend() bool {
 
 func (d *decision) setStarting(number int32) {
 	if number > 1 {
-		d.Status.Attempt, d.Status.Workers, d.Status.NodeKind = number, nil, ""
+		d.Status.Attempt, d.Status.Workers, d.Status.Roles, d.Status.NodeKind = number, nil, nil, ""
 	}
 	d.Status.RetryTime = nil
 	d.setPhase(v1alpha1.PhaseStarting, Reason{ReasonCreatingPods, fmt.Sprintf("the pods of attempt %d are being created", number)})
@@ -315,7 +320,7 @@ func (d *decision) decideWaiting() {
 		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonCleaningUp, "waits for the pods and claims of a start that was rolled back to go"})
 	case q.Grant.State == scheduler.Ready:
 		d.setStarting(d.Number)
-		d.AwaitsStatus = d.Number > 1 && d.Job.Status.Attempt != d.Number || q.Grant.Kind.Shared() && !storedStarting
+		d.AwaitsStatus = d.Number > 1 && d.Job.Status.Attempt != d.Number || RecordsFirst(d.Job, q.Grant.Kind) && !storedStarting
 		d.Launch = !d.AwaitsStatus
 	case q.Grant.State == scheduler.Pending:
 		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonWaitingForStop, q.Grant.Detail})

@@ -23,8 +23,8 @@ var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
 // twoRunning observes a job whose two workers have run for an hour.
 func twoRunning() *decision {
-	o := &decision{Observation: &Observation{cache: cluster.NewSnapshot(), Job: &v1alpha1.GPUJob{}, Spec: Spec{Revision: "r"}, Now: noon, Number: 1}, timer: &Timer{Now: noon}}
-	o.Attempt = &Attempt{Number: 1, Revision: "r", Started: noon.Add(-time.Hour)}
+	o := &decision{Observation: &Observation{cache: cluster.NewSnapshot(), Job: &v1alpha1.GPUJob{Spec: v1alpha1.GPUJobSpec{GPUs: 1}}, Spec: Spec{Revision: "r"}, Now: noon, Number: 1}, timer: &Timer{Now: noon}}
+	o.Attempt = &Attempt{Number: 1, Revision: "r", GPUs: 1, Started: noon.Add(-time.Hour)}
 	for rank := range int32(2) {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "gpu-a"}, Status: corev1.PodStatus{Phase: corev1.PodRunning}}
 		pod.Name, pod.Annotations = fmt.Sprint("pod-", rank), map[string]string{v1alpha1.AnnotationGPUContainer: "main"}

@@ -48,7 +48,7 @@ func (a *Attempt) countTooLow(w *worker) *v1alpha1.AttemptRecord {
 func (a *Attempt) gpusOn(node string) (gpus int) {
 	for _, w := range a.workers {
 		if w.Node == node && !w.ended() {
-			gpus += int(a.GPUs)
+			gpus += int(a.roleOf(w).GPUs)
 		}
 	}
 	return gpus

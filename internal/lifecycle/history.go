@@ -60,8 +60,8 @@ func (d *decision) recordAttempt() {
 	if s.AttemptStartTime, s.BackfillEndTime = timestamp(a.Started), nil; !a.BackfillEnd.IsZero() {
 		s.BackfillEndTime = timestamp(a.BackfillEnd)
 	}
-	s.StartTime, s.Model = cmp.Or(s.StartTime, s.AttemptStartTime), cmp.Or(s.Model, a.model())
-	s.Workers, s.GPUs, s.NodeKind = make([]v1alpha1.WorkerStatus, len(a.workers)), a.GPUs, ""
+	s.StartTime, s.Model = cmp.Or(s.StartTime, s.AttemptStartTime), a.Model
+	s.Workers, s.GPUs, s.Roles, s.NodeKind = make([]v1alpha1.WorkerStatus, len(a.workers)), a.GPUs, a.Roles, ""
 	if a.Kind.Shared() {
 		s.NodeKind = a.Kind.Name()
 	}
@@ -75,7 +75,6 @@ func (d *decision) recordAttempt() {
 		case w.started():
 			s.Workers[i].Phase = corev1.PodRunning
 		}
-		s.GPUs = max(s.GPUs, int32(len(w.Devices)))
 	}
 }
 
@@ -126,7 +125,7 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 	cause.EndTime, cause.Output = timestamp(end), cmp.Or(d.Attempt.terminationOutput(cause), cause.Output)
 	held := end.Sub(d.Attempt.Started)
 	lostRace := cause.Reason == v1alpha1.ReasonGPUsTaken && !anyStarted && held < maxRaceTime
-	cause.GPUs, cause.Model = s.GPUs*int32(len(s.Workers)), s.Model
+	cause.GPUs, cause.Model, cause.GPUsByModel = usage.AttemptGPUs(s)
 	if !lostRace {
 		cause.GPUSeconds = int64(usage.GPUSeconds(s, end)) - s.GPUSeconds
 		s.HeldSeconds, s.GPUSeconds = int64(usage.HeldTime(s, end).Seconds()), int64(usage.GPUSeconds(s, end))

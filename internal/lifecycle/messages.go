@@ -80,11 +80,12 @@ func validReason(reason string) string {
 func columns(workers []v1alpha1.WorkerStatus) (nodes, devices string) {
 	const shown = 2
 	var names, indices []string
+	withDevices := 0
 	for _, w := range workers {
 		if !slices.Contains(names, w.Node) {
 			names = append(names, w.Node)
 		}
-		if len(indices) < shown && len(w.Devices) > 0 {
+		if withDevices += min(len(w.Devices), 1); len(indices) < min(withDevices, shown) {
 			numbers := make([]string, len(w.Devices))
 			for i, d := range w.Devices {
 				numbers[i] = strconv.Itoa(int(d.Index))
@@ -96,7 +97,7 @@ func columns(workers []v1alpha1.WorkerStatus) (nodes, devices string) {
 	if len(names) > shown {
 		nodes += fmt.Sprintf(",+%d", len(names)-shown)
 	}
-	if len(workers) > shown && devices != "" {
+	if withDevices > shown {
 		devices += ";..."
 	}
 	return nodes, devices

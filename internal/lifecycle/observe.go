@@ -87,7 +87,7 @@ type Observation struct {
 	quotas           []*corev1.ResourceQuota
 	nodeKinds        inventory.KindSet
 	priority         cluster.Priority
-	volumes          cluster.VolumeNeeds
+	volumes          []cluster.VolumeNeeds
 	// priorityWarning is set if priority has been cut down to the team's cap.
 	priorityWarning string
 	// whyNotRaised is what keeps the attempt from taking on a higher priority.
@@ -136,7 +136,7 @@ func (o *Observation) observeReferences(cache *cluster.Cache) {
 	}
 	o.quotas = cache.Quotas(job.Namespace)
 	var err error
-	if o.volumes, err = cache.VolumeNeedsOf(job.Namespace, &job.Spec.Template.Spec); errors.Is(err, cluster.ErrUnbound) {
+	if o.volumes, err = cache.VolumeNeedsOfSets(job); errors.Is(err, cluster.ErrUnbound) {
 		o.missing = &Reason{ReasonVolumeUnbound, err.Error()}
 	} else if err != nil {
 		o.missing = &Reason{ReasonVolumeMissing, err.Error()}
@@ -181,7 +181,7 @@ func (o *Observation) Run() *scheduler.Run {
 	}
 	run := cluster.RunningJob(o.Job, o.Attempt.Priority, o.Attempt.Started, o.Attempt.BackfillEnd)
 	run.ViolatesPDB = o.cache.ViolatesPDB(o.Job.Namespace, o.Attempt.pods())
-	run.Model, run.GPUs = cmp.Or(run.Model, o.Attempt.model()), o.Attempt.gpusStillNeeded()
+	run.GPUs = o.Attempt.gpusStillNeeded()
 	return &run
 }
 
@@ -201,7 +201,7 @@ func (o *Observation) warnings() []string {
 		warnings = append(warnings, o.priorityWarning)
 	}
 	// Which quota counts is known only once the job has had nodes.
-	if status := &o.Job.Status; o.Attempt != nil || len(status.Workers) > 0 {
+	if status := &o.Job.Status; (o.Attempt != nil || len(status.Workers) > 0) && podset.TotalGPUs(o.Job) > 0 {
 		kind := inventory.KindNamed(status.NodeKind)
 		if o.Attempt != nil {
 			kind = o.Attempt.Kind

@@ -151,7 +151,7 @@ func (w *worker) interruption() *v1alpha1.AttemptRecord {
 		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s, which was deleted", w.Pod)
 	case podset.Stopped(w.pod):
 		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s, which somebody else stopped", w.Pod)
-	case w.kind.Shared() && w.pod.Spec.NodeName != "" && w.pod.Spec.NodeName != w.Node:
+	case w.recordedInStatus() && w.pod.Spec.NodeName != "" && w.pod.Spec.NodeName != w.Node:
 		return w.cause(v1alpha1.ReasonPodLost, "lost its pod %s, which was bound to %s", w.Pod, w.pod.Spec.NodeName)
 	case w.lacksClaim():
 		return w.cause(v1alpha1.ReasonPodLost, "lost the claim on its GPUs")

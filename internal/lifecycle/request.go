@@ -161,7 +161,7 @@ func (o *Observation) sureToStart(admission *Admission, timer *Timer) bool {
 	last := LastEnded(status)
 	couldNotStart := last != nil && last.Reason == v1alpha1.ReasonCannotStart && last.EndTime != nil && status.Revision == o.Spec.Revision &&
 		timer.WaitsFor(last.EndTime.Add(startErrorMemory))
-	return (admission.Admitted() || o.promise() != nil) && !admission.gated && !keepsBeingRefused && !couldNotStart &&
+	return (admission.Admitted() || o.promise() != nil) && !admission.gated() && !keepsBeingRefused && !couldNotStart &&
 		(status.Stopping == nil || !spendsRetry(status.Stopping.Reason))
 }
 

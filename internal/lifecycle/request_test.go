@@ -97,7 +97,7 @@ func TestWhatADryRunChanges(t *testing.T) {
 		o, admission := observe(newJob("job"), time.Time{}), &Admission{}
 		admission.Update(o)
 		for _, err := range tc.answers {
-			admission.Record(o, DryRun{Version: o.PodVersion(), Pod: podset.Draft(o.Job), Err: err})
+			admission.Record(o, DryRun{Version: o.PodVersion(), Pods: podset.Drafts(o.Job), Err: err})
 		}
 		admission.Record(o, DryRun{Version: PodVersion{revision: "earlier"}, Err: forbidden("an earlier spec")})
 		r := RequestRoom(o, admission, nil, false, &Timer{Now: noon})
@@ -134,7 +134,7 @@ func TestAJobThatMayNotStartEvictsNobody(t *testing.T) {
 		tc.change(job)
 		o, admission := observe(job, time.Time{}), &Admission{}
 		admission.Update(o)
-		admission.Admit(job, podset.Draft(job))
+		admission.Admit(job, podset.Drafts(job))
 		if entry := RequestRoom(o, admission, nil, false, &Timer{Now: noon}).Entry; entry.MayPreempt != tc.evicts || entry.SureToStart != tc.evicts {
 			t.Errorf("%s: got %+v", name, entry)
 		}

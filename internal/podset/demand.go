@@ -13,13 +13,24 @@ import (
 )
 
 // Demand is the room that the job needs, as far as its spec tells. Admission may add to it.
-func Demand(job *v1alpha1.GPUJob) scheduler.Demand { return DemandOf(job, Draft(job)) }
+func Demand(job *v1alpha1.GPUJob) (demand scheduler.Demand) {
+	for i, pod := range Drafts(job) {
+		demand = append(demand, DemandOf(job, Sets(job)[i], pod))
+	}
+	return demand
+}
 
-// Draft returns a pod like the job's workers, for sizing and dry runs. No worker has its name.
-func Draft(job *v1alpha1.GPUJob) *corev1.Pod { return DraftOn(inventory.Exclusive, job) }
+// Drafts returns a pod like the workers of each set, for sizing and dry runs. No worker has their names.
+func Drafts(job *v1alpha1.GPUJob) []*corev1.Pod { return DraftsOn(inventory.Exclusive, job) }
 
-func DraftOn(kind inventory.Kind, job *v1alpha1.GPUJob) *corev1.Pod {
-	pod := PodOn(kind, job, 0, 0)
+func DraftsOn(kind inventory.Kind, job *v1alpha1.GPUJob) (pods []*corev1.Pod) {
+	for _, set := range Sets(job) {
+		pods = append(pods, withDefaultRequests(PodOn(kind, job, 0, set.FirstRank)))
+	}
+	return pods
+}
+
+func withDefaultRequests(pod *corev1.Pod) *corev1.Pod {
 	// The API server does this to pods, but not to templates.
 	for _, c := range Containers(&pod.Spec) {
 		for name, limit := range c.Resources.Limits {
@@ -34,30 +45,33 @@ func DraftOn(kind inventory.Kind, job *v1alpha1.GPUJob) *corev1.Pod {
 	return pod
 }
 
-// DemandOf is the room that the job needs if its workers are like this pod, on any kind of node.
-func DemandOf(job *v1alpha1.GPUJob, pod *corev1.Pod) scheduler.Demand {
+// DemandOf is the room that a set needs if its workers are like this pod, on any kind of node.
+func DemandOf(job *v1alpha1.GPUJob, set Set, pod *corev1.Pod) scheduler.PodSet {
 	d := scheduler.PodSet{
-		Workers:      int(Count(job)),
-		GPUs:         int(job.Spec.GPUs),
+		Workers:      int(set.Workers),
+		GPUs:         int(set.GPUs),
 		Requests:     scheduler.RequestsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
 		NodeSelector: pod.Spec.NodeSelector,
 		Affinity:     withoutPin(pod),
 		Tolerations:  slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), func(t corev1.Toleration) bool { return t == reservedToleration }),
 		Pod:          RulesOf(pod),
 		PodAffinity:  requiredAffinity(pod),
-		Spread:       requiredSpread(job, pod),
+		Spread:       requiredSpread(set, pod),
 	}
 	delete(d.Requests, inventory.NVIDIAResource)
+	if len(job.Spec.Roles) > 0 {
+		d.Role = set.Name()
+	}
 	if t := job.Spec.Topology; t != nil {
 		d.Within = t.Within
 	}
-	if s := job.Spec.GPUSelector; s != nil {
+	if s := set.GPUSelector; s != nil && set.GPUs > 0 {
 		d.Selector = gpu.Selector{Models: s.Models, NVLink: s.NVLink}
 		if s.MinMemory != nil {
 			d.Selector.MinMemory = s.MinMemory.Value()
 		}
 	}
-	return scheduler.Demand{d}
+	return d
 }
 
 // VolumeClaims names the PersistentVolumeClaims that a pod mounts.

@@ -45,6 +45,12 @@ func ParseName(job *v1alpha1.GPUJob, name string) (attempt, rank int32, ok bool)
 	return attempt, rank, ok && attemptOK && rankOK && attempt > 0 && rank < MaxWorkers
 }
 
+// RankIn returns the rank at the end of the name of a worker or a draft, or else 0.
+func RankIn(name string) int32 {
+	rank, _ := parseCount(name[strings.LastIndex(name, "-")+1:])
+	return rank
+}
+
 func parseCount(s string) (int32, bool) {
 	n, err := strconv.ParseInt(s, 10, 32)
 	return int32(n), err == nil && n >= 0 && strconv.FormatInt(n, 10) == s

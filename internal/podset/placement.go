@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -25,6 +26,7 @@ const (
 type Placement struct {
 	Revision string            `json:"revision"`
 	Workers  int32             `json:"workers"`
+	Role     string            `json:"role,omitempty"`
 	Node     string            `json:"node"`
 	Devices  []v1alpha1.Device `json:"devices"`
 	// BackfillSeconds is as in v1alpha1.Promise.
@@ -51,7 +53,8 @@ const maxPlacementSize = 5000
 func PlacementOf(pod *corev1.Pod) Placement {
 	var p Placement
 	text := pod.Annotations[AnnotationPlacement]
-	if len(text) > maxPlacementSize || json.Unmarshal([]byte(text), &p) != nil || len(p.Devices) > MaxGPUs || p.Workers > MaxWorkers {
+	if len(text) > maxPlacementSize || json.Unmarshal([]byte(text), &p) != nil || len(p.Devices) > MaxGPUs || p.Workers > MaxWorkers ||
+		len(p.Role) > validation.LabelValueMaxLength {
 		return Placement{}
 	}
 	return p

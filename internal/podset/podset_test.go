@@ -173,7 +173,7 @@ func TestThePinIsNoPartOfTheDemand(t *testing.T) {
 			}
 			return a.RequiredDuringSchedulingIgnoredDuringExecution.String()
 		}
-		if got, want := required(DemandOf(job, pod)[0].Affinity), required(Demand(job)[0].Affinity); got != want {
+		if got, want := required(DemandOf(job, SetOf(job, 0), pod).Affinity), required(Demand(job)[0].Affinity); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", spec, got, want)
 		}
 		for _, term := range pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {

@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpujob/gpujob/internal/scheduler"
-	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // RulesOf returns how a pod bears on where others may go, as far as the pod alone tells.
@@ -47,9 +46,9 @@ func requiredAffinity(pod *corev1.Pod) []corev1.PodAffinityTerm {
 }
 
 // requiredSpread undoes relaxSpread, by the template.
-func requiredSpread(job *v1alpha1.GPUJob, pod *corev1.Pod) (required []corev1.TopologySpreadConstraint) {
+func requiredSpread(set Set, pod *corev1.Pod) (required []corev1.TopologySpreadConstraint) {
 	for i, c := range pod.Spec.TopologySpreadConstraints {
-		if written := job.Spec.Template.Spec.TopologySpreadConstraints; i < len(written) && Gated(pod) {
+		if written := set.Template.Spec.TopologySpreadConstraints; i < len(written) && Gated(pod) {
 			c.MinDomains, c.NodeAffinityPolicy = written[i].MinDomains, written[i].NodeAffinityPolicy
 		}
 		if c.WhenUnsatisfiable == corev1.DoNotSchedule {

@@ -1,6 +1,8 @@
 package podset
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -77,6 +79,11 @@ func TotalGPUs(job *v1alpha1.GPUJob) int32 {
 		gpus += max(role.Workers, 1) * role.GPUs
 	}
 	return gpus
+}
+
+// HasCPUWorkers reports whether any of the job's pods has no GPUs.
+func HasCPUWorkers(job *v1alpha1.GPUJob) bool {
+	return job.Spec.GPUs == 0 || slices.ContainsFunc(job.Spec.Roles, func(role v1alpha1.Role) bool { return role.GPUs == 0 })
 }
 
 // EditTemplates returns a copy of the job in which edit has changed each distinct template. The job is left alone.

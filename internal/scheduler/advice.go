@@ -2,13 +2,15 @@ package scheduler
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/inventory"
 )
 
-func (s *Scheduler) advise(j *job, reason string, ahead *reserver) (advice []string) {
+// advise tries changes to one of the job's sets.
+func (s *Scheduler) advise(j *job, set int, reason string, ahead *reserver) (advice []string) {
 	say := func(format string, args ...any) { advice = append(advice, fmt.Sprintf(format, args...)) }
 	switch ns := j.subQueue.ns; reason {
 	case ReasonQuotaExceeded:
@@ -39,11 +41,19 @@ func (s *Scheduler) advise(j *job, reason string, ahead *reserver) (advice []str
 		}
 	}
 
-	for _, change := range alternativesTo(j.spec.Demand[0]) {
+	for _, change := range alternativesTo(j.spec.Demand[set]) {
 		q := searchFor(j, honourReservations)
 		spec := j.spec
-		spec.Demand = Demand{change.podSet}
-		q.job = &job{queued: &queued{spec: spec, class: newRequestClass(spec.Namespace, spec.Demand).only(j.class.kinds)}}
+		spec.Demand = slices.Clone(spec.Demand)
+		spec.Demand[set] = change.podSet
+		for i := range spec.Demand {
+			spec.Demand[i].Within = change.podSet.Within
+		}
+		if role := change.podSet.Role; role != "" {
+			change.advice += " for " + role
+		}
+		class := newRequestClass(spec.Namespace, spec.Demand).only(j.class.kinds)
+		q.job = &job{queued: &queued{spec: spec, class: class, pods: podsOf(spec, class)}}
 		fitsNow := s.findRoom(q) != nil
 		fitsLater := !fitsNow && j.subQueue.fitError != nil && s.checkFit(q.job) == nil
 		switch delete(s.constraints, q.job); {
@@ -75,7 +85,7 @@ func alternativesTo(set PodSet) (all []alternative) {
 	add := func(advice string, change func(*PodSet)) {
 		changed := set
 		change(&changed)
-		all = append(all, alternative{advice, changed, changed.Workers*changed.GPUs < set.Workers*set.GPUs})
+		all = append(all, alternative{advice, changed, changed.Workers*max(changed.GPUs, 1) < set.Workers*max(set.GPUs, 1)})
 	}
 	if len(set.Selector.Models) > 0 || set.Selector.MinMemory > 0 {
 		add("Accept other GPU models", func(p *PodSet) { p.Selector.Models, p.Selector.MinMemory = nil, 0 })
@@ -98,7 +108,7 @@ func alternativesTo(set PodSet) (all []alternative) {
 	if len(set.Requests) > 0 {
 		add("Lower the CPU, memory or other requests", func(p *PodSet) { p.Requests = nil })
 	}
-	if set.GPUs%2 == 0 {
+	if set.GPUs > 0 && set.GPUs%2 == 0 {
 		add(fmt.Sprintf("Split it into %d workers of %s", 2*set.Workers, display.Count(set.GPUs/2, "GPU")), func(p *PodSet) { p.Workers, p.GPUs = 2*p.Workers, p.GPUs/2 })
 	}
 	for workers := set.Workers - 1; workers > 0; workers-- {

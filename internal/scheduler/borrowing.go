@@ -9,6 +9,7 @@ import (
 
 // A job with GPUs is either guaranteed or borrowed, as a whole. A guaranteed one stays so unless the
 // guarantee is lowered, or a teammate displaces it. A borrowed one becomes guaranteed as soon as it fits beside those.
+// A job without GPUs always borrows, or it could fill other teams' nodes for nothing.
 
 // BorrowStatus is how a job holds its GPUs.
 type BorrowStatus struct {
@@ -35,9 +36,18 @@ func (j *job) borrows() bool {
 
 // guaranteeUse is what a job would take of its team's guarantee.
 type guaranteeUse struct {
-	model string
-	gpus  int
-	role  guaranteeRole
+	gpus []ModelGPUs
+	role guaranteeRole
+}
+
+// AddGPUs changes the list, and keeps it in order of model.
+func AddGPUs(list []ModelGPUs, model string, gpus int) []ModelGPUs {
+	i, found := slices.BinarySearchFunc(list, model, func(m ModelGPUs, model string) int { return cmp.Compare(m.Model, model) })
+	if !found {
+		list = slices.Insert(list, i, ModelGPUs{Model: model})
+	}
+	list[i].GPUs += gpus
+	return list
 }
 
 type guaranteeRole uint8
@@ -55,15 +65,15 @@ const (
 func (j *job) currentGuaranteeUse() guaranteeUse {
 	switch {
 	case j.granted():
-		return guaranteeUse{j.grant.model, j.class.totalGPUs(), mayBecomeGuaranteed}
+		return guaranteeUse{j.grant.gpus, mayBecomeGuaranteed}
 	case j.terminating || j.preemptor != nil && j.preemptor.namespace == j.namespace:
 		return guaranteeUse{}
 	case j.run == nil:
-		return guaranteeUse{j.heldModel(), j.heldGPUs, cannotBeReclaimed}
+		return guaranteeUse{j.heldByModel(), cannotBeReclaimed}
 	}
-	use := guaranteeUse{j.run.Model, cmp.Or(j.run.GPUs, j.heldGPUs), mayBecomeGuaranteed}
-	if use.model == "" {
-		use.model = j.heldModel()
+	use := guaranteeUse{j.run.GPUs, mayBecomeGuaranteed}
+	if len(use.gpus) == 0 {
+		use.gpus = j.heldByModel()
 	}
 	if j.run.Stopping {
 		use.role = staysAsItIs
@@ -71,13 +81,20 @@ func (j *job) currentGuaranteeUse() guaranteeUse {
 	return use
 }
 
-func (j *job) heldModel() string {
+// heldByModel counts GPUs that their node does not list under the model with no name.
+func (j *job) heldByModel() (gpus []ModelGPUs) {
 	for _, on := range j.nodes {
-		if on.held.gpus != 0 {
-			return on.node.modelOf(on.held.gpus)
+		unlisted := on.heldCount
+		for _, g := range on.node.groups {
+			if held := (on.held.gpus & g.gpus).Len(); held > 0 {
+				gpus, unlisted = AddGPUs(gpus, g.sample.Model, held), unlisted-held
+			}
+		}
+		if unlisted > 0 {
+			gpus = AddGPUs(gpus, on.node.modelOf(on.held.gpus), unlisted)
 		}
 	}
-	return ""
+	return gpus
 }
 
 // trackGuaranteeUse follows any change of a job that has been charged.
@@ -86,7 +103,7 @@ func (s *Scheduler) trackGuaranteeUse(j *job, former *namespace) {
 	if ns == nil || !ns.guarantee.exists() {
 		return
 	}
-	if use := j.currentGuaranteeUse(); use != j.guaranteeUse || j.chargedTo != former {
+	if use := j.currentGuaranteeUse(); use.role != j.guaranteeUse.role || !slices.Equal(use.gpus, j.guaranteeUse.gpus) || j.chargedTo != former {
 		j.guaranteeUse = use
 		s.guaranteeChanged(ns)
 	}
@@ -143,22 +160,22 @@ func nobody(*job) bool { return false }
 
 func (j *job) takesGuarantee() bool { return j.guaranteed && j.guaranteeUse.role != takesNothing }
 
-func (g GuaranteeLeft) fits(j *job) bool { return j.guaranteeUse.gpus <= g.Of(j.guaranteeUse.model) }
+func (g GuaranteeLeft) fits(j *job) bool { return g.Fits(j.guaranteeUse.gpus) }
 
-func (g GuaranteeLeft) takeFor(j *job) bool {
-	return g.fits(j) && g.Take(j.guaranteeUse.model, j.guaranteeUse.gpus)
-}
+func (g GuaranteeLeft) takeFor(j *job) bool { return g.fits(j) && g.TakeAll(j.guaranteeUse.gpus) }
 
 // guaranteeLeftWithout also reports whether the guaranteed jobs all fit.
 func (ns *namespace) guaranteeLeftWithout(except func(*job) bool) (left GuaranteeLeft, allFit bool) {
 	guaranteed, unreclaimable := map[string]int{}, map[string]int{}
 	for j := range ns.jobs {
-		switch use := j.guaranteeUse; {
-		case except(j):
-		case j.takesGuarantee():
-			guaranteed[use.model] += use.gpus
-		case use.role == cannotBeReclaimed:
-			unreclaimable[use.model] += use.gpus
+		for _, use := range j.guaranteeUse.gpus {
+			switch {
+			case except(j):
+			case j.takesGuarantee():
+				guaranteed[use.Model] += use.GPUs
+			case j.guaranteeUse.role == cannotBeReclaimed:
+				unreclaimable[use.Model] += use.GPUs
+			}
 		}
 	}
 	left, allFit = ns.guarantee.whole(), true

@@ -11,12 +11,14 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// constraints are the pods that bear on where one job may go: by affinity, spread, host ports
-// or volumes. Most jobs have none. Finding them reads every pod, so they are kept until one changes.
+// jobConstraints has those of each of a job's sets. Most jobs have none. Finding them reads every pod, so they are kept until one changes.
+type jobConstraints struct{ sets []*constraints }
+
+// constraints are the other jobs' pods that bear on where one set may go: by affinity, spread, host ports or volumes.
 type constraints struct {
-	class *requestClass
+	class *setClass
 	pods  podGroup
-	// peers is how the job's workers bear on each other.
+	// peers is how the set's workers bear on each other.
 	peers      relation
 	neighbours []neighbour
 	// spreadDomains has the domains that count, for each of the class's spread constraints.
@@ -37,7 +39,7 @@ type relation struct {
 	unbound []UnboundVolume
 }
 
-func (r *relation) matters() bool {
+func (r relation) matters() bool {
 	return len(r.avoids)+len(r.avoidedBy)+len(r.spread)+len(r.unbound) > 0 || r.attracts || r.hostPort+r.oneNodeVolume+r.onePodVolume != ""
 }
 
@@ -57,14 +59,22 @@ type spreadConstraint struct {
 }
 
 // constraintsOf returns nil if no pod can bear on the job.
-func (s *Scheduler) constraintsOf(j *job) *constraints {
+func (s *Scheduler) constraintsOf(j *job) *jobConstraints {
 	if !j.class.hasRules && s.repellersOf(j) == "" {
 		return nil
 	}
-	if c := s.constraints[j]; c != nil {
-		return c
+	if s.constraints[j] == nil {
+		all := &jobConstraints{}
+		for _, set := range j.class.sets {
+			all.sets = append(all.sets, s.findConstraints(j, set))
+		}
+		s.constraints[j] = all
 	}
-	c := &constraints{class: j.class, pods: j.pods(), spreadDomains: make([]sets.Set[string], len(j.class.spread))}
+	return s.constraints[j]
+}
+
+func (s *Scheduler) findConstraints(j *job, set *setClass) *constraints {
+	c := &constraints{class: set, pods: j.pods[set.index], spreadDomains: make([]sets.Set[string], len(set.spread))}
 	c.peers = s.relate(c, c.pods)
 	for i := range c.spreadDomains {
 		c.spreadDomains[i] = sets.New[string]()
@@ -78,7 +88,6 @@ func (s *Scheduler) constraintsOf(j *job) *constraints {
 	slices.SortFunc(c.neighbours, func(a, b neighbour) int {
 		return cmp.Or(cmp.Compare(a.job.serial, b.job.serial), cmp.Compare(a.node.name, b.node.name))
 	})
-	s.constraints[j] = c
 	return c
 }
 
@@ -92,9 +101,9 @@ func (s *Scheduler) addNeighboursOn(n *node, c *constraints, j *job) {
 		if on.job == j {
 			continue
 		}
-		if on.hasGrant() {
-			if r := s.relate(c, on.job.pods()); r.matters() {
-				c.neighbours = append(c.neighbours, neighbour{relation: r, job: on.job, node: n, count: len(on.ranks), granted: true})
+		for set, workers := range on.grantedSets() {
+			if r := s.relate(c, on.job.pods[set.index]); r.matters() {
+				c.neighbours = append(c.neighbours, neighbour{relation: r, job: on.job, node: n, count: workers, granted: true})
 			}
 		}
 		for _, h := range on.holds {
@@ -113,13 +122,13 @@ func (s *Scheduler) addNeighboursOn(n *node, c *constraints, j *job) {
 }
 
 // spreadsOver reports whether the node's domain, and the pods on it, count. As in kube-scheduler, nodes without GPUs do too.
-func (c *requestClass) spreadsOver(n *node, spread spreadConstraint) bool {
+func (c *setClass) spreadsOver(n *node, spread spreadConstraint) bool {
 	return c.missingSpreadLabel(n) == "" &&
 		(ptr.Deref(spread.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore || c.filter(n) > failsAffinity) &&
 		(ptr.Deref(spread.NodeTaintsPolicy, "") != corev1.NodeInclusionPolicyHonor || c.blockingTaint(n) == nil)
 }
 
-func (c *requestClass) missingSpreadLabel(n *node) string {
+func (c *setClass) missingSpreadLabel(n *node) string {
 	for _, spread := range c.spread {
 		if _, labelled := n.object.Labels[spread.TopologyKey]; !labelled {
 			return spread.TopologyKey
@@ -177,18 +186,20 @@ func firstShared(ours, theirs []string) string {
 }
 
 // podsChanged drops the constraints of the jobs on which these pods bear.
-func (s *Scheduler) podsChanged(owner *job, pods podGroup) {
-	if pods.Pod == nil {
-		return
-	}
-	for j, c := range s.constraints {
-		if r := s.relate(c, pods); j != owner && r.matters() {
-			delete(s.constraints, j)
-			s.requestPass()
+func (s *Scheduler) podsChanged(owner *job, groups ...podGroup) {
+	for _, pods := range groups {
+		if pods.Pod == nil {
+			continue
 		}
-	}
-	if len(pods.antiAffinity) > 0 {
-		s.requestPass() // A job that had no constraints may have them now.
+		for j, all := range s.constraints {
+			if j != owner && slices.ContainsFunc(all.sets, func(c *constraints) bool { return s.relate(c, pods).matters() }) {
+				delete(s.constraints, j)
+				s.requestPass()
+			}
+		}
+		if len(pods.antiAffinity) > 0 {
+			s.requestPass() // A job that had no constraints may have them now.
+		}
 	}
 }
 
@@ -199,6 +210,29 @@ func (s *Scheduler) forgetConstraints() {
 	}
 }
 
-func (c *constraints) involves(other *job) bool {
-	return c != nil && slices.ContainsFunc(c.neighbours, func(nb neighbour) bool { return nb.job == other })
+// neighbours yields those of each set in turn. It takes nil, as involves does.
+func (all *jobConstraints) neighbours(yield func(*constraints, neighbour) bool) {
+	if all == nil {
+		return
+	}
+	for _, c := range all.sets {
+		for _, nb := range c.neighbours {
+			if !yield(c, nb) {
+				return
+			}
+		}
+	}
+}
+
+func (all *jobConstraints) involves(other *job) bool {
+	for _, nb := range all.neighbours {
+		if nb.job == other {
+			return true
+		}
+	}
+	return false
+}
+
+func (all *jobConstraints) hasAffinity() bool {
+	return slices.ContainsFunc(all.sets, func(c *constraints) bool { return len(c.class.affinity) > 0 })
 }

@@ -38,8 +38,6 @@ func (n *node) assignPositions() {
 	}
 }
 
-func (on *jobOnNode) grantedCount() int { return len(on.ranks) * on.job.class.GPUs }
-
 // takePositions takes up to count of those that are allowed, from each choice in turn.
 func takePositions(count int, allowed gpu.Set, choices ...gpu.Set) (taken gpu.Set) {
 	for _, choice := range choices {

@@ -21,7 +21,8 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 		s.refreshFit(j.subQueue)
 		s.selectKinds(j)
 	}
-	d := Diagnosis{Nodes: s.diagnoseNodes(j)}
+	set := s.setToExplain(j)
+	d := Diagnosis{Role: set.Role, Nodes: s.diagnoseNodes(j, set.index)}
 	if j.granted() {
 		d.Fits = j.grantStatus().State != Broken
 		return d
@@ -57,7 +58,7 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 			d.GivesWay = append(d.GivesWay, v.key.id)
 		}
 	}
-	d.Advice = s.advise(j, d.Wait.Reason, ahead)
+	d.Advice = s.advise(j, set.index, d.Wait.Reason, ahead)
 	return d
 }
 
@@ -98,40 +99,39 @@ func (s *Scheduler) inTheWay(j *job, reason string) (ids []JobID) {
 	for _, part := range start.parts {
 		ids = append(ids, otherJobsOn(part.node, j, func(other *job) bool { return other.releasesAt(withEstimates) <= start.at })...)
 	}
-	if c := s.constraintsOf(j); c != nil {
-		for _, nb := range c.neighbours {
-			if nb.job.key.id != "" && !nb.attracts && nb.job.releasesAt(withEstimates) <= start.at {
-				ids = append(ids, nb.job.key.id)
-			}
+	for _, nb := range s.constraintsOf(j).neighbours {
+		if nb.job.key.id != "" && !nb.attracts && nb.job.releasesAt(withEstimates) <= start.at {
+			ids = append(ids, nb.job.key.id)
 		}
 	}
 	return sortedSet(ids)
 }
 
-func (s *Scheduler) diagnoseNodes(j *job) (nodes []NodeDiagnosis) {
+func (s *Scheduler) diagnoseNodes(j *job, set int) (nodes []NodeDiagnosis) {
 	if j.waiting() && j.need != nil {
 		// The job is restricted to the kinds that it may get, which says nothing of why the rest are left out.
 		defer j.restrictTo(j.class.kinds)
 		j.restrictTo(s.kindsWithinQuota(j))
 	}
-	q := searchFor(j, ignoreReservations)
+	class := j.class.sets[set]
+	q := searchFor(j, ignoreReservations).forSet(class)
 	rules := s.rulesFor(q)
-	for n := range s.byName.Ascend {
+	for n := range s.nodesFor(class).Ascend {
 		d := NodeDiagnosis{Name: n.name, Free: n.free.gpus.Len(), Total: n.all.Len()}
 		d.Jobs = sortedSet(otherJobsOn(n, j, func(*job) bool { return true }))
-		if j.class.mayUse(n) {
+		if class.mayUse(n) {
 			d.OtherPods = n.otherPods()
 		}
 		r := s.roomOn(q, n)
 		if on := j.on(n); on != nil && on.hasGrant() {
 			d.Workers = len(on.ranks)
-		} else if !j.class.mayUse(n) {
-			d.Lacks = j.class.whyNot(n)
-		} else if d.Workers = j.class.mostWorkersIn(n, r); d.Workers == 0 {
-			d.Lacks = j.class.describeLack(n, r)
+		} else if !class.mayUse(n) {
+			d.Lacks = class.whyNot(n)
+		} else if d.Workers = class.mostWorkersIn(n, r); d.Workers == 0 {
+			d.Lacks = class.describeLack(n, r)
 		} else if rules != nil {
 			var broken violation
-			if d.Workers, broken = rules.explain([]offer{{node: n, workers: d.Workers}}); d.Workers == 0 {
+			if d.Workers, broken = rules.explain([]offer{{set: class, node: n, workers: d.Workers}}); d.Workers == 0 {
 				d.Lacks = broken.lacks()
 			}
 		}
@@ -140,7 +140,7 @@ func (s *Scheduler) diagnoseNodes(j *job) (nodes []NodeDiagnosis) {
 	return nodes
 }
 
-func (c *requestClass) describeLack(n *node, r room) string {
+func (c *setClass) describeLack(n *node, r room) string {
 	free, all := 0, 0
 	for _, gpus := range c.models(n) {
 		free, all = max(free, (gpus&r.gpus).Len()), max(all, gpus.Len())

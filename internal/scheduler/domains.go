@@ -53,7 +53,7 @@ func (s *Scheduler) hasSeveralDomains() bool { return len(s.domains) > int(topol
 
 // domainOf returns what the node must have in common with the job's others, by its Within.
 // A node that lacks the label is a domain of its own.
-func (c *requestClass) domainOf(n *node) any {
+func (c *setClass) domainOf(n *node) any {
 	if c.Within == "" {
 		return nil
 	}
@@ -69,7 +69,7 @@ func (c *requestClass) domainOf(n *node) any {
 	}
 }
 
-func (c *requestClass) isInADomain(n *node) bool {
+func (c *setClass) isInADomain(n *node) bool {
 	if level, named := topology.Named(c.Within); named {
 		return n.path[level].Key != ""
 	}

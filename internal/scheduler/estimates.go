@@ -23,7 +23,7 @@ func (p *pass) estimateStarts(jobs []*job) map[*job]instant {
 		start, known := p.estimateStart(f)
 		// Nothing can be said of a node that a job ahead may take at no known time.
 		known = known && !slices.ContainsFunc(unknown, func(ahead *requestClass) bool {
-			return slices.ContainsFunc(start.parts, func(o opening) bool { return ahead.mayUse(o.node) })
+			return slices.ContainsFunc(start.parts, func(o opening) bool { return ahead.competesFor(o.node) })
 		})
 		at, until := start.at, never
 		if known && len(ns.limits) > 0 {
@@ -45,7 +45,7 @@ func (p *pass) estimateStarts(jobs []*job) map[*job]instant {
 			unknown = append(unknown, j.class)
 		default:
 			for _, o := range start.parts {
-				needed := j.class.roomNeeded(o.node, start.model, f.roomAt(o.node, limitsOnly, start.at), o.workers)
+				needed := o.roomNeeded(f.roomAt(o.node, limitsOnly, start.at))
 				f.planned[o.node] = append(f.planned[o.node], plannedUse{needed, until})
 			}
 		}

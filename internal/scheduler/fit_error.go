@@ -20,19 +20,47 @@ type fitError struct {
 // checkFit returns nil if the job fits the cluster with no GPUJob on it.
 func (s *Scheduler) checkFit(j *job) *fitError {
 	class := j.class
+	if len(class.sets) == 1 {
+		return s.checkFitOfSet(j, class.sets[0])
+	}
+	if s.findRoom(searchEmptyCluster(j)) != nil {
+		return nil
+	}
+	for _, set := range class.sets {
+		if err := s.checkFitOfSet(j, set); err != nil {
+			return &fitError{reason: err.reason, brief: set.about(err.brief), detailed: set.about(err.detailed)}
+		}
+	}
+	cause := "even the empty cluster has room only for " + s.describeRolesApart(j)
+	return &fitError{reason: ReasonTooLarge, brief: cause, detailed: cause}
+}
+
+// describeRolesApart is for a job whose sets each have room on their own.
+func (s *Scheduler) describeRolesApart(j *job) string {
+	text := "each role on its own, and not for all at once"
+	if s.NodeKinds().Len() > 1 && len(j.class.gpuSets()) > 1 {
+		text += " with their GPUs on one kind of node"
+	}
+	if j.class.hasRules {
+		text += ", under the rules between their pods"
+	}
+	return text
+}
+
+func (s *Scheduler) checkFitOfSet(j *job, class *setClass) *fitError {
 	capacity := s.capacity(class, class.mayUse, (*node).roomWhenEmpty)
 	if capacity >= class.Workers {
-		return s.checkRules(j)
+		return s.checkRules(j, class)
 	}
-	if staying := s.otherPodsOn(class).Staying; staying > 0 && s.capacity(class, class.mayUse, (*node).roomWithoutGPUPods) >= class.Workers {
+	if staying := s.otherPodsOn(class.mayUse).Staying; class.GPUs > 0 && staying > 0 && s.capacity(class, class.mayUse, (*node).roomWithoutGPUPods) >= class.Workers {
 		const brief = "other pods that always restart leave no room"
 		return &fitError{reason: ReasonHeldByOtherPods, brief: brief, detailed: brief + ": " + describeOtherPods(staying)}
 	}
 	// A node that is down or cordoned is tainted for it too, which is not the cause to name.
-	suits := func(n *node) bool { return class.mayUse(n) || !n.open() && class.filter(n) > failsGPUSelector }
+	suits := func(n *node) bool { return class.mayUse(n) || !class.isOpen(n) && class.filter(n) > failsGPUSelector }
 	var nearest *node
 	anySuits, anyUsable := false, false
-	for n := range s.byName.Ascend {
+	for n := range s.nodesFor(class).Ascend {
 		anySuits, anyUsable = anySuits || suits(n), anyUsable || class.mayUse(n)
 		if nearest == nil || class.filter(n) > class.filter(nearest) {
 			nearest = n
@@ -40,6 +68,9 @@ func (s *Scheduler) checkFit(j *job) *fitError {
 	}
 	closed := s.describeClosedNodes(class, namedNodes)
 	switch {
+	case nearest == nil && class.GPUs == 0:
+		const none = "the cluster has no nodes"
+		return &fitError{ReasonNodesUnavailable, none, none, true}
 	case nearest == nil:
 		const none = "no node offers GPUs to gpujob"
 		return &fitError{ReasonNodesUnavailable, none, none, true}
@@ -48,6 +79,8 @@ func (s *Scheduler) checkFit(j *job) *fitError {
 		return &fitError{ReasonNoMatchingNode, cause, cause, true}
 	case !anyUsable || s.capacity(class, suits, (*node).roomWhenEmpty) >= class.Workers:
 		return &fitError{ReasonNodesUnavailable, s.describeClosedNodes(class, 0), closed, !anyUsable}
+	case class.GPUs == 0:
+		return s.whyCPUSetIsTooLarge(class)
 	}
 	together := s.describePool(class)
 	err := &fitError{
@@ -63,10 +96,10 @@ func (s *Scheduler) checkFit(j *job) *fitError {
 	return err
 }
 
-// checkRules is for a job that the empty cluster has the room for.
-func (s *Scheduler) checkRules(j *job) *fitError {
-	q := searchEmptyCluster(j)
-	if s.constraintsOf(j) == nil || s.findRoom(q) != nil {
+// checkRules is for a set that the empty cluster has the room for.
+func (s *Scheduler) checkRules(j *job, class *setClass) *fitError {
+	q := searchEmptyCluster(j).forSet(class)
+	if s.constraintsOf(j) == nil || s.findRoomForSet(q) != nil {
 		return nil
 	}
 	// In order of name, so that the message does not change as other jobs come and go.
@@ -79,11 +112,11 @@ func (s *Scheduler) checkRules(j *job) *fitError {
 	}
 	return &fitError{
 		reason: ReasonTooLarge, brief: "even the empty cluster has no room for so many: " + cause.String(),
-		detailed: fmt.Sprintf("even the empty cluster has room for only %d of the %d: %s", most, j.class.Workers, cause),
+		detailed: fmt.Sprintf("even the empty cluster has room for only %d of the %d: %s", most, class.Workers, cause),
 	}
 }
 
-func (s *Scheduler) describePool(class *requestClass) string {
+func (s *Scheduler) describePool(class *setClass) string {
 	model := "on one GPU model"
 	if present := s.NodeKinds(); present.Len() > 1 {
 		model += " and kind of node"
@@ -103,9 +136,9 @@ func (s *Scheduler) describePool(class *requestClass) string {
 }
 
 // capacity counts the workers that some nodes have room for when empty, until there are enough.
-func (s *Scheduler) capacity(class *requestClass, counts func(*node) bool, roomOn func(*node) room) (most int) {
+func (s *Scheduler) capacity(class *setClass, counts func(*node) bool, roomOn func(*node) room) (most int) {
 	byPool := map[pool]int{}
-	for n := range s.byName.Ascend {
+	for n := range s.nodesFor(class).Ascend {
 		if most >= class.Workers {
 			break
 		}
@@ -122,10 +155,13 @@ func (s *Scheduler) capacity(class *requestClass, counts func(*node) bool, roomO
 }
 
 // whyNoNodeMatches takes the node that passed the most filters.
-func (s *Scheduler) whyNoNodeMatches(class *requestClass, nearest *node) string {
+func (s *Scheduler) whyNoNodeMatches(class *setClass, nearest *node) string {
 	failed := class.filter(nearest)
 	if failed > failsGPUSelector {
 		return fmt.Sprintf("no node accepts it: %s %s", nearest.name, class.whyNot(nearest))
+	}
+	if class.GPUs == 0 {
+		return "no node matches " + class.describeFilter(failed)
 	}
 	models := map[string]bool{}
 	for n := range s.byName.Ascend {
@@ -140,7 +176,7 @@ func (s *Scheduler) whyNoNodeMatches(class *requestClass, nearest *node) string 
 	return fmt.Sprintf("%s %s; the cluster has %s", which, class.describeFilter(failed), list(slices.Sorted(maps.Keys(models)), namedModels))
 }
 
-func (s *Scheduler) whyNoWorkerFits(class *requestClass) *fitError {
+func (s *Scheduler) whyNoWorkerFits(class *setClass) *fitError {
 	var faulty, roomiest *node
 	var wanted, has amount
 	largest, unlinked := 0, ""

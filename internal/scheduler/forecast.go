@@ -41,6 +41,7 @@ type plannedUse struct {
 // opening is the time from which a node has room for more workers.
 type opening struct {
 	at      instant
+	set     *setClass
 	node    *node
 	model   string
 	workers int
@@ -52,25 +53,26 @@ func (a opening) Compare(b opening) int {
 
 // plannedStart is where and when a job is expected to start.
 type plannedStart struct {
-	at    instant
-	model string
-	// parts has each node once.
+	at instant
+	// parts has each node once for each set.
 	parts []opening
 }
 
 // earliestStart reports false if the job never fits.
 func (s *Scheduler) earliestStart(f forecast) (plannedStart, bool) {
-	s.reviewReleases()
+	if s.reviewReleases(); f.job.class.uniform() == nil {
+		return s.earliestByTrial(f, already)
+	}
 	start, found := s.earliestRoom(f)
 	if found && s.constraintsOf(f.job) != nil {
-		return s.earliestUnderRules(f, start.at)
+		return s.earliestByTrial(f, start.at)
 	}
 	return start, found
 }
 
 // earliestRoom plays the running jobs' ends in order until one pool has room for all workers.
 func (s *Scheduler) earliestRoom(f forecast) (plannedStart, bool) {
-	class := f.job.class
+	class := f.job.class.uniform()
 	coming := newOrdered[opening]()
 	seen := map[*node]bool{}
 	free, fitsNow := map[pool]int{}, false
@@ -138,8 +140,8 @@ func (s *Scheduler) earliestRoom(f forecast) (plannedStart, bool) {
 	return class.startFrom(opened), true
 }
 
-// earliestUnderRules tries the times of release from when there is room. Each try reads every node, so it takes doubling steps.
-func (s *Scheduler) earliestUnderRules(f forecast, from instant) (plannedStart, bool) {
+// earliestByTrial tries the times of release from the first that could do. Each try reads every node, so it takes doubling steps.
+func (s *Scheduler) earliestByTrial(f forecast, from instant) (plannedStart, bool) {
 	basisOn := func(n *node) basis { return f.basis || basis(slices.Contains(f.kept, n)) }
 	releaseOf := func(other *job) instant {
 		return f.releaseOf(other, f.basis || basis(slices.ContainsFunc(other.nodes, func(on *jobOnNode) bool { return bool(basisOn(on.node)) })))
@@ -162,9 +164,9 @@ func (s *Scheduler) earliestUnderRules(f forecast, from instant) (plannedStart, 
 		}
 		at, offers = times[i], roomAt(times[i])
 	}
-	start := plannedStart{at: at, model: offers[0].model}
+	start := plannedStart{at: at}
 	for _, o := range offers {
-		start.parts = append(start.parts, opening{at, o.node, o.model, o.workers})
+		start.parts = append(start.parts, opening{at, o.set, o.node, o.model, o.workers})
 	}
 	return start, true
 }
@@ -184,9 +186,9 @@ func (s *Scheduler) releasesAfter(from instant, f forecast, releaseOf func(*job)
 }
 
 // startFrom keeps the pool of the last opening, which completed the job.
-func (c *requestClass) startFrom(opened []opening) plannedStart {
+func (c *setClass) startFrom(opened []opening) plannedStart {
 	last := opened[len(opened)-1]
-	start := plannedStart{at: last.at, model: last.model}
+	start := plannedStart{at: last.at}
 	index := map[*node]int{}
 	for _, o := range opened {
 		if c.poolOf(o.node, o.model) != c.poolOf(last.node, last.model) {
@@ -211,7 +213,7 @@ func (f forecast) openings(n *node, b basis, yield func(opening)) {
 	}
 	slices.Sort(times)
 	times = slices.Compact(times)
-	class := f.job.class
+	class := f.job.class.uniform()
 	for model, gpus := range class.models(n) {
 		had := 0
 		for _, at := range times {
@@ -219,7 +221,7 @@ func (f forecast) openings(n *node, b basis, yield func(opening)) {
 				break
 			}
 			if workers := class.workersIn(n, f.roomAt(n, b, at), gpus); workers > had {
-				yield(opening{at, n, model, workers - had})
+				yield(opening{at, class, n, model, workers - had})
 				had = workers
 			}
 		}
@@ -244,12 +246,13 @@ func (f forecast) roomAt(n *node, b basis, at instant) room {
 	return r
 }
 
-// roomNeeded returns what some workers would take from r. It favours GPUs that
+// roomNeeded returns what the opening's workers would take from r. It favours GPUs that
 // are busy now, which leaves the free ones to others.
-func (c *requestClass) roomNeeded(n *node, model string, r room, workers int) room {
-	gpus := r.gpus & c.gpusOfModel(n, model)
+func (o opening) roomNeeded(r room) room {
+	c, n, workers := o.set, o.node, o.workers
+	gpus := r.gpus & c.gpusOfModel(n, o.model)
 	needed := room{resources: c.requests.times(workers)}
-	if busy := gpus & n.taken; !c.Selector.NVLink {
+	if busy := gpus & n.taken; !c.Selector.NVLink || c.GPUs == 0 {
 		needed.gpus = busy.Lowest(workers * c.GPUs)
 		needed.gpus |= (gpus &^ busy).Lowest(workers*c.GPUs - needed.gpus.Len())
 		return needed

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"time"
 
@@ -12,8 +13,9 @@ import (
 // grant is room given to a job. It is assumed to be in use until holds take its place.
 type grant struct {
 	slots []Slot
-	kind  inventory.Kind
-	model string
+	// kind is that of the nodes of its GPUs.
+	kind inventory.Kind
+	gpus []ModelGPUs
 	// expectedUse counts as recent use meanwhile, and reclaimableAt is for forecasts.
 	expectedUse   int64
 	reclaimableAt instant
@@ -44,6 +46,37 @@ type grantOnNode struct {
 }
 
 func (on *jobOnNode) hasGrant() bool { return len(on.ranks) > 0 }
+
+// grantedSets yields each set that has workers in this part of the grant, and how many.
+func (on *jobOnNode) grantedSets() iter.Seq2[*setClass, int] {
+	return func(yield func(*setClass, int) bool) {
+		for ranks := on.ranks; len(ranks) > 0; {
+			set, workers := on.job.class.setOf(ranks[0]), 1
+			for workers < len(ranks) && on.job.class.setOf(ranks[workers]) == set {
+				workers++
+			}
+			if !yield(set, workers) {
+				return
+			}
+			ranks = ranks[workers:]
+		}
+	}
+}
+
+func (on *jobOnNode) grantedCount() (gpus int) {
+	for _, rank := range on.ranks {
+		gpus += on.job.class.setOf(rank).GPUs
+	}
+	return gpus
+}
+
+// requestsOf sums those of some workers.
+func (c *requestClass) requestsOf(ranks []int) (sum resourceVector) {
+	for _, rank := range ranks {
+		sum = sum.plus(c.setOf(rank).requests)
+	}
+	return sum
+}
 
 // Grant returns the job's grant as it stands. A restored one that looks broken is hidden until a pass has looked for its victims.
 func (s *Scheduler) Grant(id JobID) Grant {
@@ -97,15 +130,15 @@ func (s *Scheduler) Refit(id JobID, d Demand, usage Usage) Grant {
 		s.notify(j)
 		return s.Grant(id)
 	}
-	oldPods, oldKey := j.pods(), j.class.key
+	oldPods, oldKey := j.pods, j.class.key
 	in.Demand, in.Usage = d, usage
 	s.setSpec(j, in, class)
 	s.updateJob(j)
-	s.podsChanged(j, oldPods)
-	s.podsChanged(j, j.pods())
+	s.podsChanged(j, oldPods...)
+	s.podsChanged(j, j.pods...)
 	for _, on := range j.nodes {
 		if class.key != oldKey {
-			on.granted.resources = class.requests.times(len(on.ranks))
+			on.granted.resources = class.requestsOf(on.ranks)
 			s.updateNode(on.node)
 		}
 	}
@@ -116,11 +149,11 @@ func (s *Scheduler) Refit(id JobID, d Demand, usage Usage) Grant {
 // checkGrowth says where larger requests do not fit beside all other grants, which they would break.
 func (j *job) checkGrowth(class *requestClass) string {
 	for _, on := range j.nodes {
-		if !on.hasGrant() || !on.node.hasGPUs {
+		if !on.hasGrant() || on.node.object == nil {
 			continue
 		}
 		gone := func(other *job) bool { return other == j || on.status.State == Pending && other.leaving() }
-		want, free := class.requests.times(len(on.ranks)), on.node.roomFor(j, gone).resources
+		want, free := class.requestsOf(on.ranks), on.node.roomFor(j, gone).resources
 		if want.exceeds(on.granted.resources) && free.fits(want) == 0 {
 			return describeShortfall(on.node, free, want)
 		}
@@ -130,11 +163,15 @@ func (j *job) checkGrowth(class *requestClass) string {
 
 // checkSlots says how the slots are not what the class asks for.
 func (g *grant) checkSlots(class *requestClass) string {
-	named := class.GPUs
-	if g.kind == inventory.Counted {
-		named = 0
+	matches := len(g.slots) == class.workers
+	for rank, slot := range g.slots {
+		named := class.setOf(rank).GPUs
+		if g.kind == inventory.Counted {
+			named = 0
+		}
+		matches = matches && len(slot.GPUs) == named
 	}
-	if len(g.slots) != class.Workers || slices.ContainsFunc(g.slots, func(slot Slot) bool { return len(slot.GPUs) != named }) {
+	if !matches {
 		return "the room that it was given is not " + class.String()
 	}
 	return ""
@@ -145,8 +182,13 @@ func (s *Scheduler) assume(j *job, slots []Slot, victims []*job) {
 	j.grant = &grant{slots: slots, serial: s.nextSerial(), expectedUse: s.expectedUse(j), reclaimableAt: s.now.add(s.sharing.ReclaimAfter)}
 	// Whether the new room is guaranteed is for updateBorrowers to say.
 	j.guaranteed, j.guaranteeUse = false, guaranteeUse{}
-	if len(slots) > 0 && s.nodes[slots[0].Node] != nil {
-		j.grant.kind = s.nodes[slots[0].Node].kind
+	for _, set := range j.class.gpuSets() {
+		var model string
+		if set.firstRank < len(slots) && s.nodes[slots[set.firstRank].Node] != nil {
+			n := s.nodes[slots[set.firstRank].Node]
+			j.grant.kind, model = n.kind, n.modelOf(n.locateSlot(slots[set.firstRank]))
+		}
+		j.grant.gpus = AddGPUs(j.grant.gpus, model, set.totalGPUs())
 	}
 	j.restrictTo(j.grant.kind.Set())
 	s.granted.ReplaceOrInsert(j)
@@ -157,8 +199,7 @@ func (s *Scheduler) assume(j *job, slots []Slot, victims []*job) {
 		for _, d := range slot.GPUs {
 			on.grantedNames = append(on.grantedNames, on.node.nameOf(d))
 		}
-		on.granted = room{on.granted.gpus | slot.positions | on.node.locate(on.grantedNames), j.class.requests.times(len(on.ranks))}
-		j.grant.model = cmp.Or(j.grant.model, on.node.modelOf(on.granted.gpus))
+		on.granted = on.granted.plus(room{on.node.locateSlot(slot), j.class.setOf(rank).requests})
 	}
 	s.releases.invalidate(j)
 	s.updateJob(j)
@@ -168,7 +209,7 @@ func (s *Scheduler) assume(j *job, slots []Slot, victims []*job) {
 		s.updateNode(on.node)
 	}
 	s.announceTerms(j)
-	s.podsChanged(j, j.pods())
+	s.podsChanged(j, j.pods...)
 	s.checkWholeGrant(j)
 	s.notify(j)
 }
@@ -186,7 +227,7 @@ func (s *Scheduler) revoke(j *job) {
 	s.spareVictims(j)
 	s.granted.Delete(j)
 	j.grant = nil
-	s.podsChanged(j, j.pods())
+	s.podsChanged(j, j.pods...)
 	s.releases.invalidate(j)
 	for _, on := range nodes {
 		s.updateNode(on.node)
@@ -228,7 +269,7 @@ func (s *Scheduler) regrant(former formerGrant) {
 	q, grows := searchFor(j, ignoreReservations), j.class.totalGPUs() > former.gpus
 	q.extra, q.own = former.nodes, former.own
 	switch offers := s.findRoom(q); {
-	case grows && slices.ContainsFunc(offers, func(o offer) bool { return o.own == 0 }):
+	case grows && slices.ContainsFunc(offers, func(o offer) bool { return o.own == 0 && o.set.GPUs > 0 }):
 		// Growing on to other nodes would be a way round the queue.
 	case offers != nil && s.hasQuota(j):
 		s.assume(j, j.class.pickGPUs(offers), nil)

@@ -49,7 +49,7 @@ func (s *Scheduler) checkWholeGrant(j *job) {
 	g, status := j.grant, Grant{State: Ready}
 	g.hasQuota = g.hasQuota || j.fitsIn(s.quotaForGrant(j, nil))
 	// Spread was judged when the room was given. Victims are waited for, but pods that came later do not undo it.
-	g.hasSpread = g.hasSpread || len(j.class.spread) == 0 || s.obstacleTo(j, nil, true) == ""
+	g.hasSpread = g.hasSpread || !j.class.hasRules || s.obstacleTo(j, nil, true) == ""
 	withSpread := !g.hasSpread && (g.restored || s.obstacleTo(j, (*job).leaving, true) == "")
 	if now := s.obstacleTo(j, nil, withSpread); now != "" {
 		status = Grant{State: Pending, Others: true, Detail: "waiting for other jobs' workers to stop: " + now}
@@ -71,22 +71,26 @@ func (s *Scheduler) obstacleTo(j *job, gone func(*job) bool, withSpread bool) st
 			return "too little is left of " + limit.whose() + " " + limit.String()
 		}
 	}
-	if j.class.Within == "" && s.constraintsOf(j) == nil {
+	if j.class.within == "" && s.constraintsOf(j) == nil {
 		return ""
 	}
 	var offers []offer
+	pools := map[pool]bool{}
 	for _, on := range j.nodes {
-		if on.hasGrant() && on.node.hasGPUs {
-			offers = append(offers, offer{node: on.node, workers: len(on.ranks)})
+		for set, workers := range on.grantedSets() {
+			if set.GPUs > 0 && on.node.hasGPUs {
+				pools[set.poolOf(on.node, "")] = true
+			}
+			if on.node.hasGPUs || set.GPUs == 0 && on.node.object != nil {
+				offers = append(offers, offer{set: set, node: on.node, workers: workers})
+			}
 		}
 	}
-	if len(j.class.pools(nil, offers)) > 1 {
-		return "its nodes are no longer in one " + j.class.Within
+	if len(pools) > 1 {
+		return "its nodes are no longer in one " + j.class.within
 	}
-	if rules := s.rulesFor(search{job: j, gone: gone}); rules != nil {
-		if v := rules.check(offers); !v.ok() && (withSpread || !v.ofSpread()) {
-			return v.String()
-		}
+	if v := s.checkPlacement(search{job: j, gone: gone}, offers); !v.ok() && (withSpread || !v.ofSpread()) {
+		return v.String()
 	}
 	return ""
 }
@@ -133,7 +137,7 @@ func (on *jobOnNode) checkGrant() Grant {
 }
 
 func (on *jobOnNode) fitsIn(r room) bool {
-	return on.granted.gpus&^r.gpus == 0 && r.resources.fits(on.job.class.requests) >= len(on.ranks)
+	return on.granted.gpus&^r.gpus == 0 && r.resources.fits(on.granted.resources) > 0
 }
 
 // couldFitIn is fitsIn for room that the grant has not been given positions in, if its node is counted.
@@ -164,14 +168,17 @@ func (on *jobOnNode) roomBesideOthers(gone func(*job) bool) room {
 // It also brings the slots' indices up to date.
 func (on *jobOnNode) checkDevices() string {
 	n, g := on.node, on.job.grant
-	if !n.hasGPUs {
-		return n.name + " no longer offers GPUs"
-	}
-	if n.kind != g.kind {
-		return n.name + " has become another kind of node"
-	}
-	if !on.job.class.mayUse(n) {
-		return n.name + " " + on.job.class.whyNot(n)
+	for class := range on.grantedSets() {
+		switch {
+		case class.GPUs > 0 && !n.hasGPUs:
+			return n.name + " no longer offers GPUs"
+		case n.object == nil:
+			return n.name + " is gone"
+		case class.GPUs > 0 && n.kind != g.kind:
+			return n.name + " has become another kind of node"
+		case !class.mayUse(n):
+			return n.name + " " + class.whyNot(n)
+		}
 	}
 	if n.kind == inventory.Counted {
 		return ""
@@ -188,7 +195,7 @@ func (on *jobOnNode) checkDevices() string {
 			}
 			set |= 1 << i
 		}
-		if on.job.class.mostWorkersIn(n, room{set, on.job.class.requests}) == 0 {
+		if class := on.job.class.setOf(rank); class.mostWorkersIn(n, room{set, class.requests}) == 0 {
 			return fmt.Sprintf("its GPUs on %s do not match its gpuSelector", n.name)
 		}
 		if devices := n.devices(set); !slices.EqualFunc(devices, g.slots[rank].GPUs, sameDevice) {

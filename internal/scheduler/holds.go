@@ -68,7 +68,7 @@ func (s *Scheduler) SetHold(key string, h Hold) {
 	s.antiAffinity.add(next.pods.antiAffinity)
 	s.podsChanged(j, next.pods)
 	s.podsGone(j, was.pods)
-	if h.Job != "" && h.hasGPUs() {
+	if h.Job != "" {
 		j.namespace = h.Namespace
 	}
 	j.terminating = j.terminating && old != nil
@@ -106,14 +106,16 @@ func (s *Scheduler) podsGone(owner *job, pods podGroup) {
 func (s *Scheduler) holdsChanged(on *jobOnNode) {
 	if on.job.neverEnds() && on.node.hasGPUs {
 		s.capacityVersion++
+	} else if on.job.neverEnds() {
+		s.cpuCapacityVersion++
 	}
 	on.sumHolds()
 	on.removeIfEmpty()
 	s.updateNode(on.node)
 	s.updateJob(on.job)
-	if on.job.key.id == "" && on.node.kind.Shared() {
+	if on.job.key.id == "" {
 		s.notifyOfLostRaces(on.node)
-		if on.job.key.hasGPUs {
+		if on.job.key.hasGPUs && on.node.kind.Shared() {
 			s.requestPass() // It may have taken reserved room.
 		}
 	}

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"maps"
+	"slices"
 	"time"
 )
 
@@ -13,7 +14,7 @@ type jobKey struct {
 	hasGPUs, stays  bool
 }
 
-// neverEnds is true of pods that always restart. On an exclusive node it is true of all
+// neverEnds is true of pods that always restart. On a node that is not shared it is true of all
 // that have no GPUs, because no taint would keep their successors off.
 func (j *job) neverEnds() bool {
 	return j.key.id == "" && (j.key.stays || !j.key.hasGPUs && (len(j.nodes) == 0 || !j.nodes[0].node.kind.Shared()))
@@ -145,7 +146,7 @@ func (s *Scheduler) SetTerminating(id JobID, leaving bool) {
 
 func (s *Scheduler) runChanged(j *job) {
 	// Pod affinity does not rely on pods that are about to go.
-	maps.DeleteFunc(s.constraints, func(_ *job, c *constraints) bool { return len(c.class.affinity) > 0 && c.involves(j) })
+	maps.DeleteFunc(s.constraints, func(_ *job, c *jobConstraints) bool { return c.hasAffinity() && c.involves(j) })
 	s.releases.invalidate(j)
 	s.updateJob(j)
 	for _, on := range j.nodes {
@@ -156,7 +157,7 @@ func (s *Scheduler) runChanged(j *job) {
 
 func (r *Run) equal(other Run) bool {
 	return r.Priority == other.Priority && r.Stopping == other.Stopping && r.ViolatesPDB == other.ViolatesPDB &&
-		r.User == other.User && r.Model == other.Model && r.GPUs == other.GPUs &&
+		r.User == other.User && slices.Equal(r.GPUs, other.GPUs) &&
 		r.Started.Equal(other.Started) && r.Deadline.Equal(other.Deadline) && r.BackfillEnd.Equal(other.BackfillEnd)
 }
 

@@ -1,6 +1,6 @@
 package scheduler
 
-// TakenNodes names the shared nodes on which other pods have the room of the job's unbound workers.
+// TakenNodes names the nodes on which other pods have the room of the job's unbound workers.
 func (s *Scheduler) TakenNodes(id JobID) (names []string) {
 	if j := s.jobs[jobKey{id: id}]; j != nil {
 		for _, on := range j.nodes {
@@ -13,7 +13,7 @@ func (s *Scheduler) TakenNodes(id JobID) (names []string) {
 }
 
 func (on *jobOnNode) lostRace() bool {
-	if !on.node.kind.Shared() || !on.hasUnboundPods() {
+	if on.job.key.id == "" || !on.hasUnboundPods() {
 		return false
 	}
 	fitsBeside := func(otherPods bool) bool {

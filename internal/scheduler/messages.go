@@ -22,6 +22,23 @@ const (
 
 // String says what the class needs: "8 H100 on one node", "4 workers of 8 GPUs".
 func (c *requestClass) String() string {
+	var parts []string
+	for _, set := range c.sets {
+		parts = append(parts, set.String()+" for "+set.Role)
+	}
+	all := strings.Join(parts, ", ")
+	switch {
+	case len(c.sets) == 1 && c.within == "":
+		return c.sets[0].String()
+	case len(c.sets) == 1:
+		return c.sets[0].String() + " in one " + c.within
+	case c.within != "":
+		return all + ", with all GPUs in one " + c.within
+	}
+	return all
+}
+
+func (c *setClass) String() string {
 	each := display.Count(c.GPUs, "GPU")
 	if models := c.Selector.Models; len(models) > 0 && len(models) <= namedTerms {
 		each = fmt.Sprintf("%d %s", c.GPUs, strings.Join(models, " or "))
@@ -30,14 +47,22 @@ func (c *requestClass) String() string {
 		each += " joined by NVLink"
 	}
 	switch {
-	case c.Within != "":
-		return fmt.Sprintf("%d workers of %s in one %s", c.Workers, each, c.Within)
+	case c.GPUs == 0:
+		return display.Count(c.Workers, "worker") + " without GPUs"
 	case c.Workers > 1:
 		return fmt.Sprintf("%d workers of %s", c.Workers, each)
 	case c.GPUs > 1:
 		return each + " on one node"
 	}
 	return each
+}
+
+// about says which set a cause is about, if the job has several.
+func (c *setClass) about(cause string) string {
+	if c.Role == "" {
+		return cause
+	}
+	return "for " + c.Role + ", " + cause
 }
 
 func (c *requestClass) needs(cause string) string { return "needs " + c.String() + "; " + cause }
@@ -66,12 +91,12 @@ func (l QuotaLimit) describe(value int64) string {
 }
 
 // whyNot says why the job may not use the node, worded to follow the node's name.
-func (c *requestClass) whyNot(n *node) string {
+func (c *setClass) whyNot(n *node) string {
 	switch result := c.filter(n); {
 	case result <= failsGPUSelector:
 		return "does not match " + c.describeFilter(result)
-	case !n.open():
-		return n.closed
+	case !c.isOpen(n):
+		return c.whyClosed(n)
 	case result == failsTaint:
 		return fmt.Sprintf("has the taint %s, which the job does not tolerate", c.blockingTaint(n).ToString())
 	case result == failsQuota:
@@ -80,7 +105,7 @@ func (c *requestClass) whyNot(n *node) string {
 	return "refused the job's pod a short while ago"
 }
 
-func (c *requestClass) describeFilter(failed filterResult) string {
+func (c *setClass) describeFilter(failed filterResult) string {
 	var parts []string
 	switch failed {
 	case failsNodeSelector:
@@ -104,10 +129,14 @@ func (c *requestClass) describeFilter(failed filterResult) string {
 
 // describeClosedNodes names up to limit closed nodes that would otherwise suit the class.
 // With a limit of 0 it names the first, and does not say whether there are more.
-func (s *Scheduler) describeClosedNodes(class *requestClass, limit int) string {
+func (s *Scheduler) describeClosedNodes(class *setClass, limit int) string {
 	var named []string
-	for n := range s.closed.Ascend {
-		if class.filter(n) <= failsGPUSelector {
+	nodes := s.closed
+	if class.GPUs == 0 {
+		nodes = s.allNodes
+	}
+	for n := range nodes.Ascend {
+		if class.isOpen(n) || class.filter(n) <= failsGPUSelector {
 			continue
 		}
 		if len(named) == max(limit, 1) {
@@ -116,7 +145,7 @@ func (s *Scheduler) describeClosedNodes(class *requestClass, limit int) string {
 			}
 			break
 		}
-		named = append(named, n.name+" "+n.closed)
+		named = append(named, n.name+" "+class.whyClosed(n))
 	}
 	return strings.Join(named, ", ")
 }

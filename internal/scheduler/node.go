@@ -27,7 +27,7 @@ type node struct {
 	freedInPass bool
 }
 
-// nodeInfo is zero unless SetNode has described the node. One without GPUs has only its object.
+// nodeInfo is zero unless SetNode has described the node. One without GPUs has no kind, path or domains.
 type nodeInfo struct {
 	// object has only what selectors and tolerations read.
 	object  *corev1.Node
@@ -37,10 +37,10 @@ type nodeInfo struct {
 	domains [topology.Levels]*domain
 	// volumes are the free PersistentVolumes that it can use, by name.
 	volumes []*corev1.PersistentVolume
-	// closed is why nothing new may go here.
-	closed      string
-	allocatable resourceVector
-	gpus        []gpu.Device
+	// closed and unavailable are as in Node.
+	closed, unavailable string
+	allocatable         resourceVector
+	gpus                []gpu.Device
 	// positions gives each device's bit in a gpu.Set, by name.
 	positions   map[string]int
 	allocator   *gpu.Allocator
@@ -73,14 +73,15 @@ func (a freeGPUs) less(b freeGPUs) bool {
 func (s *Scheduler) SetNode(in Node) (wasClosed string) {
 	n := s.node(in.Object.Name)
 	wasClosed = n.closed
-	var info nodeInfo
+	info := nodeInfo{unavailable: in.Unavailable, allocatable: vectorOf(AmountsOf(in.Object.Status.Allocatable))}
 	gpus := in.GPUs[:min(len(in.GPUs), maxGPUs)]
 	if len(gpus) > 0 {
-		info = nodeInfo{hasGPUs: true, kind: in.Kind, closed: in.Closed, allocatable: vectorOf(AmountsOf(in.Object.Status.Allocatable))}
+		info.hasGPUs, info.kind, info.closed = true, in.Kind, in.Closed
 	}
 	// The taint of a reservation is for other pods.
 	taints := slices.DeleteFunc(slices.Clone(in.Object.Spec.Taints), inventory.IsReservedTaint)
-	if n.object != nil && n.kind == info.kind && n.closed == info.closed && slices.Equal(n.allocatable, info.allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
+	if n.object != nil && n.kind == info.kind && n.closed == info.closed && n.unavailable == info.unavailable &&
+		slices.Equal(n.allocatable, info.allocatable) && maps.Equal(n.object.Labels, in.Object.Labels) &&
 		slices.EqualFunc(n.object.Spec.Taints, taints, sameTaint) && slices.EqualFunc(n.gpus, gpus, sameDevice) {
 		return wasClosed
 	}
@@ -115,6 +116,8 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 		s.capacityVersion++
 		s.nodesChangedAt = s.capacityVersion
 		s.requestPass()
+	} else if s.cpuCapacityVersion++; s.cpuSetsWait() {
+		s.requestPass()
 	}
 	if n.hasGPUs {
 		s.byFree.Delete(n.freeEntry())
@@ -127,6 +130,9 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 		s.byName.ReplaceOrInsert(n)
 		s.joinDomains(n)
 		s.countNode(n, 1)
+	}
+	if s.allNodes.Delete(n); n.object != nil {
+		s.allNodes.ReplaceOrInsert(n)
 		for _, volume := range s.freeVolumes {
 			n.offerVolume(volume)
 		}
@@ -178,7 +184,7 @@ func (s *Scheduler) updateNode(n *node) {
 	if n.open() && n.free.gpus != 0 {
 		s.byFree.ReplaceOrInsert(n.freeEntry())
 	}
-	if n.open() && (n.free.gpus&^before.gpus != 0 || n.free.resources.exceeds(before.resources)) {
+	if (n.open() || s.cpuSetsWait()) && (n.free.gpus&^before.gpus != 0 || n.free.resources.exceeds(before.resources)) {
 		s.roomFreed(n)
 	}
 	if n.object == nil && len(n.jobs) == 0 {
@@ -224,6 +230,14 @@ func (n *node) locate(names []string) (set gpu.Set) {
 		if i, ok := n.positions[name]; ok {
 			set |= 1 << i
 		}
+	}
+	return set
+}
+
+func (n *node) locateSlot(slot Slot) gpu.Set {
+	set := slot.positions
+	for _, d := range slot.GPUs {
+		set |= n.locate([]string{n.nameOf(d)})
 	}
 	return set
 }

@@ -17,8 +17,10 @@ func (s *Scheduler) NodesToTaint() sets.Set[string] {
 			continue
 		}
 		if state := j.grantStatus().State; state == Pending || state == Ready && j.spec.LostRace {
-			for _, slot := range j.grant.slots {
-				names.Insert(slot.Node)
+			for _, on := range j.nodes {
+				if on.grantedCount() > 0 {
+					names.Insert(on.node.name)
+				}
 			}
 		}
 	}
@@ -46,7 +48,7 @@ func (s *Scheduler) recordReservedShared() {
 	s.reservedShared = nil
 	for _, r := range s.reservations {
 		for _, rn := range r.nodes {
-			if r.keepsRoom && rn.node.kind.Shared() {
+			if r.keepsRoom && rn.set.GPUs > 0 && rn.node.kind.Shared() {
 				s.reservedShared = append(s.reservedShared, rn.node.name)
 			}
 		}

@@ -31,13 +31,13 @@ func (n *node) otherPods() inventory.OtherPods {
 	return inventory.OtherPods{Held: held.Len(), Staying: staying.Len()}
 }
 
-// otherPodsOn sums over the nodes that the class may use.
-func (s *Scheduler) otherPodsOn(class *requestClass) (sum inventory.OtherPods) {
+// otherPodsOn sums over some nodes.
+func (s *Scheduler) otherPodsOn(mayUse func(*node) bool) (sum inventory.OtherPods) {
 	if !s.NodeKinds().AnyShared() {
 		return sum
 	}
 	for n := range s.byName.Ascend {
-		if others := n.otherPods(); others.Held > 0 && class.mayUse(n) {
+		if others := n.otherPods(); others.Held > 0 && mayUse(n) {
 			sum.Held, sum.Staying = sum.Held+others.Held, sum.Staying+others.Staying
 		}
 	}

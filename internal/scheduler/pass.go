@@ -185,8 +185,8 @@ func (s *Scheduler) schedule(j *job) *job {
 // findRoomOrVictims takes any free room before it evicts. Of either, it looks first on the models that are guaranteed.
 func (s *Scheduler) findRoomOrVictims(j *job, hasQuota bool) (offers []offer, victims []*job) {
 	defer s.actOnGuarantee(j)()
-	choices := [][]string{j.class.guaranteedModels}
-	if choices[0] != nil && len(choices[0]) < len(s.modelsThatFit(j.subQueue)) {
+	choices := []modelsBySet{j.class.guaranteedModels}
+	if choices[0] != nil && choices[0].count() < s.modelsThatFit(j.subQueue).count() {
 		choices = append(choices, nil)
 	}
 	for _, models := range choices {

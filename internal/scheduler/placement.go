@@ -8,12 +8,15 @@ import (
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
-// offer is room for some of a job's workers on one node, on one model.
+// offer is room for some of a set's workers on one node, on one model.
 type offer struct {
+	set     *setClass
 	node    *node
 	model   string
 	gpus    gpu.Set
 	workers int
+	// picks is nil until each worker has been given its part of gpus.
+	picks []gpu.Set
 	// own is what the job has there already.
 	own   gpu.Set
 	score int64
@@ -39,6 +42,18 @@ type search struct {
 	gone func(*job) bool
 	// future, unless nil, gives each node's room at a later time. Then gone goes for grants too.
 	future func(*node) room
+
+	// set is the one that is being placed. If the job has several, placed are the offers
+	// that the others have been given, taken is their room, and only are the nodes that this one may have.
+	set    *setClass
+	placed []offer
+	taken  map[*node]room
+	only   []*node
+}
+
+func (q search) forSet(set *setClass) search {
+	q.set = set
+	return q
 }
 
 // searchFor starts a search in which the room of a job's old workers, and of its grant, counts as free.
@@ -72,12 +87,22 @@ func (s *Scheduler) roomOn(q search, n *node) room {
 			}
 		}
 	}
+	if taken, shared := q.taken[n]; shared {
+		return r.minus(taken)
+	}
 	return r
 }
 
-// findRoom returns room for all of a job's workers in order of rank, or nil.
+// findRoom returns room for all of a job's workers, or nil. Each set's offers are in order of rank.
 func (s *Scheduler) findRoom(q search) []offer {
-	class := q.job.class
+	if sets := q.job.class.sets; len(sets) == 1 {
+		return s.findRoomForSet(q.forSet(sets[0]))
+	}
+	return s.findRoomForSets(q)
+}
+
+func (s *Scheduler) findRoomForSet(q search) []offer {
+	class := q.set
 	if s.constraintsOf(q.job) == nil {
 		// Where no choice of domain is to be made, the first good offers will do.
 		return s.chooseOffers(class, nil, s.offersFor(q, class.Workers == 1 || class.Within == "" && !s.hasSeveralDomains()))
@@ -91,16 +116,33 @@ func (s *Scheduler) findRoom(q search) []offer {
 
 // offersFor returns offers, the best first. With untilEnough, it leaves out those that cannot be chosen.
 func (s *Scheduler) offersFor(q search, untilEnough bool) (offers []offer) {
-	class := q.job.class
-	if q.future != nil {
-		q.extra = slices.Collect(func(yield func(*node) bool) { s.byName.Ascend(yield) })
+	nodes, complete := q.extra, true
+	switch {
+	case q.only != nil:
+		nodes = q.only
+	case q.future != nil || q.set.GPUs == 0:
+		nodes = slices.Collect(func(yield func(*node) bool) { s.nodesFor(q.set).Ascend(yield) })
+	default:
+		complete = false
 	}
-	seen := make(map[*node]bool, len(q.extra))
-	for _, n := range q.extra {
+	seen := make(map[*node]bool, len(nodes))
+	for _, n := range nodes {
 		if !seen[n] {
 			seen[n], offers = true, s.appendOffers(offers, q, n)
 		}
 	}
+	if !complete {
+		offers = s.appendOffersWithFreeGPUs(offers, q, seen, untilEnough)
+	}
+	slices.SortFunc(offers, compareOffers)
+	for i := 1; i < len(offers); i++ {
+		offers[i].tier = offers[i-1].tier + int32(comparePreference(offers[i], offers[i-1]))
+	}
+	return offers
+}
+
+func (s *Scheduler) appendOffersWithFreeGPUs(offers []offer, q search, seen map[*node]bool, untilEnough bool) []offer {
+	class := q.set
 	// The index has the fullest nodes first. Once there is enough, only an equally full node in a fuller domain can do better.
 	workers, counted := map[pool]int{}, 0
 	var enough *node
@@ -121,16 +163,12 @@ func (s *Scheduler) offersFor(q search, untilEnough bool) (offers []offer) {
 		}
 		return true
 	})
-	slices.SortFunc(offers, compareOffers)
-	for i := 1; i < len(offers); i++ {
-		offers[i].tier = offers[i-1].tier + int32(comparePreference(offers[i], offers[i-1]))
-	}
 	return offers
 }
 
 func (s *Scheduler) appendOffers(offers []offer, q search, n *node) []offer {
-	class := q.job.class
-	if !n.open() || n.freedInPass && q.future == nil {
+	class := q.set
+	if !class.isOpen(n) || n.freedInPass && q.future == nil {
 		return offers
 	}
 	// Counting is cheaper than the filters, so it comes first.
@@ -143,7 +181,9 @@ func (s *Scheduler) appendOffers(offers []offer, q search, n *node) []offer {
 	})
 	for model, gpus := range class.models(n) {
 		if workers := class.workersIn(n, r, gpus); workers > 0 {
-			offers = append(offers, offer{node: n, model: model, gpus: r.gpus & gpus, workers: workers, own: q.own[n], score: class.score(n), reliesOnEstimate: reliesOnEstimate})
+			offers = append(offers, offer{
+				set: class, node: n, model: model, gpus: r.gpus & gpus, workers: workers, own: q.own[n], score: class.score(n), reliesOnEstimate: reliesOnEstimate,
+			})
 		}
 	}
 	return offers
@@ -156,13 +196,16 @@ func comparePreference(a, b offer) int {
 
 // compareOffers then goes by the fullest node and domain, so that whole ones stay free.
 func compareOffers(a, b offer) int {
+	if a.set.GPUs == 0 {
+		return compareCPUOffers(a, b)
+	}
 	if order := cmp.Or(comparePreference(a, b), cmp.Compare(a.gpus.Len(), b.gpus.Len())); order != 0 {
 		return order
 	}
 	return cmp.Or(comparePacking(a.node, b.node), cmp.Compare(a.node.name, b.node.name), cmp.Compare(a.model, b.model))
 }
 
-// pool is what all workers of a job must have in common.
+// pool is what all workers of a set must have in common.
 type pool struct {
 	model string
 	kind  inventory.Kind
@@ -171,11 +214,14 @@ type pool struct {
 	peers  string
 }
 
-func (c *requestClass) poolOf(n *node, model string) pool {
+func (c *setClass) poolOf(n *node, model string) pool {
+	if c.GPUs == 0 {
+		return pool{}
+	}
 	return pool{model: model, kind: n.kind, domain: c.domainOf(n)}
 }
 
-func (c *requestClass) pools(rules *ruleState, offers []offer) [][]offer {
+func (c *setClass) pools(rules *ruleState, offers []offer) [][]offer {
 	return groupOffers(offers, func(o offer) pool {
 		p := c.poolOf(o.node, o.model)
 		if rules != nil {
@@ -186,7 +232,7 @@ func (c *requestClass) pools(rules *ruleState, offers []offer) [][]offer {
 }
 
 // chooseOffers takes the best placement of any pool. rules is nil for a job that has none.
-func (s *Scheduler) chooseOffers(class *requestClass, rules *ruleState, offers []offer) (best []offer) {
+func (s *Scheduler) chooseOffers(class *setClass, rules *ruleState, offers []offer) (best []offer) {
 	if class.Workers == 1 && rules == nil {
 		return takeOffers(offers, 1)
 	}
@@ -199,7 +245,7 @@ func (s *Scheduler) chooseOffers(class *requestClass, rules *ruleState, offers [
 			continue
 		}
 		chosen, cost := takeOffers(inPool, class.Workers), placementCost{}
-		if class.Workers > 1 && s.hasSeveralDomains() {
+		if class.Workers > 1 && class.GPUs > 0 && s.hasSeveralDomains() {
 			chosen, cost = fewestDomains(inPool, class.Workers)
 		}
 		if (best == nil || cost.compare(least) < 0) && (rules == nil || rules.check(chosen).ok()) {
@@ -242,14 +288,18 @@ func takeOffers(offers []offer, workers int) (taken []offer) {
 	return taken
 }
 
+// pickGPUs returns the slots by rank.
 func (c *requestClass) pickGPUs(offers []offer) []Slot {
-	slots := make([]Slot, 0, c.Workers)
-	for _, o := range offers {
-		for _, set := range o.node.allocator.Pick(o.gpus, o.own, o.workers, c.GPUs, c.Selector.NVLink) {
-			if o.node.kind == inventory.Counted {
-				slots = append(slots, Slot{Node: o.node.name, positions: set})
+	slots := make([]Slot, 0, c.workers)
+	for _, o := range slices.SortedStableFunc(slices.Values(offers), func(a, b offer) int { return cmp.Compare(a.set.index, b.set.index) }) {
+		if o.picks == nil {
+			o.pick(o.own)
+		}
+		for _, gpus := range o.picks {
+			if o.node.kind == inventory.Counted || gpus == 0 {
+				slots = append(slots, Slot{Node: o.node.name, positions: gpus})
 			} else {
-				slots = append(slots, Slot{Node: o.node.name, GPUs: o.node.devices(set)})
+				slots = append(slots, Slot{Node: o.node.name, GPUs: o.node.devices(gpus)})
 			}
 		}
 	}

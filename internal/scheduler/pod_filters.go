@@ -36,7 +36,7 @@ func (v violation) String() string {
 	return v.node.name + " " + v.lacks()
 }
 
-// ruleState is a job's constraints, with some of its neighbours present.
+// ruleState is a set's constraints, with some of its neighbours present.
 type ruleState struct {
 	*constraints
 	// avoided is by the job's own anti-affinity, and repelled by others'.
@@ -57,13 +57,19 @@ type spreadCounts struct {
 	least int
 }
 
-// rulesFor counts the neighbours that the search does not take as gone, and those that a reservation expects.
+// rulesFor counts the neighbours that the search does not take as gone, those that a reservation expects, and the job's other sets.
 func (s *Scheduler) rulesFor(q search) *ruleState {
-	c := s.constraintsOf(q.job)
-	if c == nil {
+	all := s.constraintsOf(q.job)
+	if all == nil {
 		return nil
 	}
+	c := all.sets[q.set.index]
 	var present []neighbour
+	for _, o := range q.placed {
+		if o.set.index != q.set.index {
+			present = append(present, neighbour{relation: s.relate(c, q.job.pods[o.set.index]), job: q.job, node: o.node, count: o.workers})
+		}
+	}
 	for _, nb := range c.neighbours {
 		stays := q.gone == nil || !q.gone(nb.job) || nb.granted && q.future == nil
 		if !c.peers.attracts {
@@ -81,6 +87,22 @@ func (s *Scheduler) rulesFor(q search) *ruleState {
 		present = append(present, s.reservedNeighbours(q.job, c)...)
 	}
 	return c.stateWith(present)
+}
+
+// checkPlacement judges all sets of a job together, and their spread last.
+func (s *Scheduler) checkPlacement(q search, offers []offer) (ofSpread violation) {
+	if s.constraintsOf(q.job) == nil {
+		return violation{}
+	}
+	q.placed = offers
+	for _, set := range q.job.class.sets {
+		if v := s.rulesFor(q.forSet(set)).check(offersOf(set, offers)); v.ofSpread() {
+			ofSpread = v
+		} else if !v.ok() {
+			return v
+		}
+	}
+	return ofSpread
 }
 
 func (c *constraints) stateWith(neighbours []neighbour) *ruleState {

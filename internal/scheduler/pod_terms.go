@@ -45,13 +45,13 @@ func parseSelector(selector *metav1.LabelSelector) labels.Selector {
 	return parsed
 }
 
-// podGroup is one pod, or the workers that a job is to have.
+// podGroup is one pod, or the workers that one set of a job is to have.
 type podGroup struct {
 	*Pod
 	namespace    string
 	antiAffinity []*term
 	// workers is 0 for a pod that exists.
-	workers int
+	firstRank, workers int
 }
 
 // matches reports whether any pod of the group does. Workers differ only in the label of their rank.
@@ -64,7 +64,7 @@ func (g podGroup) matches(selector labels.Selector) bool {
 		return false
 	}
 	ofRank := labels.Merge(g.Labels, nil)
-	for rank := 1; rank < g.workers; rank++ {
+	for rank := g.firstRank + 1; rank < g.firstRank+g.workers; rank++ {
 		if ofRank[v1alpha1.LabelRank] = strconv.Itoa(rank); selector.Matches(ofRank) {
 			return true
 		}
@@ -123,7 +123,9 @@ func (a *antiAffinityTerms) remove(terms []*term) {
 // announceTerms counts the job's anti-affinity from its first grant or reservation until it leaves the queue or changes.
 func (s *Scheduler) announceTerms(j *job) {
 	if j.announced == nil {
-		j.announced = j.class.antiAffinity
+		for _, set := range j.class.sets {
+			j.announced = append(j.announced, set.antiAffinity...)
+		}
 		s.antiAffinity.add(j.announced)
 	}
 }
@@ -140,8 +142,10 @@ func (s *Scheduler) repellersOf(j *job) string {
 	}
 	var keys []string
 	for key, t := range s.antiAffinity.byKey {
-		if s.selects(t.term, j.pods()) && !slices.ContainsFunc(j.class.antiAffinity, func(own *term) bool { return own.key == key }) {
-			keys = append(keys, key)
+		for i, pods := range j.pods {
+			if s.selects(t.term, pods) && !slices.ContainsFunc(pods.antiAffinity, func(own *term) bool { return own.key == key }) {
+				keys = append(keys, key+strconv.Itoa(i))
+			}
 		}
 	}
 	slices.Sort(keys)
@@ -149,7 +153,10 @@ func (s *Scheduler) repellersOf(j *job) string {
 	return j.repellers
 }
 
-// pods reads the labels from the job's own spec, because its class is shared with jobs that have others.
-func (j *job) pods() podGroup {
-	return podGroup{&j.spec.Demand[0].Pod, j.spec.Namespace, j.class.antiAffinity, j.class.Workers}
+func podsOf(in Job, class *requestClass) []podGroup {
+	pods := make([]podGroup, len(class.sets))
+	for i, set := range class.sets {
+		pods[i] = podGroup{&in.Demand[i].Pod, in.Namespace, set.antiAffinity, set.firstRank, set.Workers}
+	}
+	return pods
 }

@@ -48,9 +48,8 @@ func (s *Scheduler) checkVictims(j *job) {
 func (s *Scheduler) evictableBy(j *job) func(v *job) bool {
 	first, needed := s.blockingReservation(j) == nil && !s.behindQuotaReservation(j), map[*job]bool{}
 	addNeeds := func(other *job) bool {
-		if len(other.class.affinity) > 0 {
-			c := s.constraintsOf(other)
-			for _, nb := range c.neighbours {
+		if other.class.hasRules && s.constraintsOf(other).hasAffinity() {
+			for c, nb := range s.constraintsOf(other).neighbours {
 				needed[nb.job] = needed[nb.job] || nb.attracts && !c.peers.attracts
 			}
 		}
@@ -70,6 +69,9 @@ func (s *Scheduler) overstays(v, j *job) bool {
 
 // mightEvict is a quick test that rules most jobs out.
 func (s *Scheduler) mightEvict(j *job) bool {
+	if j.class.totalGPUs() == 0 {
+		return false
+	}
 	for priority := range s.runsByPriority {
 		if j.spec.MayPreempt && priority < j.spec.Priority {
 			return true
@@ -81,8 +83,10 @@ func (s *Scheduler) mightEvict(j *job) bool {
 // findPreemption returns room that is coming free or that evictions would free, together with quota, or nil.
 func (s *Scheduler) findPreemption(j *job) (offers []offer, victims []*job) {
 	// Room that is left to the next pass may make an eviction needless.
-	hasRoom := func(n *node) bool { return j.class.mayUse(n) && j.class.mostWorkersIn(n, n.free) > 0 }
-	if !s.mightEvict(j) || slices.ContainsFunc(s.freedInPass, hasRoom) {
+	hasRoom := func(n *node) bool {
+		return slices.ContainsFunc(j.class.gpuSets(), func(set *setClass) bool { return set.mayUse(n) && set.mostWorkersIn(n, n.free) > 0 })
+	}
+	if !s.mightEvict(j) || slices.ContainsFunc(s.freedInPass, hasRoom) || !s.cpuSetsHaveRoom(j) {
 		return nil, nil
 	}
 	if held, _ := s.quotaHeldFrom(j); held != nil || s.owesQuota(j) {
@@ -97,7 +101,7 @@ func (s *Scheduler) findPreemption(j *job) (offers []offer, victims []*job) {
 		}
 	}
 	offers, victims = s.selectVictims(j, mayEvict)
-	if offers != nil && slices.ContainsFunc(victims, j.displaces) && !j.fitsGuaranteeByPriority(offers[0].model) {
+	if offers != nil && slices.ContainsFunc(victims, j.displaces) && !j.fitsGuaranteeByPriority(offers) {
 		return s.selectVictims(j, sparesGuaranteed)
 	}
 	return offers, victims

@@ -25,6 +25,8 @@ type chaos struct {
 	jobs   int
 	// withTeams gives jobs users, and namespaces guarantees and caps.
 	withTeams bool
+	// withRoles gives jobs roles, and sets without GPUs.
+	withRoles bool
 	log       []string
 }
 
@@ -34,6 +36,22 @@ func TestRandomHistoriesKeepTheRules(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			c := newChaos(t, seed)
 			for range 150 {
+				c.change()
+				c.checkedPass()
+			}
+			c.drain()
+		})
+	}
+}
+
+func TestRandomHistoriesWithRolesKeepTheRules(t *testing.T) {
+	t.Parallel()
+	for seed := uint64(0); seed < *propertySeeds; seed += 2 {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			c := newChaos(t, seed)
+			c.withRoles = true
+			c.setNode(box("n4", 0, labelled(corev1.LabelTopologyZone, "east")))
+			for range 100 {
 				c.change()
 				c.checkedPass()
 			}
@@ -88,7 +106,7 @@ func TestGroupingChangesNoDecision(t *testing.T) {
 	t.Parallel()
 	for seed := range *propertySeeds {
 		grouped, ungrouped := newChaos(t, seed), newChaos(t, seed)
-		ungrouped.ungrouped = true
+		ungrouped.ungrouped, grouped.withRoles, ungrouped.withRoles = true, seed%5 == 0, seed%5 == 0
 		for step := range 100 {
 			var decided [2]string
 			for i, c := range []*chaos{grouped, ungrouped} {
@@ -142,12 +160,31 @@ func (c *chaos) randomNode(name string) Node {
 			n.GPUs[i].UUID, n.GPUs[7-i].UUID = n.GPUs[7-i].UUID, n.GPUs[i].UUID
 		}
 	}
+	if c.withRoles && c.random.IntN(5) == 0 {
+		return box(name, 0, labelled(corev1.LabelTopologyZone, oneOf(c, "east", "west")), oneOf(c, plain, plain, cordoned))
+	}
 	return box(name, 8, labelled(corev1.LabelTopologyZone, oneOf(c, "east", "west")),
 		oneOf(c, plain, plain, plain, ofA100, bridged),
 		oneOf(c, plain, plain, plain, plain, plain, reversed, cordoned, faulty(2), tainted(corev1.TaintEffectNoSchedule)))
 }
 
 func (c *chaos) randomJob(id JobID, namespace string) Job {
+	j := c.randomJobOfOneSet(id, namespace)
+	if !c.withRoles {
+		return j
+	}
+	for i := range oneOf(c, 0, 0, 1, 1, 2) {
+		set := c.randomJobOfOneSet(id, namespace).Demand[0]
+		set.Role, set.Within = fmt.Sprint("r", i), j.Demand[0].Within
+		j.Demand[0].Role, j.Demand = "main", append(j.Demand, set)
+	}
+	for i := range j.Demand {
+		j.Demand[i].GPUs = oneOf(c, 0, j.Demand[i].GPUs, j.Demand[i].GPUs, 1)
+	}
+	return c.spec(id, 0, func(counted *Job) { *counted = j })
+}
+
+func (c *chaos) randomJobOfOneSet(id JobID, namespace string) Job {
 	j := c.spec(id, oneOf(c, 1, 1, 2, 3, 4, 8), in(namespace), workers(oneOf(c, 1, 1, 1, 2, 3)), cpus(oneOf[int64](c, 0, 4, 16, 40)),
 		limit(oneOf(c, 0, 0, time.Minute, time.Hour)), oneOf(c, priority(0), priority(0), priority(1), urgent(1), urgent(2)))
 	j.Demand[0].Selector = oneOf(c, gpu.Selector{}, gpu.Selector{}, gpu.Selector{}, gpu.Selector{Models: []string{"H100"}}, gpu.Selector{NVLink: true})
@@ -265,20 +302,23 @@ func (c *chaos) checkNewGrant(id JobID, g Grant) {
 	j := c.waiting[id]
 	_, running := c.runs[id]
 	// Workers that had only each other to be near must follow a matching job that the same pass went on to place.
-	follows := len(j.Demand[0].PodAffinity) > 0 && c.constraintsOf(c.queuedJob(id)).peers.attracts && strings.Contains(g.Detail, "pod affinity")
-	if g.State == Broken && !follows || g.State == Pending && !running && !j.MayPreempt && len(c.limitRaised) == 0 && c.teamOf[j.Namespace].GuaranteedGPUs() == 0 || len(g.Slots) != j.Demand[0].Workers {
+	sets := setsByRank(j)
+	follows := strings.Contains(g.Detail, "pod affinity") &&
+		slices.ContainsFunc(c.constraintsOf(c.queuedJob(id)).sets, func(set *constraints) bool { return set.peers.attracts })
+	if g.State == Broken && !follows || g.State == Pending && !running && !j.MayPreempt && len(c.limitRaised) == 0 && c.teamOf[j.Namespace].GuaranteedGPUs() == 0 || len(g.Slots) != len(sets) {
 		c.Fatalf("%s was given %s in state %d: %s", id, workersAt(g.Slots), g.State, g.Detail)
 	}
-	nodes := map[string]bool{}
-	for _, slot := range g.Slots {
-		n := c.nodes[slot.Node]
-		if len(slot.GPUs) != j.Demand[0].GPUs || n.Closed != "" || len(n.Object.Spec.Taints) > 0 || len(j.Demand[0].Pod.HostPorts) > 0 && nodes[slot.Node] {
+	portTaken, zones := map[string]bool{}, map[string]bool{}
+	for rank, slot := range g.Slots {
+		n, set := c.nodes[slot.Node], sets[rank]
+		if len(slot.GPUs) != set.GPUs || n.Closed != "" || len(n.Object.Spec.Taints) > 0 || len(set.Pod.HostPorts) > 0 && portTaken[slot.Node] {
 			c.Fatalf("%s was given %+v", id, slot)
 		}
-		nodes[slot.Node] = true
+		portTaken[slot.Node] = portTaken[slot.Node] || len(set.Pod.HostPorts) > 0
 		for _, d := range slot.GPUs {
-			joined := !j.Demand[0].Selector.NVLink || d.Index == slot.GPUs[0].Index || d.LinkTo(slot.GPUs[0].Index).NVLinks() > 0
-			if d.Fault != "" || d.Model != g.Slots[0].GPUs[0].Model || !j.Demand[0].Selector.Matches(d) || !joined {
+			zones[n.Object.Labels[corev1.LabelTopologyZone]] = true
+			joined := !set.Selector.NVLink || d.Index == slot.GPUs[0].Index || d.LinkTo(slot.GPUs[0].Index).NVLinks() > 0
+			if d.Fault != "" || d.Model != g.Slots[slices.Index(sets, set)].GPUs[0].Model || !set.Selector.Matches(d) || !joined || set.Within != "" && len(zones) > 1 {
 				c.Fatalf("%s was given %+v", id, d)
 			}
 		}
@@ -290,10 +330,10 @@ func (c *chaos) checkNewGrant(id JobID, g Grant) {
 			used[h.Job] += len(h.GPUs)
 		}
 	}
-	grows, total := j.Demand[0].Workers*j.Demand[0].GPUs > used[id], 0
+	grows, total := gpusOf(j) > used[id], 0
 	for other, o := range c.waiting {
 		if o.Namespace == j.Namespace && (g.Others || c.queuedJob(other).granted() && c.queuedJob(other).grant.hasQuota) {
-			used[other] = max(used[other], len(c.Grant(other).Slots)*o.Demand[0].GPUs)
+			used[other] = max(used[other], min(len(c.Grant(other).Slots), 1)*gpusOf(o))
 		}
 	}
 	for _, gpus := range used {
@@ -306,7 +346,7 @@ func (c *chaos) checkNewGrant(id JobID, g Grant) {
 
 // clashes reports whether the grant's room is short once the holds of some jobs are gone.
 func (c *chaos) clashes(id JobID, gone func(JobID) bool) bool {
-	for _, slot := range c.Grant(id).Slots {
+	for rank, slot := range c.Grant(id).Slots {
 		cpu := map[JobID]int64{}
 		for _, h := range c.holds {
 			if h.Node != slot.Node || h.Job == id || gone(h.Job) {
@@ -319,9 +359,9 @@ func (c *chaos) clashes(id JobID, gone func(JobID) bool) bool {
 		}
 		for other, j := range c.waiting {
 			var granted int64
-			for _, s := range c.Grant(other).Slots {
+			for i, s := range c.Grant(other).Slots {
 				if s.Node == slot.Node {
-					granted += j.Demand[0].Requests["cpu"]
+					granted += setsByRank(j)[i].Requests["cpu"]
 				}
 			}
 			cpu[other] = max(cpu[other], granted)
@@ -330,7 +370,7 @@ func (c *chaos) clashes(id JobID, gone func(JobID) bool) bool {
 		for _, amount := range cpu {
 			total += amount
 		}
-		if total > 64000 && c.waiting[id].Demand[0].Requests["cpu"] > 0 {
+		if total > 64000 && setsByRank(c.waiting[id])[rank].Requests["cpu"] > 0 {
 			return true
 		}
 	}
@@ -371,9 +411,9 @@ func (c *chaos) checkRoom(fresh []JobID) {
 		}
 		for id, j := range c.waiting {
 			var granted int64
-			for _, slot := range c.Grant(id).Slots {
+			for rank, slot := range c.Grant(id).Slots {
 				if slot.Node == name && c.Grant(id).State == Ready {
-					granted += j.Demand[0].Requests["cpu"]
+					granted += setsByRank(j)[rank].Requests["cpu"]
 				}
 			}
 			cpu[id], wanted = max(cpu[id], granted), wanted || granted > 0
@@ -542,7 +582,7 @@ func (c *chaos) drain() {
 		len(s.nodes), len(s.holds), len(s.jobs), len(s.namespaces), len(s.subQueueByKey), len(s.subQueues),
 		len(s.runsByPriority), s.byName.Len(), s.byFree.Len(), s.closed.Len(), len(s.detailed), len(s.requeued),
 		len(s.usages), len(s.domains), len(s.constraints), len(s.antiAffinity.byKey), len(s.limitRaised), s.granted.Len(),
-		s.teams, len(s.gpusOfModel), len(s.changedGuarantees),
+		s.teams, len(s.gpusOfModel), len(s.changedGuarantees), s.allNodes.Len(), s.cpuSubQueues,
 		s.releases.byReview.Len(), s.releases.soonest[limitsOnly].Len(), s.releases.soonest[withEstimates].Len(),
 	}
 	for _, a := range s.useByUser {

@@ -12,6 +12,8 @@ import (
 type queued struct {
 	spec  Job
 	class *requestClass
+	// pods has a group for each set. Their labels are the job's own, because its class is shared with jobs that have others.
+	pods []podGroup
 	// needs is the charge of spec.Usage on each kind of node, and mostNeeded the most of any.
 	// need is the most on the kinds that class allows; see restrictTo.
 	needs            [inventory.NumKinds]charge
@@ -82,6 +84,7 @@ func (s *Scheduler) setSpec(j *job, in Job, class *requestClass) {
 	s.withdrawTerms(j)
 	delete(s.constraints, j)
 	j.spec, j.user, j.class, j.repellersVersion = in, in.User, class, 0
+	j.pods = podsOf(in, class)
 	j.setNeeds(s.namespaces[in.Namespace])
 	if j.grant != nil {
 		s.announceTerms(j)
@@ -90,8 +93,9 @@ func (s *Scheduler) setSpec(j *job, in Job, class *requestClass) {
 
 // hasPodsOf takes a class that is not shared yet, and so still has its own job's labels.
 func (j *job) hasPodsOf(class *requestClass) bool {
-	own := j.pods()
-	return j.class.key == class.key && maps.Equal(own.Labels, class.Pod.Labels) && slices.Equal(own.VolumeClaims, class.Pod.VolumeClaims)
+	return j.class.key == class.key && slices.EqualFunc(j.pods, class.sets, func(own podGroup, set *setClass) bool {
+		return maps.Equal(own.Labels, set.Pod.Labels) && slices.Equal(own.VolumeClaims, set.Pod.VolumeClaims)
+	})
 }
 
 func (s *Scheduler) Dequeue(id JobID) {
@@ -133,7 +137,9 @@ func (s *Scheduler) joinSubQueue(j *job) {
 	q := s.subQueueByKey[key]
 	if q == nil {
 		q = newSubQueue(key, j.class.only(inventory.AllKinds).onGuarantee(nil), s.namespace(j.namespace), s.trackerOf(key.owner))
-		q.user.refs++
+		if q.user.refs++; q.class.hasCPUSet {
+			s.cpuSubQueues++
+		}
 		s.subQueues, s.subQueueByKey[key] = append(s.subQueues, q), q
 	}
 	q.add(j)
@@ -145,7 +151,9 @@ func (s *Scheduler) leaveSubQueue(j *job) {
 		if q.remove(j); q.first == nil {
 			s.subQueues = without(s.subQueues, q)
 			delete(s.subQueueByKey, q.key)
-			q.user.refs--
+			if q.user.refs--; q.class.hasCPUSet {
+				s.cpuSubQueues--
+			}
 			s.removeIfUnused(q.ns)
 		}
 	}

@@ -122,9 +122,7 @@ func (ns *namespace) chargeOf(u Usage) charge {
 	}
 	c := make(charge, len(ns.resourceQuotas))
 	for i, limit := range ns.resourceQuotas {
-		if limit.Covers(u.Scope) {
-			c[i] = min(u.Amounts[limit.Key], maxAmount)
-		}
+		c[i] = u.Under(limit)
 	}
 	return c
 }
@@ -222,7 +220,7 @@ func (s *Scheduler) charge(j *job) {
 	if old != nil {
 		delete(old.jobs, j)
 	}
-	if gpus == 0 && j.usages == 0 && (j.run == nil || j.namespace == "") {
+	if gpus == 0 && j.usages == 0 && !j.granted() && (j.run == nil || j.namespace == "") {
 		j.inUse = nil
 	} else {
 		ns := s.namespace(j.namespace)

@@ -33,6 +33,9 @@ func (u Usage) On(kind inventory.Kind) Usage {
 	for key, amount := range u.ByKind[kind] {
 		on.Amounts[key] += amount
 	}
+	for _, role := range u.Roles {
+		on.Roles = append(on.Roles, role.On(kind))
+	}
 	return on
 }
 
@@ -47,15 +50,6 @@ func (j *job) restrictTo(kinds inventory.KindSet) {
 			j.need[i] = max(j.need[i], amount)
 		}
 	}
-}
-
-func (c *requestClass) only(kinds inventory.KindSet) *requestClass {
-	if c.kinds == kinds {
-		return c
-	}
-	restricted := *c
-	restricted.kinds = kinds
-	return &restricted
 }
 
 // selectKinds restricts a waiting job to the kinds on which it has the quota now.
@@ -105,7 +99,7 @@ func (j *job) kindsLikeFirstOf(kinds inventory.KindSet) (alike inventory.KindSet
 // kindsThatFit returns the kinds whose nodes could take the job, or those that exist if none could.
 func (s *Scheduler) kindsThatFit(q *subQueue) (kinds inventory.KindSet) {
 	present := cmp.Or(s.NodeKinds(), inventory.Exclusive.Set())
-	if q.first.need == nil || q.fitError != nil || present.Len() == 1 {
+	if q.first.need == nil || q.fitError != nil || present.Len() == 1 || q.class.totalGPUs() == 0 {
 		return present
 	}
 	for kind := range present.All() {

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -9,44 +10,63 @@ import (
 // models that the guarantee covers it may evict other teams' borrowers, whatever their priority.
 
 // guaranteedModels returns those on which a waiting job would be guaranteed. It goes by the last refreshFit.
-func (s *Scheduler) guaranteedModels(j *job) (models []string) {
+func (s *Scheduler) guaranteedModels(j *job) modelsBySet {
 	q := j.subQueue
 	left := q.ns.guarantee
-	if !left.exists() || q.fitError != nil {
+	if !left.exists() || q.fitError != nil || q.class.totalGPUs() == 0 {
 		return nil
 	}
 	if j.guaranteed {
 		left, _ = q.ns.guaranteeLeftWithout(func(other *job) bool { return other == j }) // Its old workers would go.
 	}
-	for _, model := range s.modelsThatFit(q) {
-		if left.Of(model) >= j.class.totalGPUs() {
-			models = append(models, model)
+	// On a model whose guarantee has room for the whole job, any set may go.
+	fitting, models := s.modelsThatFit(q), make(modelsBySet, len(q.class.sets))
+	for _, set := range q.class.gpuSets() {
+		for _, model := range fitting[set.index] {
+			if left.Of(model) >= q.class.totalGPUs() {
+				models[set.index] = append(models[set.index], model)
+			}
+		}
+		if models[set.index] == nil {
+			return oneModelEach(q.class, fitting, left)
 		}
 	}
 	return models
 }
 
-// modelsThatFit returns those on which the empty cluster could take the sub-queue's jobs.
-func (s *Scheduler) modelsThatFit(q *subQueue) []string {
+// oneModelEach divides a job's sets among the models of a guarantee, or returns nil. The set with the fewest to choose from goes first.
+func oneModelEach(class *requestClass, fitting modelsBySet, left GuaranteeLeft) modelsBySet {
+	sets := slices.SortedStableFunc(slices.Values(class.gpuSets()), func(a, b *setClass) int {
+		return cmp.Or(cmp.Compare(len(fitting[a.index]), len(fitting[b.index])), cmp.Compare(b.totalGPUs(), a.totalGPUs()))
+	})
+	models, left := make(modelsBySet, len(class.sets)), left.clone()
+	for _, set := range sets {
+		i := slices.IndexFunc(fitting[set.index], func(model string) bool { return left.Of(model) >= set.totalGPUs() })
+		if i < 0 {
+			return nil
+		}
+		models[set.index] = fitting[set.index][i : i+1]
+		left.Take(fitting[set.index][i], set.totalGPUs())
+	}
+	return models
+}
+
+// modelsThatFit returns those on which the empty cluster could take each set of the sub-queue's jobs, with the other sets on any.
+func (s *Scheduler) modelsThatFit(q *subQueue) modelsBySet {
 	if q.fitModels == nil {
 		j, class := q.first, q.first.class
-		q.fitModels = slices.DeleteFunc(slices.Sorted(maps.Keys(s.gpusOfModel)), func(model string) bool {
-			j.class = q.class.onGuarantee([]string{model})
-			return len(s.gpusOfModel) > 1 && s.checkFit(j) != nil
-		})
+		q.fitModels = make(modelsBySet, len(class.sets))
+		for _, set := range class.gpuSets() {
+			q.fitModels[set.index] = slices.DeleteFunc(slices.Sorted(maps.Keys(s.gpusOfModel)), func(model string) bool {
+				models := make(modelsBySet, len(class.sets))
+				models[set.index] = []string{model}
+				j.class = q.class.onGuarantee(models)
+				return len(s.gpusOfModel) > 1 && s.checkFit(j) != nil
+			})
+		}
 		j.class = class
 	}
 	return q.fitModels
-}
-
-// onGuarantee returns the class of a job that acts on its guarantee of these models, or with none of one that does not.
-func (c *requestClass) onGuarantee(models []string) *requestClass {
-	if models == nil && c.guaranteedModels == nil {
-		return c
-	}
-	restricted := *c
-	restricted.guaranteedModels = models
-	return &restricted
 }
 
 // actOnGuarantee is used as "defer s.actOnGuarantee(j)()". Meanwhile a job that fits its guarantee keeps to its models, and may reclaim.
@@ -73,9 +93,13 @@ func (j *job) displaces(v *job) bool { return v.guaranteed && v.run != nil && j.
 
 // fitsGuaranteeByPriority reports whether the job would be guaranteed if those that it outranks gave way. Only then may it
 // displace any. As a borrower it could be evicted for another team, from which its victim would reclaim, round and round.
-func (j *job) fitsGuaranteeByPriority(model string) bool {
+func (j *job) fitsGuaranteeByPriority(offers []offer) bool {
 	left, _ := j.subQueue.ns.guaranteeLeftWithout(func(other *job) bool { return other == j || !other.granted() && j.displaces(other) })
-	return left.Of(model) >= j.class.totalGPUs()
+	var gpus []ModelGPUs
+	for _, o := range offers {
+		gpus = AddGPUs(gpus, o.model, o.workers*o.set.GPUs)
+	}
+	return left.Fits(gpus)
 }
 
 // reclaimTime is when a borrower should become reclaimable.
@@ -127,7 +151,7 @@ func (s *Scheduler) reclaimReservedRoom(j *job) (offers []offer, victims []*job)
 
 // givesWayTo is false of a reservation that only waits for borrowers to become reclaimable.
 func (s *Scheduler) givesWayTo(r *reservation, j *job) bool {
-	return j.passesOtherTeams && r.pods.namespace != j.namespace && (!r.window.declared || r.window.length > s.sharing.ReclaimAfter)
+	return j.passesOtherTeams && r.namespace != j.namespace && (!r.window.declared || r.window.length > s.sharing.ReclaimAfter)
 }
 
 // nextReclaim returns when a borrower next becomes reclaimable, if a guaranteed job waits.

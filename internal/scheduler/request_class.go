@@ -1,207 +1,117 @@
 package scheduler
 
 import (
-	"encoding/json"
-	"fmt"
-	"iter"
 	"slices"
-	"strconv"
-
-	corev1 "k8s.io/api/core/v1"
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
 
 	"github.com/gpujob/gpujob/internal/inventory"
-	"github.com/gpujob/gpujob/pkg/gpu"
 )
 
 // requestClass is a Demand, parsed for searching.
 type requestClass struct {
-	PodSet
+	sets []*setClass
 	// key is the same for equal demands.
-	key      string
-	requests resourceVector
-	// kinds are those of the nodes that it may use. The key leaves them out.
-	kinds inventory.KindSet
-	// guaranteedModels, unless nil, are the only ones that it may use; see actOnGuarantee. The key leaves them out too.
-	guaranteedModels []string
+	key string
+	// workers and gpus sum over the sets.
+	workers, gpus int
+	// within, unless empty, is the Within of all sets with GPUs.
+	within string
+	// hasCPUSet is set if any set has no GPUs, and hasRules if any has rules between pods.
+	hasCPUSet, hasRules bool
 
-	required  *nodeaffinity.LazyErrorNodeSelector
-	preferred *nodeaffinity.PreferredSchedulingTerms
-	volumes   []*nodeaffinity.LazyErrorNodeSelector
-	// maxScore is the score of a node that meets every preference.
-	maxScore int64
+	// kinds and guaranteedModels are restrictions that each set has a copy of. The key leaves them out.
+	kinds            inventory.KindSet
+	guaranteedModels modelsBySet
+}
 
-	// hasRules is set if any pod, its own workers included, could bear on where they go.
-	hasRules               bool
-	affinity, antiAffinity []*term
-	spread                 []spreadConstraint
+// modelsBySet has some GPU models for each set, and none for one that has no GPUs.
+type modelsBySet [][]string
+
+func (m modelsBySet) count() (models int) {
+	for _, ofSet := range m {
+		models += len(ofSet)
+	}
+	return models
 }
 
 func newRequestClass(namespace string, d Demand) *requestClass {
-	if len(d) != 1 {
-		panic(fmt.Sprintf("scheduler: a demand must have one pod set, not %d", len(d)))
-	}
-	set := d[0]
-	set.Workers, set.GPUs = max(set.Workers, 1), max(set.GPUs, 1)
-	if set.Workers == 1 {
-		set.Within = ""
-	}
-	key, _ := json.Marshal(set) // A PodSet has nothing that JSON cannot hold.
-	c := &requestClass{PodSet: set, key: string(key), requests: vectorOf(set.Requests), kinds: inventory.AllKinds}
-	if a := set.Affinity; a != nil {
-		if a.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-			c.required = nodeaffinity.NewLazyErrorNodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
-		}
-		// A malformed preference is no reason to hold a job back.
-		if terms, err := nodeaffinity.NewPreferredSchedulingTerms(a.PreferredDuringSchedulingIgnoredDuringExecution); err == nil {
-			c.preferred = terms
-			for _, term := range a.PreferredDuringSchedulingIgnoredDuringExecution {
-				c.maxScore += 2 * int64(max(term.Weight, 0))
-			}
+	c, gpuWorkers := &requestClass{kinds: inventory.AllKinds}, 0
+	for _, set := range d {
+		if set.GPUs > 0 {
+			gpuWorkers += max(set.Workers, 1)
 		}
 	}
-	for _, selector := range set.VolumeNodes {
-		if selector != nil {
-			c.volumes = append(c.volumes, nodeaffinity.NewLazyErrorNodeSelector(selector))
+	for i, set := range d {
+		if set.Workers = max(set.Workers, 1); set.GPUs == 0 || gpuWorkers == 1 {
+			set.Within = ""
 		}
+		parsed := newSetClass(namespace, set, i, c.workers)
+		c.sets, c.key = append(c.sets, parsed), c.key+parsed.key
+		c.workers, c.gpus, c.within = c.workers+set.Workers, c.gpus+parsed.totalGPUs(), max(c.within, set.Within)
+		c.hasCPUSet, c.hasRules = c.hasCPUSet || set.GPUs == 0, c.hasRules || parsed.hasRules
 	}
-	c.parseRules(namespace)
 	return c
 }
 
-// parseRules adds to the key all that the rules read of the job's own labels.
-func (c *requestClass) parseRules(namespace string) {
-	c.affinity, c.antiAffinity = parseTerms(namespace, c.PodAffinity), parseTerms(namespace, c.Pod.AntiAffinity)
-	own := podGroup{Pod: &c.Pod, workers: c.Workers}
-	for _, t := range slices.Concat(c.affinity, c.antiAffinity) {
-		c.key += strconv.FormatBool(own.matches(t.selector))
-	}
-	for _, spread := range c.Spread {
-		selector := parseSelector(spread.LabelSelector)
-		c.spread = append(c.spread, spreadConstraint{spread, selector})
-		c.key += strconv.FormatBool(own.matches(selector))
-	}
-	c.hasRules = len(c.affinity)+len(c.antiAffinity)+len(c.spread)+len(c.Pod.HostPorts)+len(c.Pod.UnboundVolumes)+len(c.OneNodeVolumes)+len(c.OnePodVolumes) > 0
-}
+func (c *requestClass) totalGPUs() int { return c.gpus }
 
-// filterResult is the first filter that a node fails. A later one means a nearer miss.
-type filterResult uint8
-
-const (
-	failsNodeSelector filterResult = iota
-	failsAffinity
-	failsVolume
-	failsGPUSelector
-	failsTaint
-	failsAvoid
-	failsQuota
-	passesFilters
-)
-
-// mayUse reports whether the job may go to the node, room aside.
-func (c *requestClass) mayUse(n *node) bool { return n.open() && c.filter(n) == passesFilters }
-
-func (c *requestClass) filter(n *node) filterResult {
-	misses := func(selector *nodeaffinity.LazyErrorNodeSelector) bool {
-		ok, _ := selector.Match(n.object) // A term that cannot be parsed matches nothing.
-		return !ok
-	}
-	for key, want := range c.NodeSelector {
-		if value, ok := n.object.Labels[key]; !ok || value != want {
-			return failsNodeSelector
-		}
-	}
-	switch {
-	case c.required != nil && misses(c.required):
-		return failsAffinity
-	case slices.ContainsFunc(c.volumes, misses):
-		return failsVolume
-	case len(n.groups) > 0 && !slices.ContainsFunc(n.groups, c.selects):
-		return failsGPUSelector
-	case c.blockingTaint(n) != nil:
-		return failsTaint
-	case slices.Contains(c.Avoid, n.name):
-		return failsAvoid
-	case !c.kinds.Has(n.kind):
-		return failsQuota
-	}
-	return passesFilters
-}
-
-// score doubles the affinity's weights, so that a PreferNoSchedule taint only breaks ties.
-func (c *requestClass) score(n *node) (score int64) {
-	if c.preferred != nil {
-		score = 2 * c.preferred.Score(n.object)
-	}
-	if c.untolerated(n, corev1.TaintEffectPreferNoSchedule) != nil {
-		score--
-	}
-	return score
-}
-
-func (c *requestClass) blockingTaint(n *node) *corev1.Taint {
-	return c.untolerated(n, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute)
-}
-
-func (c *requestClass) untolerated(n *node, effects ...corev1.TaintEffect) *corev1.Taint {
-	for i := range n.object.Spec.Taints {
-		// The API server admits the operators Lt and Gt only where they are switched on.
-		taint := &n.object.Spec.Taints[i]
-		if slices.Contains(effects, taint.Effect) && !schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, c.Tolerations, taint, true) {
-			return taint
-		}
+// uniform returns the set of a job whose workers are all alike and have GPUs, or else nil. The indexes of
+// free GPUs and of releases answer for such a job directly. Any other is placed by trial; see roles.go.
+func (c *requestClass) uniform() *setClass {
+	if len(c.sets) == 1 && !c.hasCPUSet {
+		return c.sets[0]
 	}
 	return nil
 }
 
-func (c *requestClass) selects(g deviceGroup) bool {
-	return c.Selector.Matches(g.sample) && (c.guaranteedModels == nil || slices.Contains(c.guaranteedModels, g.sample.Model))
+// gpuSets returns the sets that have GPUs.
+func (c *requestClass) gpuSets() []*setClass {
+	if !c.hasCPUSet {
+		return c.sets
+	}
+	return slices.DeleteFunc(slices.Clone(c.sets), func(set *setClass) bool { return set.GPUs == 0 })
 }
 
-// models yields each model on the node that the selector accepts, with its GPUs.
-func (c *requestClass) models(n *node) iter.Seq2[string, gpu.Set] {
-	return func(yield func(string, gpu.Set) bool) {
-		for i, g := range n.groups {
-			model := g.sample.Model
-			if slices.ContainsFunc(n.groups[:i], func(g deviceGroup) bool { return g.sample.Model == model }) {
-				continue
-			}
-			if gpus := c.gpusOfModel(n, model); gpus != 0 && !yield(model, gpus) {
-				return
-			}
+// setOf takes a rank past the end for the last set's.
+func (c *requestClass) setOf(rank int) *setClass {
+	for _, set := range c.sets {
+		if rank < set.firstRank+set.Workers {
+			return set
 		}
 	}
+	return c.sets[len(c.sets)-1]
 }
 
-func (c *requestClass) gpusOfModel(n *node, model string) (gpus gpu.Set) {
-	for _, g := range n.groups {
-		if g.sample.Model == model && c.selects(g) {
-			gpus |= g.gpus
+// competesFor reports whether the job could use what is reserved or comes free on a node. A launcher
+// can go almost anywhere, and must not make its job wait behind jobs that want other GPUs.
+func (c *requestClass) competesFor(n *node) bool {
+	return slices.ContainsFunc(c.sets, func(set *setClass) bool { return (set.GPUs > 0 || c.gpus == 0) && set.mayUse(n) })
+}
+
+// only returns the class of a job that may use just these kinds of node.
+func (c *requestClass) only(kinds inventory.KindSet) *requestClass {
+	if c.kinds == kinds {
+		return c
+	}
+	return c.restricted(kinds, c.guaranteedModels)
+}
+
+// onGuarantee returns the class of a job that acts on its guarantee of these models, or with none of one that does not.
+func (c *requestClass) onGuarantee(models modelsBySet) *requestClass {
+	if models == nil && c.guaranteedModels == nil {
+		return c
+	}
+	return c.restricted(c.kinds, models)
+}
+
+func (c *requestClass) restricted(kinds inventory.KindSet, models modelsBySet) *requestClass {
+	class := *c
+	class.kinds, class.guaranteedModels, class.sets = kinds, models, make([]*setClass, len(c.sets))
+	for i, original := range c.sets {
+		set := *original
+		if set.kinds, set.guaranteedModels = kinds, nil; models != nil {
+			set.guaranteedModels = models[i]
 		}
+		class.sets[i] = &set
 	}
-	return gpus
-}
-
-func (c *requestClass) totalGPUs() int { return c.Workers * c.GPUs }
-
-func (c *requestClass) workersIn(n *node, r room, gpus gpu.Set) int {
-	most := min(c.Workers, (r.gpus&gpus).Len()/c.GPUs)
-	if n.kind == inventory.Counted {
-		// Where pods ask for more than the node offers, some have no position.
-		most = min(most, int(max(r.resources.of(inventory.NVIDIAResource), 0))/c.GPUs)
-	}
-	if most == 0 {
-		return 0
-	}
-	return min(most, r.resources.fits(c.requests), n.allocator.Capacity(r.gpus&gpus, c.GPUs, c.Selector.NVLink))
-}
-
-// mostWorkersIn returns how many workers fit in the room on any one model.
-func (c *requestClass) mostWorkersIn(n *node, r room) (most int) {
-	for _, gpus := range c.models(n) {
-		most = max(most, c.workersIn(n, r, gpus))
-	}
-	return most
+	return &class
 }

@@ -16,19 +16,22 @@ const (
 
 // reservation keeps nodes for a blocked job from the jobs behind it. Each pass makes it anew.
 type reservation struct {
-	job    *job
-	class  *requestClass
-	pods   podGroup
-	nodes  []*reservedNode
-	window window
+	job   *job
+	class *requestClass
+	// namespace and pods outlast the job's place in the queue.
+	namespace string
+	pods      []podGroup
+	nodes     []*reservedNode
+	window    window
 	// keepsRoom is false while other jobs' pods would rule the job out even with all GPUs free.
 	// Then the reservation only keeps more such pods away, and no GPU stands idle for it.
 	keepsRoom bool
 }
 
-// reservedNode is a reservation's part of one node.
+// reservedNode is a reservation's part of one node, for one set.
 type reservedNode struct {
 	reservation *reservation
+	set         *setClass
 	node        *node
 	workers     int
 	// spare is what the blocked job will not need when it starts.
@@ -98,17 +101,19 @@ func (s *Scheduler) reserve(j *job) {
 }
 
 func (s *Scheduler) hasReservationLike(j *job) bool {
-	return slices.ContainsFunc(s.reservations, func(r *reservation) bool { return r.class.key == j.class.key && r.pods.namespace == j.spec.Namespace })
+	return slices.ContainsFunc(s.reservations, func(r *reservation) bool { return r.class.key == j.class.key && r.namespace == j.spec.Namespace })
 }
 
 func (s *Scheduler) addReservation(j *job, start plannedStart, b basis, keepsRoom bool) *reservation {
-	r := &reservation{job: j, class: j.class, pods: j.pods(), keepsRoom: keepsRoom, window: window{start.at.since(s.now), true}}
+	r := &reservation{job: j, class: j.class, namespace: j.namespace, pods: j.pods, keepsRoom: keepsRoom, window: window{start.at.since(s.now), true}}
+	taken := map[*node]room{}
 	for _, part := range start.parts {
 		n := part.node
-		rn := &reservedNode{reservation: r, node: n, workers: part.workers}
+		rn := &reservedNode{reservation: r, set: part.set, node: n, workers: part.workers}
 		if r.nodes = append(r.nodes, rn); keepsRoom {
-			then := forecast{job: j}.roomAt(n, b, start.at)
-			needed := j.class.roomNeeded(n, start.model, then, part.workers)
+			then := forecast{job: j}.roomAt(n, b, start.at).minus(taken[n])
+			needed := part.roomNeeded(then)
+			taken[n] = taken[n].plus(needed)
 			rn.spare, n.reserved = room{^needed.gpus, then.resources.minus(needed.resources)}, append(n.reserved, rn)
 		}
 	}
@@ -140,21 +145,22 @@ func (s *Scheduler) planReservation(j *job) (plannedStart, bool) {
 
 // blockingReservation returns another job's reservation on nodes that this one could use, or among pods that bear on it.
 func (s *Scheduler) blockingReservation(j *job) *reservation {
+	wanted := func(rn *reservedNode) bool {
+		return (rn.set.GPUs > 0 || j.class.totalGPUs() == 0) && j.class.competesFor(rn.node)
+	}
 	for _, r := range s.reservations {
-		if r.job != j && slices.ContainsFunc(r.nodes, func(rn *reservedNode) bool { return j.class.mayUse(rn.node) }) && (r.keepsRoom || s.bearsOn(r.pods, j)) {
+		if r.job != j && slices.ContainsFunc(r.nodes, wanted) && (r.keepsRoom || s.bearsOn(r.pods, j)) {
 			return r
 		}
 	}
 	return nil
 }
 
-func (s *Scheduler) bearsOn(reserved podGroup, j *job) bool {
-	c := s.constraintsOf(j)
-	if c == nil {
-		return false
-	}
-	r := s.relateToReserved(c, reserved)
-	return r.matters()
+func (s *Scheduler) bearsOn(reserved []podGroup, j *job) bool {
+	all := s.constraintsOf(j)
+	return all != nil && slices.ContainsFunc(all.sets, func(c *constraints) bool {
+		return slices.ContainsFunc(reserved, func(pods podGroup) bool { return s.relateToReserved(c, pods).matters() })
+	})
 }
 
 // relateToReserved is relate for pods that may never come, so that nothing can rely on them. Their anti-affinity
@@ -173,11 +179,13 @@ func (s *Scheduler) reservedNeighbours(j *job, c *constraints) (neighbours []nei
 		if r.job == j || !s.binds(r, j) {
 			continue
 		}
-		relation := s.relateToReserved(c, r.pods)
-		relation.spread = nil
-		for _, rn := range r.nodes {
-			if relation.matters() && rn.node.object != nil {
-				neighbours = append(neighbours, neighbour{relation: relation, job: r.job, node: rn.node, count: rn.workers})
+		for i, pods := range r.pods {
+			relation := s.relateToReserved(c, pods)
+			relation.spread = nil
+			for _, rn := range r.nodes {
+				if relation.matters() && rn.set.index == i && rn.node.object != nil {
+					neighbours = append(neighbours, neighbour{relation: relation, job: r.job, node: rn.node, count: rn.workers})
+				}
 			}
 		}
 	}

@@ -62,6 +62,7 @@ type room struct {
 	resources resourceVector
 }
 
+func (r room) plus(o room) room  { return room{r.gpus | o.gpus, r.resources.plus(o.resources)} }
 func (r room) minus(o room) room { return room{r.gpus &^ o.gpus, r.resources.minus(o.resources)} }
 
 // subtract is minus in place, for a room that roomWithNoPods returned. Searches do this too often to copy each time.

@@ -19,7 +19,7 @@ const (
 type RunTimes struct {
 	// Owner is zero for everybody's jobs.
 	Owner Owner `json:"owner,omitzero"`
-	// GPUs is the power of two that their sizes round up to.
+	// GPUs is the power of two that their sizes round up to, or 0 for jobs without GPUs.
 	GPUs int `json:"gpus"`
 	// Seconds has the oldest first.
 	Seconds []float32 `json:"seconds"`
@@ -31,7 +31,10 @@ type sampleKey struct {
 }
 
 func sampleKeyOf(owner Owner, gpus int) sampleKey {
-	return sampleKey{owner, 1 << bits.Len(uint(max(gpus, 1)-1))}
+	if gpus <= 0 {
+		return sampleKey{owner, 0}
+	}
+	return sampleKey{owner, 1 << bits.Len(uint(gpus-1))}
 }
 
 // runtimeEstimates holds the run times of recent jobs by size, for everybody and for each user.

@@ -98,24 +98,31 @@ func (s *Scheduler) WhyNoScaleUp(id JobID, maxGPUs int) string {
 
 // podSetToScaleFor returns an obstacle if the jobs might not start on nodes that were added for pods like theirs.
 func (s *Scheduler) podSetToScaleFor(q *subQueue) (set PodSet, obstacle string) {
-	j, set := q.first, q.class.PodSet
+	gpuSets := q.class.gpuSets()
 	switch {
+	case len(gpuSets) == 0:
+		return set, "it has no GPUs"
+	case len(gpuSets) > 1:
+		return set, "several of its roles have GPUs"
+	}
+	j, class := q.first, gpuSets[0]
+	switch set = class.PodSet; {
 	case set.Selector.NVLink && set.GPUs > 1:
 		return set, "nvlink needs nodes with the agent"
 	case set.Within != "":
 		return set, "they might not be in one " + set.Within
-	case q.class.namesNodes():
+	case class.namesNodes():
 		return set, "it names its nodes"
-	case s.dependsOnOtherPods(j):
+	case s.dependsOnOtherPods(j, class):
 		return set, "it has rules between pods, or a volume that ties it to one node"
 	}
 
 	// A gang needs one model, so it too asks for nodes like one that is there.
 	selects := len(set.Selector.Models) > 0 || set.Selector.MinMemory > 0
 	if selects || set.Workers > 1 {
-		if key, value := s.poolLabelFor(q.class); key != "" {
+		if key, value := s.poolLabelFor(class); key != "" {
 			set.NodeSelector = map[string]string{key: value}
-			maps.Copy(set.NodeSelector, q.class.NodeSelector)
+			maps.Copy(set.NodeSelector, class.NodeSelector)
 		} else if selects {
 			return set, "no counted node shows which pool suits its gpuSelector; use a nodeSelector for the pool instead"
 		}
@@ -124,7 +131,7 @@ func (s *Scheduler) podSetToScaleFor(q *subQueue) (set PodSet, obstacle string) 
 	// An edited job gets the room of its old workers.
 	reused := 0
 	for _, on := range j.nodes {
-		if on.node.kind == inventory.Counted && q.class.mayUse(on.node) {
+		if on.node.kind == inventory.Counted && class.mayUse(on.node) {
 			reused += on.heldCount / set.GPUs
 		}
 	}
@@ -135,7 +142,7 @@ func (s *Scheduler) podSetToScaleFor(q *subQueue) (set PodSet, obstacle string) 
 }
 
 // namesNodes reports whether the job asks for nodes by name, which no new node would have.
-func (c *requestClass) namesNodes() bool {
+func (c *setClass) namesNodes() bool {
 	selectors := c.VolumeNodes
 	if c.Affinity != nil {
 		selectors = append(slices.Clip(selectors), c.Affinity.RequiredDuringSchedulingIgnoredDuringExecution)
@@ -151,19 +158,18 @@ func (c *requestClass) namesNodes() bool {
 }
 
 // dependsOnOtherPods reports whether the job has a rule that a pod in another namespace cannot stand in for.
-func (s *Scheduler) dependsOnOtherPods(j *job) bool {
-	class := j.class
+func (s *Scheduler) dependsOnOtherPods(j *job, class *setClass) bool {
 	if len(class.affinity)+len(class.antiAffinity)+len(class.spread)+len(class.Pod.UnboundVolumes) > 0 {
 		return true
 	}
 	if len(class.OneNodeVolumes)+len(class.OnePodVolumes) == 0 {
 		return false
 	}
-	return class.Workers > 1 || slices.ContainsFunc(s.constraintsOf(j).neighbours, func(nb neighbour) bool { return nb.oneNodeVolume+nb.onePodVolume != "" })
+	return class.Workers > 1 || slices.ContainsFunc(s.constraintsOf(j).sets[class.index].neighbours, func(nb neighbour) bool { return nb.oneNodeVolume+nb.onePodVolume != "" })
 }
 
 // poolLabelFor returns the inventory.PoolLabel of the first counted node that would take a worker if it were empty.
-func (s *Scheduler) poolLabelFor(class *requestClass) (key, value string) {
+func (s *Scheduler) poolLabelFor(class *setClass) (key, value string) {
 	for n := range s.byName.Ascend {
 		if n.kind == inventory.Counted && inventory.SharingStrategy(n.object) == "" && class.filter(n) == passesFilters && class.mostWorkersIn(n, n.roomWithNoPods()) > 0 {
 			return inventory.PoolLabel(n.object)

@@ -12,6 +12,7 @@
 // Teams (team.go) have caps (quota_caps.go) and a guarantee, beyond which their jobs borrow (borrowing.go) until they are
 // reclaimed (reclaim.go). Fair share goes by recent_use.go.
 // What differs on nodes that other pods use too is in other_pods.go, node_taints.go, lost_race.go, counted.go and quota_kinds.go.
+// roles.go places a job of several pod sets, and cpu_sets.go has what differs for a set without GPUs.
 // scale_up.go picks the jobs for which an autoscaler should add nodes.
 package scheduler
 
@@ -58,16 +59,18 @@ type Scheduler struct {
 	namespaceLabels map[string]labels.Set
 	antiAffinity    antiAffinityTerms
 	freeVolumes     map[string]freeVolume
-	constraints     map[*job]*constraints
+	constraints     map[*job]*jobConstraints
 
-	// byName has every GPU node, closed the closed ones, and byFree the open ones that have a free GPU.
-	byName, closed *btree.BTreeG[*node]
-	byFree         *btree.BTreeG[freeGPUs]
-	nodesOfKind    [inventory.NumKinds]int
-	gpusOfModel    map[string]int
+	// allNodes has every node, byName those with GPUs, closed the closed ones of these, and byFree the open ones that have a free GPU.
+	allNodes, byName, closed *btree.BTreeG[*node]
+	byFree                   *btree.BTreeG[freeGPUs]
+	nodesOfKind              [inventory.NumKinds]int
+	gpusOfModel              map[string]int
 	// capacityVersion changes whenever the room on an empty cluster may have. nodesChangedAt is its value at a GPU node's last change.
 	capacityVersion, nodesChangedAt uint64
-	runsByPriority                  map[int32]int
+	// cpuCapacityVersion is the same for the nodes without GPUs.
+	cpuCapacityVersion uint64
+	runsByPriority     map[int32]int
 	// limitRaised are the running jobs that have a BackfillEnd.
 	limitRaised []*job
 	// granted has the jobs with a grant, the oldest grant first.
@@ -75,6 +78,8 @@ type Scheduler struct {
 
 	subQueues     []*subQueue
 	subQueueByKey map[subQueueKey]*subQueue
+	// cpuSubQueues counts those that have a set without GPUs.
+	cpuSubQueues int
 	// ungrouped gives each job a sub-queue of its own. Tests use it to check that grouping changes no decision.
 	ungrouped bool
 	lastTurn  instant
@@ -127,9 +132,10 @@ func New(networkLabels ...string) *Scheduler {
 		namespaceLabels: map[string]labels.Set{},
 		antiAffinity:    antiAffinityTerms{byKey: map[string]*termInUse{}, version: 1},
 		freeVolumes:     map[string]freeVolume{},
-		constraints:     map[*job]*constraints{},
+		constraints:     map[*job]*jobConstraints{},
 		granted:         btree.NewG(btreeDegree, func(a, b *job) bool { return a.grant.serial < b.grant.serial }),
 		reservingJobs:   map[bool]int{},
+		allNodes:        btree.NewG(btreeDegree, byName),
 		byName:          btree.NewG(btreeDegree, byName),
 		closed:          btree.NewG(btreeDegree, byName),
 		byFree:          btree.NewG(btreeDegree, freeGPUs.less),
@@ -162,7 +168,7 @@ func (s *Scheduler) GPUsByModel() map[string]int { return maps.Clone(s.gpusOfMod
 // InUse reports whether any GPU of the node is held or granted.
 func (s *Scheduler) InUse(node string) bool {
 	n := s.nodes[node]
-	return n != nil && slices.ContainsFunc(n.jobs, func(on *jobOnNode) bool { return on.heldCount > 0 || on.hasGrant() })
+	return n != nil && slices.ContainsFunc(n.jobs, func(on *jobOnNode) bool { return on.heldCount+on.grantedCount() > 0 })
 }
 
 func (s *Scheduler) Occupancy() map[string][]int {

@@ -41,11 +41,11 @@ type subQueue struct {
 	// fitError is nil if the class fits the empty cluster, as of fitVersion and fitConstraints.
 	fitError       *fitError
 	fitVersion     uint64
-	fitConstraints *constraints
+	fitConstraints *jobConstraints
 	// fitKinds is what kindsThatFit found then.
 	fitKinds inventory.KindSet
 	// fitModels is nil until modelsThatFit has been asked since.
-	fitModels []string
+	fitModels modelsBySet
 	// wait is what the last pass told the jobs that are not at the front.
 	wait Wait
 }
@@ -118,12 +118,12 @@ const (
 
 // refreshFit keeps its answer for as long as it can, because showing that a class fits nowhere reads every node.
 func (s *Scheduler) refreshFit(q *subQueue) {
-	if q.fitError != nil && q.fitError.byNodesAlone && q.fitVersion >= s.nodesChangedAt {
+	if q.fitError != nil && q.fitError.byNodesAlone && !q.class.hasCPUSet && q.fitVersion >= s.nodesChangedAt {
 		return
 	}
-	if c := s.constraintsOf(q.first); q.fitVersion != s.capacityVersion || q.fitConstraints != c {
+	if c, version := s.constraintsOf(q.first), s.capacityVersionFor(q.class); q.fitVersion != version || q.fitConstraints != c {
 		q.first.class = q.class
-		q.fitError, q.fitVersion, q.fitConstraints = s.checkFit(q.first), s.capacityVersion, c
+		q.fitError, q.fitVersion, q.fitConstraints = s.checkFit(q.first), version, c
 		q.fitKinds, q.fitModels = s.kindsThatFit(q), nil
 	}
 }

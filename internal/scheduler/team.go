@@ -137,3 +137,25 @@ func (g GuaranteeLeft) Take(model string, gpus int) (all bool) {
 	}
 	return gpus == 0
 }
+
+// TakeAll is Take for GPUs of several models.
+func (g GuaranteeLeft) TakeAll(gpus []ModelGPUs) (all bool) {
+	all = true
+	for _, m := range gpus {
+		all = g.Take(m.Model, m.GPUs) && all
+	}
+	return all
+}
+
+// Fits reports whether a job with these GPUs would be guaranteed. One with none never is.
+func (g GuaranteeLeft) Fits(gpus []ModelGPUs) bool {
+	if len(gpus) == 1 {
+		return gpus[0].GPUs <= g.Of(gpus[0].Model)
+	}
+	return len(gpus) > 0 && g.clone().TakeAll(gpus)
+}
+
+func (g GuaranteeLeft) clone() GuaranteeLeft {
+	g.taken = slices.Clone(g.taken)
+	return g
+}

@@ -33,9 +33,11 @@ func (c *chaos) checkTeams(fresh []JobID) {
 			continue
 		}
 		guaranteed := map[string]int{}
-		fits := func(model string, gpus int) bool {
+		fits := func(more []ModelGPUs) bool {
 			with := map[string]int{h100: guaranteed[h100], a100: guaranteed[a100]}
-			with[model] += gpus
+			for _, m := range more {
+				with[m.Model] += m.GPUs
+			}
 			return max(with[h100]-team.Guaranteed[1].GPUs, 0)+max(with[a100]-team.Guaranteed[2].GPUs, 0) <= team.Guaranteed[0].GPUs
 		}
 		var borrowers []*job
@@ -43,16 +45,18 @@ func (c *chaos) checkTeams(fresh []JobID) {
 			switch {
 			case j.chargedTo != c.namespaces[namespace] || j.guaranteeUse.role == takesNothing:
 			case j.guaranteed:
-				guaranteed[j.guaranteeUse.model] += j.guaranteeUse.gpus
+				for _, m := range j.guaranteeUse.gpus {
+					guaranteed[m.Model] += m.GPUs
+				}
 			case j.guaranteeUse.role == mayBecomeGuaranteed:
 				borrowers = append(borrowers, j)
 			}
 		}
-		if !fits(h100, 0) {
+		if !fits(nil) {
 			c.Fatalf("%s has %v guaranteed, of %v", namespace, guaranteed, team.Guaranteed)
 		}
 		for _, j := range borrowers {
-			if use := j.guaranteeUse; use.model != "" && guaranteed[""] == 0 && fits(use.model, use.gpus) {
+			if use := j.guaranteeUse.gpus; len(use) > 0 && use[0].Model != "" && guaranteed[""] == 0 && fits(use) {
 				c.Fatalf("%s borrows %v, and fits %v beside %v", j.key.id, use, team.Guaranteed, guaranteed)
 			}
 		}
@@ -75,10 +79,10 @@ func (c *chaos) checkTeams(fresh []JobID) {
 // checkCaps is for a new grant. With it, what is held or about to be must be within the caps.
 func (c *chaos) checkCaps(j Job) {
 	team := c.teamOf[j.Namespace]
-	if _, running := c.runs[j.ID]; team == nil || running || c.Grant(j.ID).State != Ready {
+	if _, running := c.runs[j.ID]; team == nil || running || gpusOf(j) == 0 || c.Grant(j.ID).State != Ready {
 		return
 	}
-	held, own := int32(j.Demand[0].Workers*j.Demand[0].GPUs), int32(j.Demand[0].Workers*j.Demand[0].GPUs)
+	held, own := int32(gpusOf(j)), int32(gpusOf(j))
 	for _, h := range c.holds {
 		if h.Namespace == j.Namespace {
 			if held += int32(len(h.GPUs)); c.runs[h.Job].User == j.User {

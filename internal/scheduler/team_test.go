@@ -217,7 +217,7 @@ func TestARetryKeepsItsPlaceInTheGuarantee(t *testing.T) {
 	w := newWorld(t, box("a", 8), box("b", 8))
 	w.guarantee("lab", 8)
 	w.run("week", 8)
-	w.setRun(Run{ID: "week", Started: w.now, GPUs: 8, Model: h100})
+	w.setRun(Run{ID: "week", Started: w.now, GPUs: []ModelGPUs{{h100, 8}}})
 	w.run("extra", 2)
 	w.removeHold("claim/week/0")
 	w.removeHold("pod/week/0")

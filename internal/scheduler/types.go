@@ -25,11 +25,11 @@ type Node struct {
 	Object *corev1.Node
 	Kind   inventory.Kind
 	// GPUs are in index order. Those with a Fault are never handed out. A node
-	// with none takes no worker, but its pods count for affinity and spread.
+	// with none takes only workers without GPUs.
 	GPUs []gpu.Device
-	// Closed, unless empty, is why nothing new may go here, worded to follow
-	// the node's name: "also offers nvidia.com/gpu".
-	Closed string
+	// Closed, unless empty, is why no new worker with GPUs may go here, worded to follow
+	// the node's name: "also offers nvidia.com/gpu". Unavailable is the same for one without.
+	Closed, Unavailable string
 }
 
 // Hold is something in use on a node: a claim's GPUs or a bound pod's requests.
@@ -78,10 +78,24 @@ type Usage struct {
 	Amounts Resources
 	// ByKind is what a job that waits would add to Amounts on each kind of node.
 	ByKind [inventory.NumKinds]Resources
+	// Roles is what it would add for each of its roles, whose pods may have other scopes.
+	Roles []Usage
+}
+
+// Under is how much of it a limit counts.
+func (u Usage) Under(limit QuotaLimit) (amount int64) {
+	if limit.Covers(u.Scope) {
+		amount = min(u.Amounts[limit.Key], maxAmount)
+	}
+	for _, role := range u.Roles {
+		amount += role.Under(limit)
+	}
+	return amount
 }
 
 func (u Usage) equal(other Usage) bool {
-	return ptr.Equal(u.Scope, other.Scope) && maps.Equal(u.Amounts, other.Amounts) && slices.EqualFunc(u.ByKind[:], other.ByKind[:], maps.Equal)
+	return ptr.Equal(u.Scope, other.Scope) && maps.Equal(u.Amounts, other.Amounts) && slices.EqualFunc(u.ByKind[:], other.ByKind[:], maps.Equal) &&
+		slices.EqualFunc(u.Roles, other.Roles, Usage.equal)
 }
 
 // PodScope is what the scopes of a ResourceQuota read of a pod.
@@ -104,13 +118,15 @@ type QuotaLimit struct {
 	User string
 }
 
-// Demand is the room that a job needs: all of its pod sets at once. A GPUJob has
-// one pod set, and the scheduler does not yet place more.
+// Demand is the room that a job needs: all of its pod sets at once, in the order of their ranks.
+// Each set's GPUs are of one model, and all GPUs are on one kind of node.
 type Demand []PodSet
 
 type PodSet struct {
+	// Role names the set in messages, if the job has several.
+	Role    string `json:",omitempty"`
 	Workers int
-	// GPUs is per worker.
+	// GPUs is per worker. With 0 the set may go to any node.
 	GPUs     int
 	Selector gpu.Selector
 	// Requests is per worker.
@@ -122,12 +138,13 @@ type PodSet struct {
 	VolumeNodes []*corev1.NodeSelector
 	// OneNodeVolumes and OnePodVolumes name the claims that are ReadWriteOnce and ReadWriteOncePod.
 	OneNodeVolumes, OnePodVolumes []string
-	// Pod is rank 0's.
+	// Pod is its first worker's.
 	Pod Pod
 	// PodAffinity and Spread have only what is required.
 	PodAffinity []corev1.PodAffinityTerm
 	Spread      []corev1.TopologySpreadConstraint
-	// Within, unless empty, is the level or the node label in one domain of which all workers must be.
+	// Within, unless empty, is the level or the node label in one domain of which all workers with GPUs must be.
+	// It is the same for all sets.
 	Within string
 	// Avoid lists nodes that recently refused this job.
 	Avoid []string
@@ -164,10 +181,9 @@ type Run struct {
 	User     string
 	Priority int32
 	Started  time.Time
-	// Model and GPUs are what it takes of its team's guarantee. If they are zero, its holds tell. GPUs
+	// GPUs is what it takes of its team's guarantee. If it is empty, its holds tell. It
 	// should count workers that have failed, so that no teammate takes the place of a job that will be retried.
-	Model string
-	GPUs  int
+	GPUs []ModelGPUs
 	// Guaranteed restores what an earlier scheduler decided. It is read when the run is first reported.
 	Guaranteed bool
 	// Deadline is when the declared time limit ends it, or zero.
@@ -178,6 +194,12 @@ type Run struct {
 	Stopping bool
 	// ViolatesPDB is set while a PodDisruptionBudget does not allow its eviction. It is then the last choice.
 	ViolatesPDB bool
+}
+
+// ModelGPUs is a number of GPUs of one model.
+type ModelGPUs struct {
+	Model string
+	GPUs  int
 }
 
 type Slot struct {
@@ -240,8 +262,10 @@ type Diagnosis struct {
 	// Wait is what the job would be told at the front of the queue. It is zero if the job fits now.
 	Wait Wait
 	// Fits is whether the job could have room now.
-	Fits  bool
+	Fits bool
+	// Nodes is about one set: the one that Role names, if the job has several.
 	Nodes []NodeDiagnosis
+	Role  string
 	// InTheWay are the jobs, of any namespace, that have the room which will free soonest, or the quota, or pods that rule it out.
 	InTheWay []JobID
 	// GivesWay are those that passed it on a limit which has since been raised.

@@ -70,7 +70,10 @@ func (s *Scheduler) selectVictims(j *job, mayEvict func(*job) bool) (offers []of
 	if !vs.chooseForQuota() {
 		return nil, nil
 	}
-	pools := vs.candidates()
+	if vs.search.set = j.class.uniform(); vs.search.set == nil {
+		return vs.spareUnneeded(vs.chooseByTrial(vs.candidatesOfAllSets()))
+	}
+	pools := vs.candidates(vs.search.set)
 	offers, victims = vs.chooseForRoom(pools)
 	if len(vs.forQuota) > 0 || s.constraintsOf(j) != nil {
 		return vs.cheaperVictims(pools, offers, victims)
@@ -83,7 +86,7 @@ func (vs *victimSearch) chooseForRoom(pools [][]*candidate) (offers []offer, vic
 	var best []*candidate
 	for _, candidates := range pools {
 		// A victim on several nodes is dear for one worker, but may be cheap for many.
-		for _, splitCost := range []bool{false, true}[:min(vs.search.job.class.Workers, 2)] {
+		for _, splitCost := range []bool{false, true}[:min(vs.search.set.Workers, 2)] {
 			vs.splitCost = splitCost
 			if found, ok := vs.choose(candidates); ok && (best == nil || vs.s.sumLostWork(found) < vs.s.sumLostWork(victims)) {
 				best, victims = candidates, found
@@ -112,9 +115,9 @@ func (vs *victimSearch) findRoomWithout(victims []*job, candidates []*candidate)
 	return vs.s.findRoom(q)
 }
 
-// candidates returns the pools that would have room for all workers.
-func (vs *victimSearch) candidates() (pools [][]*candidate) {
-	q, class := vs.search, vs.search.job.class
+// candidates returns the pools that would have room for all workers of a set.
+func (vs *victimSearch) candidates(class *setClass) (pools [][]*candidate) {
+	q := vs.search.forSet(class)
 	q.gone = func(v *job) bool { return vs.search.gone(v) || vs.mayEvict(v) }
 	offers := make([]offer, 0, vs.s.byName.Len())
 	for n := range vs.s.byName.Ascend {
@@ -134,13 +137,13 @@ func (vs *victimSearch) candidates() (pools [][]*candidate) {
 }
 
 func (vs *victimSearch) workersOn(c *candidate, q search) int {
-	return q.job.class.workersIn(c.node, vs.s.roomOn(q, c.node), c.gpus)
+	return q.set.workersIn(c.node, vs.s.roomOn(q, c.node), c.gpus)
 }
 
 // choose adds the cheapest victims until all workers fit, and then drops those that are not needed.
 func (vs *victimSearch) choose(candidates []*candidate) ([]*job, bool) {
 	clear(vs.chosen)
-	byNode, total, need := make(map[*node]*candidate, len(candidates)), 0, vs.search.job.class.Workers
+	byNode, total, need := make(map[*node]*candidate, len(candidates)), 0, vs.search.set.Workers
 	for _, c := range candidates {
 		byNode[c.node], c.workers = c, vs.workersOn(c, vs.search)
 		total += c.workers
@@ -196,7 +199,7 @@ func (vs *victimSearch) cheapestOf(candidates []*candidate) (cheapest *candidate
 }
 
 func (vs *victimSearch) costOf(v *job) float64 {
-	if class := vs.search.job.class; vs.splitCost {
+	if class := vs.search.set; vs.splitCost {
 		return vs.s.lostWork(v) / float64(min(max(v.heldGPUs/class.GPUs, 1), class.Workers))
 	}
 	return vs.s.lostWork(v)

@@ -31,7 +31,7 @@ func (s *Scheduler) SetFreeVolume(name string, volume *corev1.PersistentVolume) 
 		}
 		s.freeVolumes[name] = free
 	}
-	for n := range s.byName.Ascend {
+	for n := range s.allNodes.Ascend {
 		n.volumes = slices.DeleteFunc(n.volumes, func(v *corev1.PersistentVolume) bool { return v.Name == name })
 		if volume != nil {
 			n.offerVolume(free)

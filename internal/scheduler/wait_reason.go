@@ -84,14 +84,14 @@ func (s *Scheduler) detailedWait(j *job) Wait {
 	}
 	reason, cause := s.whyNoRoom(j)
 	if reason == ReasonInsufficientGPUs || reason == ReasonFragmented {
-		if others := s.otherPodsOn(j.class); others.Held > 0 {
+		if others := s.otherPodsOn(j.class.competesFor); others.Held > 0 {
 			cause += "; " + describeOtherPods(others.Held)
 		}
 	}
 	for kind := range j.closedByQuota().All() {
 		cause += "; the namespace's quota keeps it off " + kind.String() + " nodes"
 	}
-	if closed := s.describeClosedNodes(j.class, namedNodes); closed != "" {
+	if closed := s.describeClosedNodes(s.setToExplain(j), namedNodes); closed != "" {
 		cause += "; " + closed
 	}
 	return Wait{Reason: reason, Message: j.class.needs(cause + s.describeGuarantee(j)), ReservedNodes: s.reservedNodes(j)}
@@ -100,7 +100,7 @@ func (s *Scheduler) detailedWait(j *job) Wait {
 // describeGuarantee ends a message. It is empty for a team with no guarantee.
 func (s *Scheduler) describeGuarantee(j *job) string {
 	ns := j.subQueue.ns
-	if !ns.guarantee.exists() {
+	if !ns.guarantee.exists() || j.class.totalGPUs() == 0 {
 		return ""
 	}
 	models := s.guaranteedModels(j)
@@ -136,8 +136,8 @@ type freeRoom struct {
 	noNVLink *node
 }
 
-func (s *Scheduler) freeRoomFor(j *job) (sum freeRoom) {
-	class, q := j.class, searchFor(j, ignoreReservations)
+func (s *Scheduler) freeRoomFor(q search) (sum freeRoom) {
+	class := q.set
 	gpusByPool, workersByPool := map[pool]int{}, map[pool]int{}
 	add := func(n *node) {
 		if !class.mayUse(n) {
@@ -175,14 +175,39 @@ func (s *Scheduler) freeRoomFor(j *job) (sum freeRoom) {
 }
 
 func (s *Scheduler) whyNoRoom(j *job) (reason, cause string) {
-	class, free := j.class, s.freeRoomFor(j)
+	q := searchFor(j, ignoreReservations)
+	if len(j.class.sets) == 1 {
+		return s.whyNoRoomForSet(q.forSet(j.class.sets[0]))
+	}
+	if s.findRoom(q) != nil {
+		return s.whyHeldBack(j)
+	}
+	if set := s.blockedSet(q); set != nil {
+		reason, cause = s.whyNoRoomForSet(q.forSet(set))
+		return reason, set.about(cause)
+	}
+	if reason = ReasonInsufficientGPUs; len(j.class.gpuSets()) < 2 {
+		reason = ReasonInsufficientResources
+	}
+	return reason, "there is room for " + s.describeRolesApart(j)
+}
+
+func (s *Scheduler) whyNoRoomForSet(q search) (reason, cause string) {
+	class := q.set
+	if class.GPUs == 0 {
+		if workersOf(s.offersFor(q, false)) >= class.Workers {
+			return s.whyRoomWillNotDo(q)
+		}
+		return ReasonInsufficientResources, s.describeCPUShortfall(class, func(n *node) room { return s.roomOn(q, n) })
+	}
+	free := s.freeRoomFor(q)
 	partly := ""
 	if class.Workers > 1 {
 		partly = fmt.Sprintf("there is room for %d of the %d, and ", free.workers, class.Workers)
 	}
 	switch {
 	case free.workers >= class.Workers:
-		return s.whyRoomWillNotDo(j)
+		return s.whyRoomWillNotDo(q)
 	case free.noResources != nil:
 		wanted, has := free.resourcesLeft.firstShortfall(class.requests)
 		return ReasonInsufficientResources, fmt.Sprintf("%s%s has the GPUs free but only %s of the %s that a worker requests", partly, free.noResources.name, has.quantity(), wanted)
@@ -200,10 +225,10 @@ func (s *Scheduler) whyNoRoom(j *job) (reason, cause string) {
 	return ReasonInsufficientGPUs, fmt.Sprintf("the most free is %d, on %s", free.most, free.best.name)
 }
 
-// whyRoomWillNotDo is for a job that has enough free room, if any would do.
-func (s *Scheduler) whyRoomWillNotDo(j *job) (reason, cause string) {
-	q, class := searchFor(j, ignoreReservations), j.class
-	if class.Within == "" && s.constraintsOf(j) == nil || s.findRoom(q) != nil {
+// whyRoomWillNotDo is for a set that has enough free room, if any would do.
+func (s *Scheduler) whyRoomWillNotDo(q search) (reason, cause string) {
+	j, class := q.job, q.set
+	if class.Within == "" && s.constraintsOf(j) == nil || s.findRoomForSet(q) != nil {
 		return s.whyHeldBack(j)
 	}
 	offers, most := s.offersFor(q, false), 0
@@ -214,6 +239,9 @@ func (s *Scheduler) whyRoomWillNotDo(j *job) (reason, cause string) {
 		return ReasonFragmented, fmt.Sprintf("enough GPUs are free in total, but no %s has room for more than %d", class.Within, most)
 	}
 	most, broken := s.rulesFor(q).explain(offers)
+	if class.GPUs == 0 {
+		return ReasonPodConflict, "there is room, but " + broken.String()
+	}
 	if class.Workers > 1 {
 		return ReasonPodConflict, fmt.Sprintf("there is room for %d of the %d; the GPUs for more are free, but %s", most, class.Workers, broken)
 	}
@@ -241,6 +269,9 @@ func (s *Scheduler) whyHeldBack(j *job) (reason, cause string) {
 		ahead = "job " + r.job.spec.Name
 	}
 	cause = fmt.Sprintf("the free GPUs are held for %s, which is ahead of it and needs %d", ahead, r.job.class.totalGPUs())
+	if j.class.totalGPUs() == 0 {
+		cause = fmt.Sprintf("the free room is held for %s, which is ahead of it", ahead)
+	}
 	if s.bearsOn(r.pods, j) {
 		cause = fmt.Sprintf("its pods would be in the way of %s, which is ahead of it", ahead)
 	}

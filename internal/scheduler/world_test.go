@@ -89,7 +89,7 @@ func tainted(effect corev1.TaintEffect) func(*Node) {
 
 func faulty(i int) func(*Node) { return func(n *Node) { n.GPUs[i].Fault = "XID 79" } }
 
-func cordoned(n *Node) { n.Closed = "is cordoned" }
+func cordoned(n *Node) { n.Closed, n.Unavailable = "is cordoned", "is cordoned" }
 
 func ofA100(n *Node) {
 	for i := range n.GPUs {
@@ -162,9 +162,36 @@ func (w *world) spec(id JobID, gpus int, options ...option) Job {
 	for _, o := range options {
 		o(&j)
 	}
-	set := j.Demand[0]
-	j.Usage.Amounts = Resources{inventory.QuotaKey: int64(set.Workers * set.GPUs), "requests.cpu": int64(set.Workers) * set.Requests["cpu"]}
+	j.Usage.Amounts = Resources{inventory.QuotaKey: int64(gpusOf(j))}
+	for _, set := range setsByRank(j) {
+		j.Usage.Amounts["requests.cpu"] += set.Requests["cpu"]
+	}
 	return j
+}
+
+// role adds a set, to which the options apply.
+func role(name string, gpus int, options ...option) option {
+	return func(j *Job) {
+		own := Job{Demand: Demand{{Role: name, Workers: 1, GPUs: gpus, Within: j.Demand[0].Within}}}
+		for _, o := range options {
+			o(&own)
+		}
+		j.Demand[0].Role, j.Demand = "main", append(j.Demand, own.Demand[0])
+	}
+}
+
+func setsByRank(j Job) (sets []*PodSet) {
+	for i := range j.Demand {
+		sets = append(sets, slices.Repeat([]*PodSet{&j.Demand[i]}, j.Demand[i].Workers)...)
+	}
+	return sets
+}
+
+func gpusOf(j Job) (gpus int) {
+	for _, set := range j.Demand {
+		gpus += set.Workers * set.GPUs
+	}
+	return gpus
 }
 
 func (w *world) setNode(n Node) {
@@ -264,14 +291,15 @@ func (w *world) hold(id JobID) {
 		for _, d := range slot.GPUs {
 			claim.GPUs = append(claim.GPUs, strings.ToLower(d.UUID))
 		}
-		requests := j.Demand[0].Requests
+		set := setsByRank(j)[rank]
+		requests := set.Requests
 		if w.nodes[slot.Node].Kind == inventory.Counted {
-			requests = Resources{inventory.NVIDIAResource: int64(j.Demand[0].GPUs)}
-			maps.Copy(requests, j.Demand[0].Requests)
-		} else {
+			requests = Resources{inventory.NVIDIAResource: int64(set.GPUs)}
+			maps.Copy(requests, set.Requests)
+		} else if set.GPUs > 0 {
 			w.setHold(fmt.Sprintf("claim/%s/%d", id, rank), claim)
 		}
-		w.setHold(fmt.Sprintf("pod/%s/%d", id, rank), Hold{Job: id, Namespace: j.Namespace, Node: slot.Node, Requests: requests, Pod: &j.Demand[0].Pod})
+		w.setHold(fmt.Sprintf("pod/%s/%d", id, rank), Hold{Job: id, Namespace: j.Namespace, Node: slot.Node, Requests: requests, Pod: &set.Pod})
 	}
 }
 

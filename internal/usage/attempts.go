@@ -21,6 +21,8 @@ type Attempt struct {
 	End        time.Time `json:"endTime"`
 	GPUs       int32     `json:"gpus"`
 	GPUSeconds int64     `json:"gpuSeconds"`
+	// GPUsByModel takes the place of the model, if the job's roles had several.
+	GPUsByModel map[string]int32 `json:"gpusByModel,omitempty"`
 }
 
 // attemptsOf returns those that the job's status still tells of, oldest first. Attempts
@@ -46,7 +48,7 @@ func attemptsOf(job *v1alpha1.GPUJob, now time.Time) (attempts []Attempt) {
 		}
 		a := common
 		a.Number, a.Reason, a.Start, a.End = r.Attempt, r.Reason, r.StartTime.Time, r.EndTime.Time
-		a.Model, a.GPUs, a.GPUSeconds = r.Model, r.GPUs, r.GPUSeconds
+		a.Model, a.GPUs, a.GPUsByModel, a.GPUSeconds = r.Model, r.GPUs, r.GPUsByModel, r.GPUSeconds
 		attempts, rest.GPUSeconds = append(attempts, a), rest.GPUSeconds-r.GPUSeconds
 	}
 	if rest.GPUSeconds > 0 {
@@ -54,9 +56,10 @@ func attemptsOf(job *v1alpha1.GPUJob, now time.Time) (attempts []Attempt) {
 	}
 	if start := status.AttemptStartTime; start != nil {
 		a := common
-		a.Number, a.Start, a.End = status.Attempt, start.Time, now
-		a.Model, a.GPUs, a.GPUSeconds = status.Model, status.GPUs*int32(len(status.Workers)), attemptGPUSeconds(status, now)
-		attempts = append(attempts, a)
+		a.Number, a.Start, a.End, a.GPUSeconds = status.Attempt, start.Time, now, attemptGPUSeconds(status, now)
+		if a.GPUs, a.Model, a.GPUsByModel = AttemptGPUs(status); a.GPUs > 0 {
+			attempts = append(attempts, a)
+		}
 	}
 	return attempts
 }
@@ -68,7 +71,7 @@ func attemptGPUSeconds(status *v1alpha1.GPUJobStatus, at time.Time) (total int64
 		if w.EndTime != nil && w.EndTime.Time.Before(at) {
 			end = w.EndTime.Time
 		}
-		total += int64(status.GPUs) * int64(sinceAttemptStart(status, end)/time.Second)
+		total += int64(GPUsOf(status, w)) * int64(sinceAttemptStart(status, end)/time.Second)
 	}
 	return total
 }

@@ -28,9 +28,10 @@ type Meter struct {
 type progress struct {
 	// lastEnded is the number of the last attempt that has been counted to its end.
 	lastEnded int32
-	// running is nil, or the attempt as far as it has been counted. It holds gpus, in workers of gpusPerWorker.
-	running             *Attempt
-	gpus, gpusPerWorker int32
+	// running is nil, or the attempt as far as it has been counted. It holds gpus, in the workers of status.
+	running *Attempt
+	gpus    int32
+	status  *v1alpha1.GPUJobStatus
 }
 
 // NewMeter takes what Load returned.
@@ -52,20 +53,20 @@ func (m *Meter) Observe(job *v1alpha1.GPUJob, now time.Time) (ended []Attempt) {
 		m.jobs[job.UID] = p
 	}
 	former := p.running
-	p.running, p.gpus, p.gpusPerWorker = nil, HeldGPUs(&job.Status), job.Status.GPUs
+	p.running, p.gpus, p.status = nil, HeldGPUs(&job.Status), nil
 	for _, a := range attemptsOf(job, now) {
 		switch {
 		case a.Number <= p.lastEnded || known && a.GPUs == 0:
 			continue
 		case !known:
-			m.add(a.Key, later(a.Start, m.since), a.End, a.GPUSeconds-a.before(job, m.since), now)
+			m.addByModel(a, later(a.Start, m.since), a.End, a.GPUSeconds-a.before(job, m.since), now)
 		case former != nil && former.Number == a.Number:
-			m.add(a.Key, former.End, a.End, a.GPUSeconds-former.GPUSeconds, now)
+			m.addByModel(a, former.End, a.End, a.GPUSeconds-former.GPUSeconds, now)
 		default:
-			m.add(a.Key, a.Start, a.End, a.GPUSeconds, now)
+			m.addByModel(a, a.Start, a.End, a.GPUSeconds, now)
 		}
 		if a.Reason == "" {
-			p.running = &a
+			p.running, p.status = &a, &job.Status
 		} else if p.lastEnded = a.Number; known {
 			ended = append(ended, a)
 		}
@@ -74,13 +75,13 @@ func (m *Meter) Observe(job *v1alpha1.GPUJob, now time.Time) (ended []Attempt) {
 }
 
 // ObserveDeletion goes on counting a deleted job's workers until the last has ended. Then it forgets the job.
-func (m *Meter) ObserveDeletion(uid types.UID, activeWorkers int, now time.Time) (ended []Attempt) {
+func (m *Meter) ObserveDeletion(uid types.UID, activePods []string, now time.Time) (ended []Attempt) {
 	p := m.jobs[uid]
 	if p == nil {
 		return nil
 	}
 	m.countUntil(p, now)
-	if p.gpus = min(p.gpus, int32(activeWorkers)*p.gpusPerWorker); p.gpus > 0 {
+	if p.gpus = min(p.gpus, p.gpusOf(activePods)); p.gpus > 0 {
 		return nil
 	}
 	if delete(m.jobs, uid); p.running != nil {
@@ -90,13 +91,35 @@ func (m *Meter) ObserveDeletion(uid types.UID, activeWorkers int, now time.Time)
 	return ended
 }
 
+func (p *progress) gpusOf(pods []string) (gpus int32) {
+	if p.status != nil {
+		for _, w := range p.status.Workers {
+			if slices.Contains(pods, w.Pod) {
+				gpus += GPUsOf(p.status, w)
+			}
+		}
+	}
+	return gpus
+}
+
 func (m *Meter) countUntil(p *progress, now time.Time) {
 	if now = now.Truncate(time.Second); p.running != nil && now.After(p.running.End) {
 		a := p.running
 		more := int64(p.gpus) * int64(now.Sub(later(a.Start, a.End))/time.Second)
-		m.add(a.Key, a.End, now, max(more, 0), now)
+		m.addByModel(*a, a.End, now, max(more, 0), now)
 		a.End, a.GPUSeconds = now, a.GPUSeconds+max(more, 0)
 	}
+}
+
+// addByModel divides the GPU-seconds of an attempt among its models, by their GPUs.
+func (m *Meter) addByModel(a Attempt, from, to time.Time, gpuSeconds int64, now time.Time) {
+	key, gpus := a.Key, int64(a.GPUs)
+	for _, key.Model = range slices.Sorted(maps.Keys(a.GPUsByModel)) {
+		part := gpuSeconds * int64(a.GPUsByModel[key.Model]) / max(gpus, 1)
+		m.add(key, from, to, part, now)
+		gpuSeconds, gpus = gpuSeconds-part, gpus-int64(a.GPUsByModel[key.Model])
+	}
+	m.add(a.Key, from, to, gpuSeconds, now)
 }
 
 // add spreads GPU-seconds evenly over the days between two times. They are negative, and

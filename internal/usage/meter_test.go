@@ -75,6 +75,9 @@ func start(job *v1alpha1.GPUJob, workers, gpus int32, now time.Time) {
 		s.StartTime = s.AttemptStartTime
 	}
 	s.Attempt, s.GPUs, s.ActiveWorkers, s.Model, s.Workers = s.Attempt+1, gpus, workers, "H100", make([]v1alpha1.WorkerStatus, workers)
+	for rank := range s.Workers {
+		s.Workers[rank].Pod = fmt.Sprint("pod-", rank)
+	}
 }
 
 func end(job *v1alpha1.GPUJob, now time.Time) {
@@ -130,7 +133,7 @@ func TestAKillAtAnyWriteCountsNothingTwiceAndLosesOnlyDeletedJobs(t *testing.T) 
 			case job.Status.AttemptStartTime == nil:
 			case roll == 0 && !exact:
 				used := int64(GPUSeconds(&job.Status, now))
-				meter.ObserveDeletion(job.UID, 0, now)
+				meter.ObserveDeletion(job.UID, nil, now)
 				deleted, atRisk, jobs = deleted+used, atRisk+used, append(jobs[:i], jobs[i+1:]...)
 				continue
 			case roll == 1 && !exact && job.Status.ActiveWorkers == 2:
@@ -173,8 +176,8 @@ func TestADeletedJobCountsUntilItsWorkersHaveEnded(t *testing.T) {
 	stored, meter, job := store{}, NewMeter(nil), jobOf("lab", "u", 1)
 	start(job, 2, 4, newYearsEve)
 	meter.Observe(job, newYearsEve)
-	meter.ObserveDeletion(job.UID, 1, newYearsEve.Add(10*time.Second))
-	ended := meter.ObserveDeletion(job.UID, 0, newYearsEve.Add(time.Minute))
+	meter.ObserveDeletion(job.UID, []string{job.Status.Workers[0].Pod}, newYearsEve.Add(10*time.Second))
+	ended := meter.ObserveDeletion(job.UID, nil, newYearsEve.Add(time.Minute))
 	stored.flush(meter, newYearsEve.Add(time.Hour))
 	if _, total := stored.byDay(t); total != 8*10+4*50 || len(ended) != 1 || ended[0].Reason != ReasonDeleted || ended[0].GPUSeconds != total || meter.Tracked() != 0 {
 		t.Errorf("got %d GPU-seconds and %+v", total, ended)

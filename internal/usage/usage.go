@@ -27,7 +27,51 @@ func ActiveWorkers(status *v1alpha1.GPUJobStatus) []v1alpha1.WorkerStatus {
 	return slices.DeleteFunc(slices.Clone(status.Workers), func(w v1alpha1.WorkerStatus) bool { return w.EndTime != nil })
 }
 
-func HeldGPUs(status *v1alpha1.GPUJobStatus) int32 { return status.GPUs * status.ActiveWorkers }
+// RoleOf returns the GPUs and the model of each worker of a role, or with "" of each top-level worker, in the running attempt.
+func RoleOf(status *v1alpha1.GPUJobStatus, role string) v1alpha1.RoleStatus {
+	if i := slices.IndexFunc(status.Roles, func(r v1alpha1.RoleStatus) bool { return r.Name == role }); i >= 0 {
+		return status.Roles[i]
+	}
+	return v1alpha1.RoleStatus{GPUs: status.GPUs, Model: status.Model}
+}
+
+// GPUsOf takes a worker of the running attempt.
+func GPUsOf(status *v1alpha1.GPUJobStatus, w v1alpha1.WorkerStatus) int32 {
+	return RoleOf(status, w.Role).GPUs
+}
+
+func HeldGPUs(status *v1alpha1.GPUJobStatus) (gpus int32) {
+	if len(status.Roles) == 0 {
+		return status.GPUs * status.ActiveWorkers
+	}
+	for _, w := range ActiveWorkers(status) {
+		gpus += GPUsOf(status, w)
+	}
+	return gpus
+}
+
+// GPUsByModel sums the GPUs of some workers of the running attempt.
+func GPUsByModel(status *v1alpha1.GPUJobStatus, workers []v1alpha1.WorkerStatus) map[string]int32 {
+	byModel := map[string]int32{}
+	for _, w := range workers {
+		if role := RoleOf(status, w.Role); role.GPUs > 0 {
+			byModel[role.Model] += role.GPUs
+		}
+	}
+	return byModel
+}
+
+// AttemptGPUs returns those of all workers of the running attempt, and either their one model or each model's part.
+func AttemptGPUs(status *v1alpha1.GPUJobStatus) (gpus int32, model string, byModel map[string]int32) {
+	byModel = GPUsByModel(status, status.Workers)
+	for name, part := range byModel {
+		gpus, model = gpus+part, name
+	}
+	if len(byModel) > 1 {
+		return gpus, "", byModel
+	}
+	return gpus, model, nil
+}
 
 // HeldTime is how long the job has held GPUs, over all attempts. The time limit counts this.
 func HeldTime(status *v1alpha1.GPUJobStatus, now time.Time) time.Duration {
@@ -42,7 +86,7 @@ func GPUSeconds(status *v1alpha1.GPUJobStatus, now time.Time) float64 {
 		if w.EndTime != nil {
 			end = w.EndTime.Time
 		}
-		total += float64(status.GPUs) * sinceAttemptStart(status, end).Seconds()
+		total += float64(GPUsOf(status, w)) * sinceAttemptStart(status, end).Seconds()
 	}
 	return total
 }

@@ -92,7 +92,7 @@ func Predict(in WhyInput, refusal error, now time.Time) StartEstimate {
 	job, caps := lifecycle.ApplyCaps(job, spec.Revision, cache.GPUQuota(job.Namespace), now)
 	observed := lifecycle.Observe(job, cache, lifecycle.Remembered{Spec: spec, Caps: caps}, now)
 	var admission lifecycle.Admission
-	admission.Admit(job, podset.Draft(job))
+	admission.Admit(job, podset.Drafts(job))
 	request := lifecycle.RequestRoom(observed, &admission, nil, false, &lifecycle.Timer{Now: now})
 	// Whether a claim will be bound depends on volumes and classes that few may read.
 	unsure := request.Blocked != nil && request.Blocked.Name == lifecycle.ReasonVolumeUnbound && (in.Cluster == nil || !in.Cluster.AllVolumes)

@@ -107,9 +107,10 @@ func (c *Cluster) holdUnlistedGPUs(s *scheduler.Scheduler, n Node, held map[stri
 
 // holdUnlistedPods goes by the job's spec, which is the best account of what its pods request.
 func (c *Cluster) holdUnlistedPods(s *scheduler.Scheduler, job *v1alpha1.GPUJob) {
-	id, set := cluster.IDOf(job), podset.Demand(job)[0]
+	id, demand := cluster.IDOf(job), podset.Demand(job)
 	for _, w := range usage.ActiveWorkers(&job.Status) {
 		if c.Cache.Pod(job.Namespace, w.Pod) == nil {
+			set := demand[max(slices.IndexFunc(demand, func(set scheduler.PodSet) bool { return set.Role == w.Role }), 0)]
 			hold := scheduler.Hold{Job: id, Namespace: job.Namespace, Node: w.Node, Requests: set.Requests, Pod: &set.Pod}
 			s.SetHold(fmt.Sprintf("unlisted rank %d of %s", w.Rank, id), hold)
 		}
@@ -118,15 +119,21 @@ func (c *Cluster) holdUnlistedPods(s *scheduler.Scheduler, job *v1alpha1.GPUJob)
 
 func (c *Cluster) waitingJob(job *v1alpha1.GPUJob) scheduler.Job {
 	// The controller reports a volume claim that is missing. Here it is one that was not read.
-	volumes, _ := c.Cache.VolumeNeedsOf(job.Namespace, &job.Spec.Template.Spec)
-	if !c.AllVolumes {
-		volumes.Unbound = nil
+	volumes, _ := c.Cache.VolumeNeedsOfSets(job)
+	for i := range volumes {
+		if !c.AllVolumes {
+			volumes[i].Unbound = nil
+		}
 	}
 	return cluster.WaitingJob(withLimitInForce(job), queuePriorityOf(job), cluster.Restrict(podset.Demand(job), volumes, nil), c.usageOf(job))
 }
 
 func (c *Cluster) usageOf(job *v1alpha1.GPUJob) scheduler.Usage {
-	pod := podset.Draft(job)
+	pods := podset.Drafts(job)
+	var workers []scheduler.Usage
+	for i, set := range podset.Sets(job) {
+		workers = append(workers, cluster.UsageOfWorkers(set, pods[i]))
+	}
 	priority, _ := c.Cache.PriorityOf(job) // The classes may not have been read.
-	return c.Cache.UsageOfAttempt(job, cluster.UsageOfWorkers(job, pod), cmp.Or(priority.Class, pod.Spec.PriorityClassName), podset.NeedsScheduler(pod))
+	return c.Cache.UsageOfAttempt(job, workers, cmp.Or(priority.Class, pods[0].Spec.PriorityClassName), slices.ContainsFunc(pods, podset.NeedsScheduler))
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -76,7 +75,12 @@ func (c *controller) countUse(job *v1alpha1.GPUJob) {
 }
 
 func (c *controller) countUseOfDeleted(id scheduler.JobID, pods []*corev1.Pod) {
-	workers := len(slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !podset.Active(pod) || !c.scheduler.holdsGPUsFor(pod) }))
+	var workers []string
+	for _, pod := range pods {
+		if podset.Active(pod) && c.scheduler.holdsGPUsFor(pod) {
+			workers = append(workers, pod.Name)
+		}
+	}
 	c.meter(func(m *usage.Meter) []usage.Attempt {
 		return m.ObserveDeletion(cluster.UIDOf(id), workers, c.clock.Now())
 	})

@@ -50,7 +50,11 @@ func (c *controller) syncDryRun(ctx context.Context, id scheduler.JobID) {
 	if pending == nil || pending.done.Load() || !c.limiter.acquire(dryRunKey(id), pending.purpose, dryRunsPerNamespace) {
 		return
 	}
-	pending.result.Pod, pending.result.Err = c.client.CreatePod(ctx, podset.DraftOn(pending.kind, pending.job), true)
+	for _, draft := range podset.DraftsOn(pending.kind, pending.job) {
+		if !pending.result.Add(c.client.CreatePod(ctx, draft, true)) {
+			break
+		}
+	}
 	pending.done.Store(true)
 	c.enqueueJob(id)
 }

@@ -72,12 +72,12 @@ func (s *jobSync) acquireLaunchSlot(job *v1alpha1.GPUJob) bool {
 func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error {
 	state, l, now := s.state, s.state.launch, s.clock.Now()
 	for rank := range l.Workers {
-		w := &l.Workers[rank]
-		w.Pod, w.Phase = l.Pods[rank].Name, corev1.PodPending
-		if l.Kind.Shared() {
+		w, set := &l.Workers[rank], podset.SetOf(l.Job, int32(rank))
+		w.Role, w.Pod, w.Phase = set.Role, l.Pods[rank].Name, corev1.PodPending
+		if l.Kind.Shared() || set.GPUs == 0 {
 			w.PodUID = l.Pods[rank].UID // Elsewhere the claim's allocation has it.
 		}
-		if node := s.cache.Node(w.Node); node != nil && l.Kind == inventory.Counted {
+		if node := s.cache.Node(w.Node); node != nil && l.Kind == inventory.Counted && set.GPUs > 0 {
 			w.NodeGPUs = int32(inventory.AllocatableGPUs(node))
 		}
 	}
@@ -87,6 +87,9 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 		Number: l.Number, Revision: l.Revision, Priority: s.caps.Priority(ptr.Deref(l.Pods[0].Spec.Priority, 0)), Workers: l.Workers,
 		Kind: l.Kind, GPUs: l.Job.Spec.GPUs,
 		Started: started, BackfillEnd: lifecycle.BackfillEnd(started, l.BackfillSeconds),
+	}
+	for _, role := range l.Job.Spec.Roles {
+		state.launched.Roles = append(state.launched.Roles, v1alpha1.RoleStatus{Name: role.Name, GPUs: role.GPUs})
 	}
 	state.committed = &committedLaunch{l, cluster.RunningJob(job, state.launched.Priority, started, state.launched.BackfillEnd)}
 	state.launch, state.status.changedAt = nil, time.Time{}
@@ -138,10 +141,13 @@ type launchGrant struct {
 
 func (g launchGrant) Check() error { return checkReady(g.scheduler.grant(g.id)) }
 
-func (g launchGrant) Refit(admitted *corev1.Pod) error {
+func (g launchGrant) Refit(admitted []*corev1.Pod) error {
 	admission := &g.state.admission
 	admission.Admit(g.state.launch.Job, admitted)
-	volumes, _ := g.cache.VolumeNeedsOf(admitted.Namespace, &admitted.Spec) // A pod with a missing volume goes to kube-scheduler.
+	volumes := make([]cluster.VolumeNeeds, len(admitted))
+	for i, pod := range admitted {
+		volumes[i], _ = g.cache.VolumeNeedsOf(pod.Namespace, &pod.Spec) // A pod with a missing volume goes to kube-scheduler.
+	}
 	demand := cluster.Restrict(admission.Demand, volumes, g.state.avoided.Names(&g.timer))
 	return checkReady(g.scheduler.refit(g.id, demand, admission.Usage(g.observed)))
 }

@@ -114,7 +114,9 @@ func (sc *schedulerCache) replaceGrant(l *launch.Launch, run scheduler.Run) {
 	defer sc.lock()()
 	if sc.translator.SetWorkers(id, l.Kind, l.Workers); !l.Kind.Shared() {
 		for _, claim := range l.Claims {
-			sc.translator.SyncClaim(claim)
+			if claim != nil {
+				sc.translator.SyncClaim(claim)
+			}
 		}
 	}
 	sc.dequeue(id)

@@ -29,7 +29,7 @@ func TestABadSpecIsRefusedWithTheFieldsName(t *testing.T) {
 	w := parallel(t)
 	for _, c := range []struct{ spec, field string }{
 		{oneContainer, "spec.gpus"},
-		{"gpus: 0, " + oneContainer, "spec.gpus"},
+		{"gpus: -1, " + oneContainer, "spec.gpus"},
 		{"gpus: 33, " + oneContainer, "spec.gpus"},
 		{"gpus: 0.5, " + oneContainer, "spec.gpus"},
 		{"gpus: 1", "spec.template"},
@@ -40,6 +40,17 @@ func TestABadSpecIsRefusedWithTheFieldsName(t *testing.T) {
 		{"gpus: 1, workers: 0, " + oneContainer, "spec.workers"},
 		{"gpus: 1, workers: 513, " + oneContainer, "spec.workers"},
 		{"gpus: 9, workers: 512, " + oneContainer, "spec.workers"},
+		{"gpus: 1, roles: [{name: a}], " + oneContainer, "spec.roles[0].gpus"},
+		{"gpus: 1, roles: [{name: main, gpus: 1}], " + oneContainer, "spec.roles[0].name"},
+		{"gpus: 1, roles: [{name: a_b, gpus: 1}], " + oneContainer, "spec.roles[0].name"},
+		{"gpus: 1, roles: [{name: a, gpus: 1}, {name: a, gpus: 2}], " + oneContainer, "spec.roles[1]"},
+		{"gpus: 1, roles: [{name: a, gpus: 1, template: {metadata: {labels: {a: b}}}}], " + oneContainer, "spec.roles[0].template"},
+		{"gpus: 0, workers: 2, roles: [{name: a, gpus: 0, workers: 511}], " + oneContainer, "at most 512"},
+		{"gpus: 1, roles: [{name: a, gpus: 32, workers: 128}], " + oneContainer, "at most 4096"},
+		{"gpus: 1, successPolicy: Any, " + oneContainer, "spec.successPolicy"},
+		{"gpus: 1, exitCodes: {retry: [0]}, " + oneContainer, "spec.exitCodes.retry[0]"},
+		{"gpus: 1, exitCodes: {retry: [2], fail: [2]}, " + oneContainer, "both retry and fail"},
+		{"gpus: 1, stallTimeoutSeconds: 0, " + oneContainer, "spec.stallTimeoutSeconds"},
 		{"gpus: 1, backoffLimit: -1, " + oneContainer, "spec.backoffLimit"},
 		{"gpus: 1, timeLimitSeconds: -1, " + oneContainer, "spec.timeLimitSeconds"},
 		{"gpus: 1, timeLimitSeconds: 99999999999, " + oneContainer, "spec.timeLimitSeconds"},
@@ -60,6 +71,8 @@ func TestABadSpecIsRefusedWithTheFieldsName(t *testing.T) {
 // quantitySpecs has a spec with a quantity in each kind of place, by the field's path.
 var quantitySpecs = map[string]string{
 	"gpuSelector.minMemory":                       "gpuSelector: {minMemory: %q}, " + oneContainer,
+	"roles[0].gpuSelector.minMemory":              "roles: [{name: a, gpus: 1, gpuSelector: {minMemory: %q}}], " + oneContainer,
+	"roles[0].template.spec.overhead.cpu":         "roles: [{name: a, gpus: 1, " + podWith("", "overhead: {cpu: %q}") + "}], " + oneContainer,
 	"template.spec.overhead.cpu":                  podWith("", "overhead: {cpu: %q}"),
 	"template.spec.resources.limits.cpu":          podWith("", "resources: {limits: {cpu: %q}}"),
 	"containers[0].resources.requests.cpu":        podWith("resources: {requests: {cpu: %q}}", ""),

@@ -51,6 +51,7 @@ var stories = []story{
 	{name: "start", do: submits(), ended: isCurrent, held: 1, workers: 1},
 	{name: "start of two", do: submits(workers(2)), ended: isCurrent, held: 2, workers: 2},
 	{name: "start through kube-scheduler", do: submits(podSpec(hostPort)), ended: isCurrent, held: 1, workers: 1},
+	{name: "start with a launcher", do: submits(gpus(0), withRole("train", 1, 2)), ended: isCurrent, held: 2, workers: 2},
 	{name: "edit", before: []change{savesAndExitsZero}, do: edits(gpus(2)), ended: isCurrent, held: 2, workers: 1, kept: 1},
 	{name: "drain", before: []change{savesAndExitsZero}, do: drains, ended: wasDrained},
 	{name: "stop", before: []change{savesAndExitsZero, workers(2)}, do: edits(suspended(true)), ended: inPhase(v1alpha1.PhaseSuspended), kept: 2},

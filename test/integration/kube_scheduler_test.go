@@ -108,7 +108,7 @@ func (o *oracle) place(job *v1alpha1.GPUJob) []scheduler.Slot {
 	o.must(err)
 	s := scheduler.New()
 	model.NewTranslator(cache, s).SyncAll()
-	s.Enqueue(model.WaitingJob(job, 0, model.Restrict(podset.Demand(job), volumes, nil), scheduler.Usage{}))
+	s.Enqueue(model.WaitingJob(job, 0, model.Restrict(podset.Demand(job), []model.VolumeNeeds{volumes}, nil), scheduler.Usage{}))
 	s.Pass(time.Now())
 	return s.Grant(model.IDOf(job)).Slots
 }

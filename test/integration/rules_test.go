@@ -41,7 +41,7 @@ func (l *ledger) check(namespace string, attemptsMayOverlap bool) error {
 		for _, pod := range pods {
 			switch {
 			case pod.live.from == never:
-			case selects[pod.last.UID] || countedGPUs(pod.last) > 0:
+			case selects[pod.last.UID] || countedGPUs(pod.last) > 0 || hasNoGPUs(pod):
 				errs = append(errs, job.checkSharedStart(pod, pods)...)
 			default:
 				errs = append(errs, checkExclusiveStart(pod, pods, allocatedAt)...)
@@ -140,9 +140,13 @@ func ranksWith(of *podRecord, pods []*podRecord, holds func(*podRecord) bool) st
 	return strconv.Itoa(len(ranks))
 }
 
+func hasNoGPUs(pod *podRecord) bool {
+	return len(pod.last.Spec.ResourceClaims)+countedGPUs(pod.last) == 0
+}
+
 // checkExclusiveStart: no worker is bound until all have their GPUs.
 func checkExclusiveStart(a *podRecord, pods []*podRecord, allocatedAt map[types.UID]int64) (errs []error) {
-	ready := ranksWith(a, pods, func(b *podRecord) bool { return cmp.Or(allocatedAt[b.last.UID], never) < a.live.from })
+	ready := ranksWith(a, pods, func(b *podRecord) bool { return hasNoGPUs(b) || cmp.Or(allocatedAt[b.last.UID], never) < a.live.from })
 	if ready != a.workers {
 		errs = append(errs, fmt.Errorf("%s was bound when %s of %s workers had GPUs", a.last.Name, ready, a.workers))
 	}

@@ -86,7 +86,7 @@ type GPUJobStatus struct {
 	// +optional
 	GPUs int32 `json:"gpus,omitempty"`
 
-	// Workers that hold GPUs now.
+	// Workers of all roles that have their room now.
 	// +optional
 	ActiveWorkers int32 `json:"activeWorkers,omitempty"`
 
@@ -236,7 +236,7 @@ type WorkerStatus struct {
 	// +optional
 	Pod string `json:"pod,omitempty"`
 
-	// The UID of its pod, on a shared node. Another pod of the same name is not the worker.
+	// The UID of its pod, on a shared node or if it has no GPUs. Another pod of the same name is not the worker.
 	// +optional
 	PodUID types.UID `json:"podUID,omitempty"`
 
@@ -341,6 +341,10 @@ type AttemptRecord struct {
 	// Their model.
 	// +optional
 	Model string `json:"model,omitempty"`
+
+	// The same GPUs by model, in place of model, if its roles had several.
+	// +optional
+	GPUsByModel map[string]int32 `json:"gpusByModel,omitempty"`
 
 	// Its part of the job's gpuSeconds.
 	// +optional

@@ -36,6 +36,13 @@ func (in *AttemptRecord) DeepCopyInto(out *AttemptRecord) {
 		in, out := &in.EndTime, &out.EndTime
 		*out = (*in).DeepCopy()
 	}
+	if in.GPUsByModel != nil {
+		in, out := &in.GPUsByModel, &out.GPUsByModel
+		*out = make(map[string]int32, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	return
 }
 

@@ -6,23 +6,31 @@ import (
 	"sort"
 )
 
-// A victim may be needed for more than its room, because its pods rule the preemptor out.
+// A victim may be needed for more than its room, because its pods rule the preemptor out. Then, and for
+// a job of several sets, victims cannot be counted node by node, and are found by trying whole placements.
 
-// cheaperVictims takes what chooseForRoom found, or else what chooseForRules finds if that loses less.
+// cheaperVictims takes what chooseForRoom found, or else what chooseByTrial finds if that loses less.
 func (vs *victimSearch) cheaperVictims(pools [][]*candidate, offers []offer, victims []*job) ([]offer, []*job) {
 	offers, victims = vs.spareUnneeded(offers, victims)
 	if vs.s.constraintsOf(vs.search.job) == nil || offers != nil && len(victims) == 0 {
 		return offers, victims
 	}
-	otherOffers, otherVictims := vs.spareUnneeded(vs.chooseForRules(slices.Concat(pools...)))
+	otherOffers, otherVictims := vs.spareUnneeded(vs.chooseByTrial(slices.Concat(pools...)))
 	if otherOffers != nil && (offers == nil || vs.s.sumLostWork(otherVictims) < vs.s.sumLostWork(victims)) {
 		return otherOffers, otherVictims
 	}
 	return offers, victims
 }
 
-// chooseForRules takes jobs, the cheapest first, until there is a placement that keeps the rules.
-func (vs *victimSearch) chooseForRules(candidates []*candidate) ([]offer, []*job) {
+func (vs *victimSearch) candidatesOfAllSets() (all []*candidate) {
+	for _, set := range vs.search.job.class.gpuSets() {
+		all = append(all, slices.Concat(vs.candidates(set)...)...)
+	}
+	return all
+}
+
+// chooseByTrial takes jobs, the cheapest first, until there is a placement.
+func (vs *victimSearch) chooseByTrial(candidates []*candidate) ([]offer, []*job) {
 	found := map[*job]bool{}
 	for _, c := range candidates {
 		for _, on := range c.node.jobs {
@@ -52,20 +60,21 @@ func (vs *victimSearch) spareUnneeded(offers []offer, victims []*job) ([]offer, 
 	}
 	q, c := vs.search, s.constraintsOf(j)
 	q.gone = func(v *job) bool { return v == j && j.run != nil || v.leaving() || chosen[v] }
-	byNode := make(map[*node]offer, len(offers))
-	for _, o := range offers {
-		byNode[o.node] = o
+	byNode := make(map[*node][]*offer, len(offers))
+	for i, o := range offers {
+		byNode[o.node] = append(byNode[o.node], &offers[i])
 	}
 	lacksRoom := func(on *jobOnNode) bool {
-		o, used := byNode[on.node]
-		return used && j.class.workersIn(o.node, s.roomOn(q, o.node), j.class.gpusOfModel(o.node, o.model)) < o.workers
+		return byNode[on.node] != nil && !refit(byNode[on.node], s.roomOn(q, on.node))
 	}
 	victims = s.reprieve(chosen, func(v *job) bool {
 		return !slices.ContainsFunc(v.nodes, lacksRoom) && (v.chargedTo != j.subQueue.ns || j.fitsIn(s.quotaLeft(j, q.gone))) &&
-			(!c.involves(v) || s.rulesFor(q).check(offers).ok())
+			(!c.involves(v) || s.checkPlacement(q, offers).ok())
 	})
-	for i, o := range offers {
-		offers[i].gpus = s.roomOn(q, o.node).gpus & j.class.gpusOfModel(o.node, o.model)
+	for n, onNode := range byNode {
+		if !refit(onNode, s.roomOn(q, n)) {
+			return nil, nil
+		}
 	}
 	return offers, victims
 }
