@@ -19,10 +19,14 @@ func newConvert(s *session) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "convert -f FILE",
-		Short: "Turn a Job, PyTorchJob or Pod into a GPUJob",
-		Long: `Print a GPUJob for each batch/v1 Job, PyTorchJob and Pod in the files, and list
-on standard error what could not be carried over. Objects of other kinds are
-printed as they are. No cluster is needed.`,
+		Short: "Turn a Job, PyTorchJob, MPIJob, RayJob and the like into a GPUJob",
+		Long: `Print a GPUJob for each object of these kinds in the files:
+` + convert.Kinds + `.
+
+What differs from the original is listed on standard error, and what cannot work
+is an error. Other objects, and Jobs and Pods with no GPU, are printed as they
+are. Include the Services, ConfigMaps, claims and runtimes that the jobs use.
+No cluster is needed.`,
 		Example: `  kubectl gpujob convert -f pytorchjob.yaml | kubectl apply -f -
   kubectl get job train -o yaml | kubectl gpujob convert -f - --gpus H100:8`,
 		RunE: func(_ *cobra.Command, args []string) (err error) {
@@ -36,7 +40,7 @@ printed as they are. No cluster is needed.`,
 		},
 	}
 	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "A YAML or JSON file, or - for standard input")
-	cmd.Flags().StringVar(&gpus, "gpus", "", "GPUs for each worker, as N or MODEL:N, in place of the file's nvidia.com/gpu")
+	cmd.Flags().StringVar(&gpus, "gpus", "", "GPUs for each worker, as N or MODEL:N, in place of what the job asks for")
 	output.addTo(cmd, "yaml", "json")
 	return cmd
 }
@@ -46,31 +50,25 @@ func (s *session) convert(files []string, options convert.Options, output format
 	if len(files) == 0 {
 		return errors.New("give a file with -f, or -f - for standard input")
 	}
-	var results []convert.Result
-	converted := false
+	var input []convert.Object
 	for _, file := range files {
 		objects, err := s.readObjects(file)
 		if err != nil {
 			return err
 		}
-		for _, object := range objects {
-			result, err := convert.Convert(object, options)
-			if err != nil {
-				return err
-			}
-			results, converted = append(results, result), converted || result.Converted
-		}
+		input = append(input, objects...)
 	}
-	switch {
-	case len(results) == 0:
+	if len(input) == 0 {
 		return errors.New("the input holds no objects")
-	case !converted:
-		return fmt.Errorf("nothing to convert: %s is not a batch/v1 Job, a kubeflow.org/v1 PyTorchJob or a v1 Pod", results[0].Title)
+	}
+	results, err := convert.Convert(input, options)
+	if err != nil {
+		return err
 	}
 
 	var objects []convert.Object
 	for _, result := range results {
-		objects = append(objects, result.Object)
+		objects = append(objects, result.Objects...)
 		for _, note := range result.Notes {
 			s.note("%s: %s", result.Title, note)
 		}

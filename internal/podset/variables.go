@@ -17,6 +17,8 @@ const (
 	envMasterPort  = "MASTER_PORT"
 	// EnvRunID is unique to a job, unless its template sets it. A rerun's does, to the earlier job's.
 	EnvRunID = "GPUJOB_RUN_ID"
+	// EnvService lets a template spell the Address of any rank. A job of one pod has none.
+	EnvService = "GPUJOB_SERVICE"
 )
 
 // noVisibleDevices overrides the "all" that CUDA images set, which NVIDIA's runtime
@@ -47,6 +49,9 @@ func variables(job *v1alpha1.GPUJob, own Set, spec *corev1.PodSpec, attempt, ran
 	set("GPUJOB_RANK", rank)
 	set("GPUJOB_WORKERS", own.Workers)
 	set("GPUJOB_GPUS", own.GPUs)
+	if Count(job) > 1 {
+		set(EnvService, ServiceName(job))
+	}
 	if len(job.Spec.Roles) > 0 {
 		set("GPUJOB_ROLE", own.Name())
 		for _, s := range Sets(job) {

@@ -1,26 +1,20 @@
-// Package convert turns a Job, a PyTorchJob or a Pod into a GPUJob. Nothing is
-// dropped in silence: what has no counterpart is noted, and what would make the
-// GPUJob do other work than the original is an error.
+// Package convert turns the jobs of other controllers into GPUJobs. The result means the same, or
+// the difference is in a note; what cannot work is an error that names its field.
+//
+// The file of each kind describes what its operator would have made: groups of pods, with their host
+// names, labels and variables. The other files carry that over, in the same way for every kind.
 package convert
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"reflect"
+	"iter"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/validation"
-	strictjson "sigs.k8s.io/json"
 
-	"github.com/gpujob/gpujob/internal/quantity"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -31,178 +25,276 @@ type Options struct {
 	Models []string
 }
 
-// Result is one object of the output.
+// Result is what became of one object of the input.
 type Result struct {
 	// Title names the input: "Job train".
-	Title  string
-	Object Object
-	// Converted is false for an object of another kind, which is kept as it is.
-	Converted bool
-	Notes     []string
+	Title string
+	// Objects are the input, or else its GPUJobs after what they need, or nothing if it is no longer used.
+	Objects []Object
+	Notes   []string
 }
 
+// conversion makes one GPUJob.
 type conversion struct {
-	Options
-	job   v1alpha1.GPUJob
-	notes []string
+	*source
+	file *file
+	job  v1alpha1.GPUJob
+	// groups become the top-level workers, and then the roles.
+	groups []*group
+	// steps must succeed before this job starts.
+	steps []*conversion
+
+	// variables are those that the operator sets.
+	variables []variable
+	// name is what the operator's host names begin with, and subdomain what may follow them.
+	name, subdomain string
+	// shortHosts says that host names resolve without the subdomain.
+	shortHosts bool
+	// rendezvous says that the operator too joins the pods into one torch group.
+	rendezvous bool
+	// generated are the operator's objects, by kind and the end of their name: "Secret ssh".
+	generated []string
+	// deferred is the work that needs the ranks, the main containers or the number of GPUs.
+	deferred []func() error
+
+	// configMaps caches scripts.
+	configMaps []*source
+	// needs are objects that the operator would have made.
+	needs []Object
+	// services are the pods whose names must go on resolving.
+	services map[*oldPod]bool
 }
 
-func (c *conversion) note(format string, args ...any) {
-	c.notes = append(c.notes, fmt.Sprintf(format, args...))
+// group is pods with one template.
+type group struct {
+	name string
+	// path is that of the template in the input.
+	path     string
+	template corev1.PodTemplateSpec
+	pods     []*oldPod
+	// helper marks a launcher or a head, which --gpus gives no GPUs unless it asks for some.
+	helper bool
+	// main is the index of the container that gets gpujob's variables, and whose exit decides.
+	main        int
+	asked, gpus int32
+	selector    *v1alpha1.GPUSelector
+	// writesHostFiles says that the last init container is ours.
+	writesHostFiles bool
+	// object is the template once only names and selectors are left to change.
+	object Object
 }
 
-// Convert converts one object.
-func Convert(object Object, options Options) (Result, error) {
-	in := unstructured.Unstructured{Object: object}
-	result := Result{Title: strings.TrimSpace(in.GetKind() + " " + cmp.Or(in.GetName(), in.GetGenerateName())), Object: object}
-	c := &conversion{Options: options}
-	var err error
-	switch in.GetAPIVersion() + " " + in.GetKind() {
-	case "batch/v1 Job":
-		err = c.fromJob(object)
-	case "kubeflow.org/v1 PyTorchJob":
-		err = c.fromPyTorchJob(object)
-	case "v1 Pod":
-		err = c.fromPod(object)
-	default:
-		result.Notes = []string{fmt.Sprintf("kept as it is: %s %s is not converted", in.GetAPIVersion(), in.GetKind())}
-		return result, nil
-	}
-	if err == nil {
-		err = c.finish()
-	}
-	if err == nil {
-		result.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(&c.job)
-	}
-	if err != nil {
-		return result, fmt.Errorf("%s: %w", result.Title, err)
-	}
-	prune(result.Object)
-	result.Converted, result.Notes = true, c.notes
-	return result, nil
-}
+func (g *group) container() *corev1.Container { return &g.template.Spec.Containers[g.main] }
 
-// decode notes each field that the type lacks, which is how a misspelt one shows.
-func (c *conversion) decode(object Object, into any) error {
-	object = maps.Clone(object)
-	delete(object, "status")
-	data, err := json.Marshal(object)
-	if err != nil {
-		return err
-	}
-	if err := quantity.CheckJSON(data, into); err != nil {
-		return err
-	}
-	unknown, err := strictjson.UnmarshalStrict(data, into)
-	for _, fault := range unknown {
-		c.note("not carried over: %v", fault)
-	}
-	var mistyped *json.UnmarshalTypeError
-	if !errors.As(err, &mistyped) {
-		return err
-	}
-	wanted := map[reflect.Kind]string{
-		reflect.String: "text in quotes", reflect.Bool: "true or false, without quotes", reflect.Slice: "a list",
-		reflect.Int32: "a whole number of up to 9 digits, without quotes", reflect.Int64: "a whole number, without quotes",
-	}[mistyped.Type.Kind()]
-	return fmt.Errorf("%s must be %s; found: %s", mistyped.Field, cmp.Or(wanted, "a map"), mistyped.Value)
-}
-
-// dropped notes the fields of a spec that are set and not among those carried.
-func (c *conversion) dropped(path string, spec any, carried ...string) error {
-	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(spec)
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if fields[name] != nil && !slices.Contains(carried, name) {
-			c.note("not carried over: %s.%s", path, name)
-		}
-	}
-	return err
-}
-
-// bookkeeping are the keys that servers and controllers add to what a user wrote.
-var bookkeeping = []string{
-	"controller-uid", "job-name", "batch.kubernetes.io/", "training.kubeflow.org/", "kubectl.kubernetes.io/last-applied-configuration",
-	v1alpha1.AnnotationUser, // Anyone may apply the result.
-}
-
-func (c *conversion) usersOwn(what string, pairs map[string]string) map[string]string {
-	own := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(pairs)) {
-		switch {
-		case slices.ContainsFunc(bookkeeping, func(b string) bool { return key == b || (b[len(b)-1] == '/' && strings.HasPrefix(key, b)) }):
-		case strings.HasPrefix(key, "kueue.x-k8s.io/") || strings.HasPrefix(key, "scheduling.k8s.io/group-name") || strings.Contains(key, "volcano.sh/"):
-			c.note("not carried over: the %s %s; gpujob has one queue, ordered by spec.priorityClassName", what, key)
-		default:
-			own[key] = pairs[key]
-		}
-	}
-	return own
-}
-
-func (c *conversion) setMeta(in *metav1.ObjectMeta) {
-	c.job.SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.Kind))
-	c.job.ObjectMeta = metav1.ObjectMeta{
-		Name: in.Name, Namespace: in.Namespace, Labels: c.usersOwn("label", in.Labels), Annotations: c.usersOwn("annotation", in.Annotations),
-	}
-	if in.Name == "" {
-		c.job.GenerateName = in.GenerateName
-	}
-}
-
-func (c *conversion) setTimeLimit(path string, seconds *int64) error {
-	if seconds == nil {
-		return nil
-	}
-	limit := int32(*seconds)
-	if int64(limit) != *seconds || limit < 1 {
-		return fmt.Errorf("%s is %d, which is not from 1 to 2147483647", path, *seconds)
-	}
-	c.job.Spec.TimeLimitSeconds = &limit
-	c.note("%s became timeLimitSeconds, which counts only time holding GPUs", path)
-	return nil
-}
-
-func (c *conversion) finish() error {
-	spec := &c.job.Spec
-	if c.job.Name == "" && c.job.GenerateName == "" {
-		return errors.New("metadata.name is missing")
-	}
-	if c.job.Name != "" && len(validation.IsDNS1123Subdomain(c.job.Name)) > 0 {
-		return fmt.Errorf("metadata.name %q must be up to 253 lower-case letters, digits, dots and dashes", c.job.Name)
-	}
-	if err := c.adoptTemplate(); err != nil {
-		return err
-	}
-	if len(c.Models) > 0 {
-		spec.GPUSelector = &v1alpha1.GPUSelector{Models: c.Models}
-	}
-	if spec.GPUs > 32 || spec.Workers < 1 || spec.Workers > 512 || spec.GPUs*spec.Workers > 4096 {
-		return fmt.Errorf("%d workers of %d GPUs is outside a GPUJob's 1 to 512 workers, 32 GPUs each and 4096 in all", spec.Workers, spec.GPUs)
-	}
-	return nil
-}
-
-// prune drops the empty fields that Go's types add and nobody wrote.
-func prune(object Object) {
-	template, _, _ := unstructured.NestedFieldNoCopy(object, "spec", "template")
-	drop := func(holder any, key string) {
-		if parent, ok := holder.(Object); ok {
-			if child, ok := parent[key].(Object); ok && len(child) == 0 {
-				delete(parent, key)
+// containers yields each container with its path, init containers first.
+func (g *group) containers() iter.Seq2[string, *corev1.Container] {
+	return func(yield func(string, *corev1.Container) bool) {
+		inits := len(g.template.Spec.InitContainers)
+		for i, container := range podset.Containers(&g.template.Spec) {
+			path := fmt.Sprintf("spec.containers[%d]", i-inits)
+			if i < inits {
+				path = fmt.Sprintf("spec.initContainers[%d]", i)
+			}
+			if !yield(join(g.path, path), container) {
+				return
 			}
 		}
 	}
-	drop(object, "status")
-	drop(template, "metadata")
-	for _, kind := range []string{"containers", "initContainers"} {
-		field, _, _ := unstructured.NestedFieldNoCopy(object, "spec", "template", "spec", kind)
-		containers, _ := field.([]any)
-		for _, container := range containers {
-			drop(container, "resources")
+}
+
+func (g *group) containerPath() string {
+	return join(g.path, fmt.Sprintf("spec.containers[%d]", g.main))
+}
+
+// oldPod is a pod as its operator would have made it.
+type oldPod struct {
+	role string
+	// index counts within the operator's role or Job, and rank within the GPUJob.
+	index, rank int
+	host        string
+	// labels are the operator's own, and stand for its annotations too.
+	labels map[string]string
+}
+
+var readers = map[string]func(*conversion) error{
+	"batch/v1 Job":                           (*conversion).fromJob,
+	"v1 Pod":                                 (*conversion).fromPod,
+	"kubeflow.org/v1 PyTorchJob":             (*conversion).fromPyTorchJob,
+	"kubeflow.org/v1 MPIJob":                 (*conversion).fromMPIJob,
+	"kubeflow.org/v2beta1 MPIJob":            (*conversion).fromMPIJob,
+	"jobset.x-k8s.io/v1alpha2 JobSet":        (*conversion).fromJobSet,
+	"trainer.kubeflow.org/v1alpha1 TrainJob": (*conversion).fromTrainJob,
+	"batch.volcano.sh/v1alpha1 Job":          (*conversion).fromVolcanoJob,
+	"ray.io/v1 RayJob":                       (*conversion).fromRayJob,
+	"ray.io/v1alpha1 RayJob":                 (*conversion).fromRayJob,
+}
+
+// Convert takes all objects at once, because they refer to each other. It may change them.
+func Convert(objects []Object, options Options) ([]Result, error) {
+	f, err := newFile(objects)
+	if err != nil {
+		return nil, err
+	}
+	jobs, err := f.readJobs(options)
+	if err != nil {
+		return nil, err
+	}
+	if err := resize(jobs, options); err != nil {
+		return nil, err
+	}
+	var all []*conversion
+	for _, c := range jobs {
+		all = append(append(all, c.steps...), c)
+	}
+	if err := each(all, (*conversion).carryOver); err != nil {
+		return nil, err
+	}
+	documents := f.documents(all)
+	selectors := selectorsIn(documents)
+	for _, c := range all {
+		if err := errors.Join(c.keepHosts(documents), c.keepSelected(selectors)); err != nil {
+			return nil, err
+		}
+	}
+	if err := each(all, (*conversion).assemble); err != nil {
+		return nil, err
+	}
+	return f.results(len(jobs) > 0)
+}
+
+func each(jobs []*conversion, do func(*conversion) error) error {
+	for _, c := range jobs {
+		if err := do(c); err != nil {
+			return fmt.Errorf("%s: %w", c.title, err)
+		}
+	}
+	return nil
+}
+
+// readJobs returns the objects that become GPUJobs, with the GPUs that they ask for.
+func (f *file) readJobs(options Options) ([]*conversion, error) {
+	var jobs, withoutGPUs []*conversion
+	for _, s := range f.sources {
+		switch c := (&conversion{source: s, file: f}); {
+		case readers[s.kind] == nil:
+		case s.builtIn() && !s.wantsDevices():
+			withoutGPUs = append(withoutGPUs, c)
+		default:
+			jobs = append(jobs, c)
+		}
+	}
+	if len(jobs) == 0 && options.GPUs > 0 {
+		jobs = withoutGPUs
+	}
+	err := each(jobs, func(c *conversion) error {
+		if err := readers[c.kind](c); err != nil {
+			return err
+		}
+		c.converted = true
+		for _, part := range append(slices.Clone(c.steps), c) {
+			if err := cmp.Or(part.validate(), part.readGPUs()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	// Its claims turned out to be for something else.
+	return slices.DeleteFunc(jobs, func(c *conversion) bool {
+		if c.builtIn() && options.GPUs == 0 && err == nil && !c.usesGPUs() {
+			c.converted, c.notes = false, nil
+		}
+		return !c.converted
+	}), err
+}
+
+// carryOver does all that needs no other job.
+func (c *conversion) carryOver() error {
+	for rank, pod := range c.pods() {
+		pod.rank = rank
+	}
+	for _, do := range c.deferred {
+		if err := do(); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(c.checkSize(), c.leaveOtherQueues()); err != nil {
+		return err
+	}
+	for _, g := range c.groups {
+		if err := cmp.Or(c.setVariables(g), c.keepFieldRefs(g)); err != nil {
+			return err
+		}
+	}
+	for _, g := range c.groups {
+		if err := c.adoptTemplate(g); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *conversion) later(do func() error) { c.deferred = append(c.deferred, do) }
+
+func (c *conversion) pods() (pods []*oldPod) {
+	for _, g := range c.groups {
+		pods = append(pods, g.pods...)
+	}
+	return pods
+}
+
+// addGroup adds count pods, unless that is none. describe fills in each one's host and labels.
+func (c *conversion) addGroup(name, path string, template corev1.PodTemplateSpec, count int64, describe func(*oldPod)) (*group, error) {
+	switch total := count + int64(len(c.pods())); {
+	case count == 0:
+		return nil, nil
+	case total > maxWorkers:
+		return nil, fmt.Errorf("%s: that makes %d pods, and a GPUJob has 1 to %d workers", path, total, maxWorkers)
+	case c.file.pods+count > maxPods:
+		return nil, fmt.Errorf("%s: the jobs of the input have more pods than the limit of %d", path, maxPods)
+	case len(template.Spec.Containers) == 0:
+		return nil, fmt.Errorf("%s is missing: the pod has no containers", join(path, "spec.containers"))
+	}
+	g := &group{name: name, path: path, template: *template.DeepCopy()}
+	for i := range int(count) {
+		g.pods = append(g.pods, &oldPod{role: name, index: i})
+		describe(g.pods[i])
+	}
+	c.groups, c.file.pods = append(c.groups, g), c.file.pods+count
+	return g, nil
+}
+
+// lead makes a group the top-level workers, who decide the outcome.
+func (c *conversion) lead(g *group) {
+	c.groups = slices.Insert(slices.DeleteFunc(c.groups, func(other *group) bool { return other == g }), 0, g)
+}
+
+func (c *conversion) group(name string) *group {
+	if i := slices.IndexFunc(c.groups, func(g *group) bool { return g.name == name }); i >= 0 {
+		return c.groups[i]
+	}
+	return nil
+}
+
+// leadByName is for an operator that waits for all pods, which a GPUJob with roles does not.
+func (c *conversion) leadByName() {
+	for _, name := range []string{"launcher", "driver", "master", "leader", "chief", "coordinator", "trainer", "worker", "workers"} {
+		if g := c.group(name); g != nil {
+			c.lead(g)
+			break
 		}
 	}
 }
 
-func hasVariable(c *corev1.Container, name string) bool {
-	return slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name })
+func (c *conversion) noteWhoDecides(path string) {
+	if len(c.groups) > 1 {
+		c.note("%s: the job succeeds once the pods of %s have, and the other pods are then stopped, finished or not", path, c.groups[0].name)
+	}
+}
+
+// join adds to the path of a template, which is empty for a Pod.
+func join(path, field string) string {
+	if path == "" {
+		return field
+	}
+	return path + "." + field
 }

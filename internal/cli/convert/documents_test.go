@@ -85,7 +85,7 @@ func TestAFileIsRefusedWholeWithTheCauseOrTheLimit(t *testing.T) {
 		"the same after a stray indent":        {"  a: b\nc: d\n---\n" + aliases(5000), "document start"},
 		"the same after ---#":                  {"a\n---#\n" + aliases(5000), "limit of 16 MiB"},
 		"deep JSON that is not YAML":           {json + strings.Repeat("[", 200) + strings.Repeat("]", 200), "limit of 100"},
-		"much JSON that is not YAML":           {json + "[" + strings.Repeat("0,", 1_100_000) + "0]", "limit of 500000"},
+		"much JSON that is not YAML":           {json + "[" + strings.Repeat("0,", maxValues) + "0]", "limit of 500000"},
 		"a key twice in later JSON":            {json + "\n" + `{"a": 1, "a": 2}`, `line 2: key "a" already set`},
 		"a Slurm script":                       {"#!/bin/bash\n#SBATCH --nodes=2\nmodule load cuda\nsrun python a.py\n", "Slurm script, not a manifest: submit it with 'kubectl gpujob sbatch"},
 		"only Slurm's lines":                   {"#SBATCH -N 2\r\n", "Slurm script"},

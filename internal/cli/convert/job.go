@@ -1,7 +1,7 @@
 package convert
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -15,65 +15,113 @@ import (
 // jobBackoffLimit is a Job's default, where a GPUJob's is 0.
 const jobBackoffLimit = 6
 
-func (c *conversion) fromJob(object Object) error {
+func (c *conversion) fromJob() error {
 	var job batchv1.Job
-	if err := c.decode(object, &job); err != nil {
+	if err := c.decode(&job); err != nil {
 		return err
 	}
-	in, out := &job.Spec, &c.job.Spec
+	in := &job.Spec
 	c.setMeta(&job.ObjectMeta)
-	out.Template, out.Suspend, out.TTLSecondsAfterFinished = in.Template, ptr.Deref(in.Suspend, false), in.TTLSecondsAfterFinished
+	size, err := jobSize("spec", in)
+	if err != nil {
+		return err
+	}
+	indexed := ptr.Deref(in.CompletionMode, batchv1.NonIndexedCompletion) == batchv1.IndexedCompletion
+	g, err := c.addGroup("", "spec.template", in.Template, int64(size), func(p *oldPod) { describeJobPod(p, c.name, indexed) })
+	if err != nil {
+		return err
+	}
+	if c.subdomain = in.Template.Spec.Subdomain; size > 1 {
+		c.note("the %d pods became workers: they start together, all must succeed, and one failure restarts all", size)
+	}
+	c.setCompletionIndex()
+	if c.job.Spec.BackoffLimit, err = c.jobRetries("spec", in); err != nil {
+		return err
+	}
+	c.later(func() error { return c.setJobPolicies("spec", in, g) })
+	return cmp.Or(c.setRunPolicy("spec", runPolicy{in.ActiveDeadlineSeconds, in.TTLSecondsAfterFinished, ptr.Deref(in.Suspend, false)}),
+		c.droppedFromJob("spec", in, "suspend", "ttlSecondsAfterFinished", "activeDeadlineSeconds", "podFailurePolicy", "successPolicy"))
+}
 
-	parallelism := ptr.Deref(in.Parallelism, 1)
-	out.Workers = ptr.Deref(in.Completions, parallelism)
-	switch {
+// jobSize is the number of a Job's pods, which must all run at once.
+func jobSize(path string, in *batchv1.JobSpec) (int32, error) {
+	parallelism, parallelismErr := count(path+".parallelism", in.Parallelism, 1)
+	size, err := count(path+".completions", in.Completions, parallelism)
+	switch err = cmp.Or(parallelismErr, err, oneOf(string(ptr.Deref(in.CompletionMode, "")), path+".completionMode", "Indexed", "NonIndexed")); {
+	case err != nil:
+		return 0, err
 	case parallelism == 0:
-		return errors.New("parallelism is 0, so nothing would run: set it, and use suspend to pause")
-	case out.Workers > parallelism:
-		return fmt.Errorf("it runs %d pods, %d at a time, and a GPUJob's workers all run at once: make completions and parallelism equal, or submit independent tasks with 'kubectl gpujob run --array 0-%d'",
-			out.Workers, parallelism, out.Workers-1)
-	case out.Workers > 1:
-		c.note("the %d pods became workers: they start together, all must succeed, and one failure restarts all", out.Workers)
+		return 0, fmt.Errorf("%s.parallelism is 0, so nothing would run: set it, and use suspend to pause", path)
+	case size == 0:
+		return 0, fmt.Errorf("%s.completions is 0, so nothing would run", path)
+	case size > parallelism:
+		return 0, fmt.Errorf("%s.completions: it runs %d pods, %d at a time, and a GPUJob's workers all run at once: make completions and parallelism equal, or submit independent tasks with 'kubectl gpujob run --array 0-%d'",
+			path, size, parallelism, size-1)
 	}
+	return size, nil
+}
 
-	if out.BackoffLimit = ptr.Deref(in.BackoffLimit, jobBackoffLimit); in.BackoffLimitPerIndex != nil {
-		out.BackoffLimit = *in.BackoffLimitPerIndex
+func describeJobPod(p *oldPod, job string, indexed bool) {
+	p.labels = map[string]string{"job-name": job, batchv1.JobNameLabel: job}
+	if indexed {
+		p.host, p.labels[batchv1.JobCompletionIndexAnnotation] = job+"-"+indexOf(p), indexOf(p)
+	}
+}
+
+func (c *conversion) setCompletionIndex() {
+	c.setEach("JOB_COMPLETION_INDEX", inInit, func(p *oldPod) string { return p.labels[batchv1.JobCompletionIndexAnnotation] })
+}
+
+func (c *conversion) jobRetries(path string, in *batchv1.JobSpec) (int32, error) {
+	switch {
+	case in.BackoffLimitPerIndex != nil:
 		c.note("backoffLimitPerIndex became backoffLimit, which all workers share")
-	} else if in.BackoffLimit == nil {
-		c.note("backoffLimit is %d, as a Job's default is; a GPUJob's own is 0", jobBackoffLimit)
+		return count(path+".backoffLimitPerIndex", in.BackoffLimitPerIndex, 0)
+	case in.BackoffLimit == nil:
+		c.note("%s.backoffLimit is %d, as a Job's default is; a GPUJob's own is 0", path, jobBackoffLimit)
 	}
-	if ptr.Deref(in.CompletionMode, batchv1.NonIndexedCompletion) == batchv1.IndexedCompletion {
-		keepIndex(&out.Template.Spec)
-	}
+	return count(path+".backoffLimit", in.BackoffLimit, jobBackoffLimit)
+}
+
+func (c *conversion) droppedFromJob(path string, in *batchv1.JobSpec, carried ...string) error {
 	// A Job that was read from a cluster has these filled in, to no effect here.
 	if !ptr.Deref(in.ManualSelector, false) {
 		in.Selector, in.ManualSelector = nil, nil
 	}
-	return errors.Join(c.setTimeLimit("activeDeadlineSeconds", in.ActiveDeadlineSeconds),
-		c.dropped("spec", in, "template", "suspend", "ttlSecondsAfterFinished", "parallelism", "completions", "backoffLimit",
-			"backoffLimitPerIndex", "completionMode", "activeDeadlineSeconds", "podReplacementPolicy"))
+	return c.dropped(path, in, append(carried, "template", "parallelism", "completions", "backoffLimit", "backoffLimitPerIndex", "completionMode", "podReplacementPolicy")...)
 }
 
-// keepIndex gives every container the variable that an Indexed Job sets, from the rank.
-func keepIndex(pod *corev1.PodSpec) {
-	const name = "JOB_COMPLETION_INDEX"
-	rank := func() *corev1.EnvVarSource {
-		return &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.labels['" + v1alpha1.LabelRank + "']"}}
+func (c *conversion) setJobPolicies(path string, in *batchv1.JobSpec, g *group) error {
+	if policy := in.SuccessPolicy; policy != nil {
+		if len(policy.Rules) == 1 && ptr.Deref(policy.Rules[0].SucceededIndexes, "") == "0" {
+			c.job.Spec.SuccessPolicy = v1alpha1.SuccessPolicyLeader
+		} else {
+			c.note("not carried over: %s.successPolicy; all workers must succeed, or with successPolicy: Leader rank 0", path)
+		}
 	}
-	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
-		for i := range containers {
-			container := &containers[i]
-			for j, v := range container.Env {
-				if v.ValueFrom != nil && v.ValueFrom.FieldRef != nil && slices.Contains([]string{
-					"metadata.annotations['" + batchv1.JobCompletionIndexAnnotation + "']",
-					"metadata.labels['" + batchv1.JobCompletionIndexAnnotation + "']",
-				}, v.ValueFrom.FieldRef.FieldPath) {
-					container.Env[j].ValueFrom = rank()
+	if in.PodFailurePolicy == nil {
+		return nil
+	}
+	var codes v1alpha1.ExitCodes
+	decided := map[int32]bool{} // The first rule that matches wins.
+	for i, rule := range in.PodFailurePolicy.Rules {
+		on, list := rule.OnExitCodes, map[batchv1.PodFailurePolicyAction]*[]int32{"FailJob": &codes.Fail, "Ignore": &codes.Retry, "Count": new([]int32)}[rule.Action]
+		switch {
+		case rule.Action == "Ignore" && len(rule.OnPodConditions) == 1 && rule.OnPodConditions[0].Type == corev1.DisruptionTarget: // as gpujob does
+		case on == nil || list == nil || ptr.Deref(on.ContainerName, g.container().Name) != g.container().Name:
+			c.note("not carried over: %s.podFailurePolicy.rules[%d]", path, i)
+		case on.Operator != "In" && on.Operator != "NotIn":
+			return fmt.Errorf("%s.podFailurePolicy.rules[%d].onExitCodes.operator is %q, and must be In or NotIn", path, i, on.Operator)
+		default:
+			for code := int32(1); code <= 255; code++ {
+				if !decided[code] && slices.Contains(on.Values, code) == (on.Operator == "In") {
+					*list, decided[code] = append(*list, code), true
 				}
-			}
-			if !hasVariable(container, name) {
-				container.Env = slices.Insert(container.Env, 0, corev1.EnvVar{Name: name, ValueFrom: rank()})
 			}
 		}
 	}
+	if codes.Fail != nil || codes.Retry != nil {
+		c.job.Spec.ExitCodes = &codes
+	}
+	return nil
 }

@@ -18,6 +18,9 @@ const (
 	maxDepth         = 100
 )
 
+// maxPods is for all jobs of the input. Each pod is described, and may get a Service.
+const maxPods = 50_000
+
 // addYAML refuses what kubectl's decoder would run out of memory on or misread. That decoder expands
 // aliases without a limit, keeps only the last of two equal keys, and drops what follows the first document.
 func (s *size) addYAML(text string) error {

@@ -1,31 +1,39 @@
 package convert
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
-func (c *conversion) fromPod(object Object) error {
+func (c *conversion) fromPod() error {
 	var pod corev1.Pod
-	if err := c.decode(object, &pod); err != nil {
+	if err := c.decode(&pod); err != nil {
 		return err
 	}
 	c.setMeta(&pod.ObjectMeta)
-	out := &c.job.Spec
-	out.Workers = 1
-	out.Template.Labels, out.Template.Annotations, c.job.Annotations = c.job.Labels, c.job.Annotations, nil
+	c.job.Annotations = nil
 	if pod.UID != "" {
 		c.undoAdmission(&pod.Spec)
 	}
 	if pod.Spec.RestartPolicy != corev1.RestartPolicyNever {
 		c.note("not carried over: restarting the container; the job ends when it exits, unless backoffLimit allows retries")
 	}
+	if pod.Spec.Hostname == "" && c.mentionsAny(pod.Spec, "HOSTNAME", "metadata.name\"") {
+		c.note("the pod's name and host name are now JOB-DIGEST-ATTEMPT-0")
+	}
 	deadline := pod.Spec.ActiveDeadlineSeconds
 	pod.Spec.ActiveDeadlineSeconds = nil
-	out.Template.Spec = pod.Spec
-	return c.setTimeLimit("activeDeadlineSeconds", deadline)
+	// A live pod has its controller's labels, which are taken off the template.
+	_, err := c.addGroup("", "", corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}, 1, func(p *oldPod) {
+		p.labels = labels.Merge(pod.Annotations, pod.Labels)
+		maps.DeleteFunc(p.labels, func(key, _ string) bool { return !bookkeeping.MatchString(key) })
+	})
+	return cmp.Or(err, c.setTimeLimit("spec.activeDeadlineSeconds", deadline))
 }
 
 // undoAdmission takes out what the cluster added to a live pod, and would refuse or repeat in a new one.

@@ -2,147 +2,162 @@ package convert
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
+
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// pyTorchJob has the fields that are carried over; decode notes all others.
-type pyTorchJob struct {
-	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		Replicas     map[string]*replicas `json:"pytorchReplicaSpecs"`
-		NprocPerNode *intstr.IntOrString  `json:"nprocPerNode"`
-		Elastic      *struct {
-			MaxRestarts  *int32              `json:"maxRestarts"`
-			NProcPerNode *intstr.IntOrString `json:"nProcPerNode"`
-		} `json:"elasticPolicy"`
-		RunPolicy struct {
-			BackoffLimit            *int32 `json:"backoffLimit"`
-			ActiveDeadlineSeconds   *int64 `json:"activeDeadlineSeconds"`
-			TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished"`
-			Suspend                 bool   `json:"suspend"`
-			SchedulingPolicy        struct {
-				PriorityClass string `json:"priorityClass"`
-			} `json:"schedulingPolicy"`
-		} `json:"runPolicy"`
-	} `json:"spec"`
+const pyTorchPortName, pyTorchPort = "pytorchjob-port", 23456
+
+type pyTorchJobSpec struct {
+	Replicas     map[string]*replicaSpec `json:"pytorchReplicaSpecs"`
+	NprocPerNode *intstr.IntOrString     `json:"nprocPerNode"`
+	Elastic      *elasticPolicy          `json:"elasticPolicy"`
+	RunPolicy    kubeflowPolicy          `json:"runPolicy"`
 }
 
-type replicas struct {
-	Replicas      *int32                 `json:"replicas"`
-	RestartPolicy string                 `json:"restartPolicy"`
-	Template      corev1.PodTemplateSpec `json:"template"`
+type elasticPolicy struct {
+	MaxRestarts  *int32              `json:"maxRestarts"`
+	NProcPerNode *intstr.IntOrString `json:"nProcPerNode"`
 }
 
-func (c *conversion) fromPyTorchJob(object Object) error {
-	var job pyTorchJob
-	if err := c.decode(object, &job); err != nil {
+// fromPyTorchJob follows Kubeflow's training-operator 1.9.
+func (c *conversion) fromPyTorchJob() error {
+	var job manifest[pyTorchJobSpec]
+	if err := c.decode(&job); err != nil {
 		return err
 	}
-	for i, note := range c.notes { // these are known to Kubeflow, though not to this type
-		c.notes[i] = strings.NewReplacer("unknown field ", "", `"`, "").Replace(note)
-	}
-	in, out := &job.Spec, &c.job.Spec
+	in := &job.Spec
 	c.setMeta(&job.ObjectMeta)
-	model, err := c.mergeReplicas(in.Replicas)
+	c.shortHosts, c.rendezvous = true, true
+	restarts, err := c.addReplicas("spec.pytorchReplicaSpecs", in.Replicas, "Master", 1)
 	if err != nil {
 		return err
 	}
-	policy := &in.RunPolicy
-	out.Template, out.Suspend, out.TTLSecondsAfterFinished = model.Template, policy.Suspend, policy.TTLSecondsAfterFinished
-	out.PriorityClassName = policy.SchedulingPolicy.PriorityClass
-
-	retries, processes := policy.BackoffLimit, in.NprocPerNode
-	if in.Elastic != nil {
-		retries, processes = cmp.Or(retries, in.Elastic.MaxRestarts), cmp.Or(processes, in.Elastic.NProcPerNode)
-		c.note("not carried over: growing and shrinking by elasticPolicy; the job has %d workers until it is resized", out.Workers)
+	if len(c.groups) == 0 {
+		return fmt.Errorf("spec.pytorchReplicaSpecs has no replicas")
 	}
-	if retries == nil && model.RestartPolicy != "Never" {
-		retries = ptr.To[int32](jobBackoffLimit)
-		c.note("restarts without limit became backoffLimit %d; a failure restarts all workers", jobBackoffLimit)
-	}
-	out.BackoffLimit = ptr.Deref(retries, 0)
-
-	index, gpus, err := gpuContainer(&out.Template.Spec)
-	if err != nil {
-		return err
-	}
-	const variable = "PET_NPROC_PER_NODE" // which gpujob sets to the number of GPUs
-	main := &out.Template.Spec.Containers[index]
-	if processes != nil && !slices.Contains([]string{"auto", "gpu", strconv.Itoa(int(gpus))}, processes.String()) && !hasVariable(main, variable) {
-		main.Env = append(main.Env, corev1.EnvVar{Name: variable, Value: processes.String()})
-	}
-	if out.Workers == 1 {
-		c.note("a job of one worker gets torchrun's PET_ variables, and not MASTER_ADDR, MASTER_PORT, RANK and WORLD_SIZE")
-	}
-	return c.setTimeLimit("runPolicy.activeDeadlineSeconds", policy.ActiveDeadlineSeconds)
-}
-
-// mergeReplicas counts the workers, and returns the one template that all will run.
-func (c *conversion) mergeReplicas(roles map[string]*replicas) (*replicas, error) {
-	var present []*replicas
-	for _, role := range slices.Sorted(maps.Keys(roles)) { // Master before Worker
-		if !strings.EqualFold(role, "Master") && !strings.EqualFold(role, "Worker") {
-			return nil, fmt.Errorf("pytorchReplicaSpecs has %q, which is neither Master nor Worker", role)
-		}
-		if spec := roles[role]; spec != nil && ptr.Deref(spec.Replicas, 1) > 0 {
-			c.job.Spec.Workers += min(ptr.Deref(spec.Replicas, 1), 1<<20)
-			present = append(present, spec)
-		}
-	}
-	if len(present) == 0 {
-		return nil, errors.New("spec.pytorchReplicaSpecs has no replicas")
-	}
-	master, worker := present[0], present[len(present)-1]
-	_, masterGPUs, masterErr := gpuContainer(&master.Template.Spec)
-	_, workerGPUs, workerErr := gpuContainer(&worker.Template.Spec)
-	if err := cmp.Or(masterErr, workerErr); err != nil {
-		return nil, err
-	}
-	if masterGPUs != workerGPUs && c.GPUs == 0 {
-		return nil, fmt.Errorf("the Master has %d GPUs and each Worker %d, and a GPUJob's workers are alike: choose with --gpus", masterGPUs, workerGPUs)
+	c.groups[0].pods[0].labels[training+"job-role"] = "master"
+	for _, g := range c.groups {
+		g.main = max(slices.IndexFunc(g.template.Spec.Containers, func(c corev1.Container) bool { return c.Name == "pytorch" }), 0)
 	}
 
-	a, errA := runtime.DefaultUnstructuredConverter.ToUnstructured(&master.Template)
-	b, errB := runtime.DefaultUnstructuredConverter.ToUnstructured(&worker.Template)
-	for _, path := range differences("template", a, b) {
-		c.note("not carried over: the Worker's %s, which differs from the Master's; every worker runs the Master's, and is told apart by $RANK", path)
-	}
-	return master, cmp.Or(errA, errB)
-}
-
-// differences returns the paths at which two JSON values differ.
-func differences(path string, a, b any) (paths []string) {
-	objectA, okA := a.(Object)
-	objectB, okB := b.(Object)
-	listA, _ := a.([]any)
-	listB, _ := b.([]any)
+	var retries int32
 	switch {
-	case reflect.DeepEqual(a, b):
-	case okA && okB:
-		keys := slices.AppendSeq(slices.Collect(maps.Keys(objectA)), maps.Keys(objectB))
-		slices.Sort(keys)
-		for _, key := range slices.Compact(keys) {
-			paths = append(paths, differences(path+"."+key, objectA[key], objectB[key])...)
+	case in.RunPolicy.BackoffLimit != nil:
+	case in.Elastic != nil && in.Elastic.MaxRestarts != nil:
+		if retries, err = count("spec.elasticPolicy.maxRestarts", in.Elastic.MaxRestarts, 0); err != nil {
+			return err
 		}
-	case strings.HasSuffix(path, ".containers") && len(listA) == len(listB):
-		for i := range listA {
-			paths = append(paths, differences(fmt.Sprintf("%s[%d]", path, i), listA[i], listB[i])...)
-		}
-	default:
-		paths = []string{path}
+	case slices.ContainsFunc(c.groups, func(g *group) bool { return restarts[g.name] != "Never" }):
+		retries = jobBackoffLimit
+		c.note("restarts without limit became a limit of %d", retries)
 	}
-	return paths
+	if restarts["master"] == "ExitCode" || restarts["worker"] == "ExitCode" {
+		c.note("not carried over: restartPolicy ExitCode; codes below 128 are retried too, unless they are in spec.exitCodes.fail")
+	}
+	c.later(func() error {
+		err := c.setPyTorchVariables(in)
+		c.mergeMaster()
+		return err
+	})
+	return c.setKubeflowPolicy(&in.RunPolicy, retries)
+}
+
+func (c *conversion) setPyTorchVariables(in *pyTorchJobSpec) error {
+	first, pods := c.groups[0], len(c.pods())
+	port := c.pyTorchPort(first)
+	processes, perPod := in.NprocPerNode, 1
+	if processes != nil {
+		if n, err := strconv.Atoi(processes.String()); err == nil && n > 0 {
+			perPod = n
+		} else if err := oneOf(processes.String(), "spec.nprocPerNode", "auto", "cpu", "gpu", "a number above 0"); err != nil {
+			return err
+		}
+	}
+	if in.Elastic != nil {
+		processes = cmp.Or(in.Elastic.NProcPerNode, processes)
+		c.note("not carried over: growing and shrinking by elasticPolicy; the job has %d pods until it is resized, and all must succeed", pods)
+	}
+	if perPod == int(first.asked) && first.gpus > 0 { // It follows --gpus.
+		perPod = int(first.gpus)
+	}
+
+	c.set("PYTHONUNBUFFERED", 0, 1)
+	c.setTorchProcesses(processes)
+	c.set("PET_NNODES", overrides, pods)
+	if first.name == "master" {
+		c.set("MASTER_PORT", overrides, port)
+		c.set("PET_MASTER_PORT", overrides, port)
+		c.set("MASTER_ADDR", overrides|address, first.pods[0].host)
+		c.set("PET_MASTER_ADDR", overrides|address, first.pods[0].host)
+		c.set("WORLD_SIZE", overrides, pods*perPod)
+		c.setEach("RANK", overrides, rankOf)
+		c.setEach("PET_NODE_RANK", overrides, rankOf)
+		if perPod > 1 {
+			c.note("WORLD_SIZE is written out as %d, pods times nprocPerNode, and does not follow a resize", pods*perPod)
+		}
+	}
+	// torchrun's static rendezvous needs none of these. A command that names its own may.
+	if worker := c.group("worker"); in.Elastic != nil && worker != nil && c.mentionsAny(worker.template, "rdzv", "RDZV") {
+		c.set("PET_RDZV_BACKEND", 0, "c10d")
+		c.set("PET_RDZV_ENDPOINT", address, fmt.Sprint(worker.pods[0].host, ":", c.pyTorchPort(worker)))
+	}
+	return nil
+}
+
+// setTorchProcesses leaves one process for each GPU to gpujob, so that it follows --gpus.
+func (c *conversion) setTorchProcesses(processes *intstr.IntOrString) {
+	flags, value := overrides, ptr.Deref(processes, intstr.FromString("auto"))
+	if processes == nil {
+		flags = 0
+	}
+	c.setEach("PET_NPROC_PER_NODE", flags, func(p *oldPod) string {
+		g := c.groups[slices.IndexFunc(c.groups, func(g *group) bool { return slices.Contains(g.pods, p) })]
+		if g.gpus > 0 && slices.Contains([]string{"auto", "gpu", fmt.Sprint(g.asked)}, value.String()) {
+			return fmt.Sprint(g.gpus)
+		}
+		return value.String()
+	})
+}
+
+// pyTorchPort returns the group's rendezvous port. It adds the port to the container, as the operator does, if the input uses its name.
+func (c *conversion) pyTorchPort(g *group) int32 {
+	for _, container := range g.template.Spec.Containers {
+		for _, port := range container.Ports {
+			if port.Name == pyTorchPortName && (container.Name == "pytorch" || container.Name == g.container().Name) {
+				return port.ContainerPort
+			}
+		}
+	}
+	if slices.ContainsFunc(c.file.sources, func(s *source) bool { return s.GetKind() == "Service" && strings.Contains(s.text, pyTorchPortName) }) {
+		g.container().Ports = append(g.container().Ports, corev1.ContainerPort{Name: pyTorchPortName, ContainerPort: pyTorchPort})
+	}
+	return pyTorchPort
+}
+
+// mergeMaster makes a Master that is like the Workers one of them, unless the input tells them apart by their labels.
+func (c *conversion) mergeMaster() {
+	if len(c.groups) < 2 {
+		return
+	}
+	c.note("the job succeeds once the Master has, and the Workers are then stopped")
+	master, worker := c.groups[0], c.groups[1]
+	toldApart := slices.ContainsFunc(c.file.sources, func(s *source) bool {
+		return strings.Contains(s.text, training+"replica-") || strings.Contains(s.text, training+"job-role")
+	})
+	if !toldApart && master.gpus == worker.gpus && equality.Semantic.DeepEqual(master.selector, worker.selector) && equality.Semantic.DeepEqual(master.template, worker.template) {
+		master.pods, c.groups = append(master.pods, worker.pods...), c.groups[:1]
+		c.job.Spec.SuccessPolicy = v1alpha1.SuccessPolicyLeader
+	} else {
+		c.note("the Workers became the role worker; the variables that make one group of all %d pods are written out, and do not follow a resize", len(c.pods()))
+	}
 }

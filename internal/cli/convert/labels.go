@@ -1,0 +1,247 @@
+package convert
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
+)
+
+// renamed are the labels whose value is not known before the job exists.
+var renamed = map[string]string{
+	"controller-uid": v1alpha1.LabelJobUID, "batch.kubernetes.io/controller-uid": v1alpha1.LabelJobUID,
+	jobSet + "jobset-uid": v1alpha1.LabelJobUID, jobSet + "job-key": v1alpha1.LabelJobUID, "scheduling.k8s.io/group-name": v1alpha1.LabelJobUID,
+	jobSet + "restart-attempt": v1alpha1.LabelAttempt, "volcano.sh/job-retry-count": v1alpha1.LabelAttempt,
+	"batch.kubernetes.io/job-index-failure-count": v1alpha1.LabelAttempt,
+}
+
+var metadataRef = regexp.MustCompile(`^metadata\.(?:labels|annotations)\['(.+)'\]$`)
+
+func labelRef(key string) *corev1.ObjectFieldSelector {
+	return &corev1.ObjectFieldSelector{FieldPath: "metadata.labels['" + key + "']"}
+}
+
+// keepFieldRefs mends the variables and files that read the operator's labels and annotations.
+func (c *conversion) keepFieldRefs(g *group) error {
+	for path, container := range g.containers() {
+		for i, v := range container.Env {
+			if v.ValueFrom == nil || v.ValueFrom.FieldRef == nil {
+				continue
+			}
+			env, err := c.resolveRef(g, container, fmt.Sprintf("%s.env[%s]", path, v.Name), v)
+			if err != nil {
+				return err
+			}
+			container.Env[i] = env
+		}
+	}
+	for i, volume := range g.template.Spec.Volumes {
+		var files []corev1.DownwardAPIVolumeFile
+		if volume.DownwardAPI != nil {
+			files = volume.DownwardAPI.Items
+		} else if volume.Projected != nil {
+			for _, source := range volume.Projected.Sources {
+				if source.DownwardAPI != nil {
+					files = append(files, source.DownwardAPI.Items...)
+				}
+			}
+		}
+		for _, file := range files {
+			if err := c.keepFile(g, fmt.Sprintf("%s[%d]", join(g.path, "spec.volumes"), i), file.FieldRef); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *conversion) keepFile(g *group, path string, ref *corev1.ObjectFieldSelector) error {
+	if ref == nil {
+		return nil
+	}
+	if ref.FieldPath == "metadata.labels" || ref.FieldPath == "metadata.annotations" {
+		c.note("%s: the file of all %s has gpujob's, and not the operator's", path, strings.TrimPrefix(ref.FieldPath, "metadata."))
+	}
+	env, err := c.resolveRef(g, nil, path, corev1.EnvVar{ValueFrom: &corev1.EnvVarSource{FieldRef: ref}})
+	if err != nil {
+		return err
+	}
+	if env.ValueFrom != nil {
+		*ref = *env.ValueFrom.FieldRef
+	} else { // A file cannot hold a value, but can read one.
+		key := metadataRef.FindStringSubmatch(ref.FieldPath)[1]
+		*ref = *g.annotate(key[strings.LastIndex(key, "/")+1:], env.Value)
+	}
+	return nil
+}
+
+// textPrefix begins the annotations that hold the text of a file.
+const textPrefix = "convert.gpujob.dev/"
+
+func (g *group) annotate(name, text string) *corev1.ObjectFieldSelector {
+	metav1.SetMetaDataAnnotation(&g.template.ObjectMeta, textPrefix+name, text)
+	return &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + textPrefix + name + "']"}
+}
+
+func (c *conversion) resolveRef(g *group, container *corev1.Container, path string, v corev1.EnvVar) (corev1.EnvVar, error) {
+	m := metadataRef.FindStringSubmatch(v.ValueFrom.FieldRef.FieldPath)
+	if m == nil {
+		return v, nil
+	}
+	key := m[1]
+	values := g.values(func(p *oldPod) string { return p.labels[key] })
+	ours := renamed[key]
+	if c.job.Name == "" && values[0] == c.name {
+		ours = v1alpha1.LabelJobName
+	}
+	switch {
+	case ours != "":
+		if ours == v1alpha1.LabelAttempt {
+			c.note("%s now reads %s, which counts from 1 where %s counted from 0", path, ours, key)
+		}
+		return corev1.EnvVar{Name: v.Name, ValueFrom: &corev1.EnvVarSource{FieldRef: labelRef(ours)}}, nil
+	case c.job.Name == "" && strings.Contains(values[0], c.name) && key != jobSet+"coordinator":
+		return v, fmt.Errorf("%s reads %s, which holds the job's name: set metadata.name", path, key)
+	case slices.Max(values) != "":
+		env, ok := c.express(g, container, v.Name, key, values)
+		if !ok {
+			return v, g.inexpressible(path, key)
+		}
+		return env, nil
+	case bookkeeping.MatchString(key) || queueMark.MatchString(key) || strings.HasPrefix(key, "ray.io/") && g.template.Labels[key] == "":
+		return v, fmt.Errorf("%s reads %s, which the pods of a GPUJob do not have: give it a value, or remove it", path, key)
+	}
+	return v, nil
+}
+
+// selector is one of pods, in any object.
+type selector struct {
+	document
+	path  string
+	value Object
+	// plain marks a Service's, which is only a map of labels.
+	plain bool
+}
+
+func selectorsIn(documents []document) (selectors []selector) {
+	for _, d := range documents {
+		walk(d.path, d.root, func(path string, value any) any {
+			object, ok := value.(Object)
+			if !ok {
+				return value
+			}
+			switch field := path[strings.LastIndex(path, ".")+1:]; {
+			case d.kind == "v1 Service" && path == "spec.selector":
+				selectors = append(selectors, selector{d, path, object, true})
+			case field == "selector" || field == "labelSelector" || field == "podSelector":
+				selectors = append(selectors, selector{d, path, object, false})
+			}
+			// These name labels of the pod itself.
+			for _, field := range []string{"matchLabelKeys", "mismatchLabelKeys"} {
+				keys, _ := object[field].([]any)
+				for i := 0; i < len(keys) && d.group != nil; i++ {
+					key, _ := keys[i].(string)
+					keys[i] = cmp.Or(renamed[key], key)
+					d.job.restoreLabel(key)
+				}
+			}
+			return value
+		})
+	}
+	return selectors
+}
+
+// keepSelected makes each selector match the pods that it did. Where it can, it gives them the label and leaves the selector alone.
+func (c *conversion) keepSelected(selectors []selector) error {
+	for _, s := range selectors {
+		typed, in := &metav1.LabelSelector{}, s.value
+		if s.plain {
+			in = Object{"matchLabels": s.value}
+		}
+		if !s.near(c.source) || runtime.DefaultUnstructuredConverter.FromUnstructured(in, typed) != nil {
+			continue
+		}
+		parsed, err := metav1.LabelSelectorAsSelector(typed)
+		if err != nil {
+			return fmt.Errorf("%s: %s: %w", s.title, s.path, err)
+		}
+		wanted := c.matching(parsed, true)
+		if slices.Equal(wanted, c.matching(parsed, false)) {
+			continue
+		}
+		requirements, _ := parsed.Requirements()
+		for _, r := range requirements {
+			if c.restoreLabel(r.Key()) {
+				c.note("the pods keep the label %s, by which %s of %s selects them", r.Key(), s.path, s.title)
+			}
+		}
+		if !slices.Equal(wanted, c.matching(parsed, false)) {
+			if err := c.selectRanks(s, wanted); err != nil {
+				return fmt.Errorf("%s: %s: %w", s.title, s.path, err)
+			}
+		}
+	}
+	return nil
+}
+
+// matching returns the ranks of the pods that match, with or without the operator's labels.
+func (c *conversion) matching(selector labels.Selector, old bool) (ranks []string) {
+	for _, g := range c.groups {
+		own, _, _ := unstructured.NestedStringMap(g.object, "metadata", "labels")
+		for _, pod := range g.pods {
+			set := own
+			if old {
+				set = labels.Merge(own, pod.labels)
+			}
+			if selector.Matches(labels.Set(set)) {
+				ranks = append(ranks, rankOf(pod))
+			}
+		}
+	}
+	return ranks
+}
+
+// restoreLabel gives the operator's label to each group whose pods agree on it.
+func (c *conversion) restoreLabel(key string) (restored bool) {
+	for _, g := range c.groups {
+		if values := g.values(func(p *oldPod) string { return p.labels[key] }); values[0] != "" && allEqual(values) && !strings.HasPrefix(key, kueue) {
+			restored = unstructured.SetNestedField(g.object, values[0], "metadata", "labels", key) == nil
+		}
+	}
+	return restored
+}
+
+func (c *conversion) selectRanks(s selector, ranks []string) error {
+	if c.job.Name == "" || len(ranks) == 0 || s.plain && len(ranks) > 1 {
+		return fmt.Errorf("it selects pods of %s by labels that they no longer have: use %s, and %s or %s", c.title, v1alpha1.LabelJobName, v1alpha1.LabelRole, v1alpha1.LabelRank)
+	}
+	clear(s.value)
+	if s.plain {
+		maps.Copy(s.value, c.rankSelector(ranks[0]))
+	} else {
+		var values []any
+		for _, rank := range ranks {
+			values = append(values, rank)
+		}
+		s.value["matchLabels"] = Object{v1alpha1.LabelJobName: podset.LabelValue(c.job.Name)}
+		s.value["matchExpressions"] = []any{Object{"key": v1alpha1.LabelRank, "operator": string(metav1.LabelSelectorOpIn), "values": values}}
+	}
+	s.edited = true
+	s.note("%s now selects the pods of the GPUJob %s by their rank", s.path, c.job.Name)
+	return nil
+}
+
+func (c *conversion) rankSelector(rank string) Object {
+	return Object{v1alpha1.LabelJobName: podset.LabelValue(c.job.Name), v1alpha1.LabelRank: rank}
+}
