@@ -176,7 +176,8 @@ func (c *chaos) randomJob(id JobID, namespace string) Job {
 	for i := range oneOf(c, 0, 0, 1, 1, 2) {
 		set := c.randomJobOfOneSet(id, namespace).Demand[0]
 		set.Role, set.Within = fmt.Sprint("r", i), j.Demand[0].Within
-		j.Demand[0].Role, j.Demand = "main", append(j.Demand, set)
+		j.Demand = append(j.Demand, set)
+		j.Demand[0].Role = "main"
 	}
 	for i := range j.Demand {
 		j.Demand[i].GPUs = oneOf(c, 0, j.Demand[i].GPUs, j.Demand[i].GPUs, 1)

@@ -176,7 +176,8 @@ func role(name string, gpus int, options ...option) option {
 		for _, o := range options {
 			o(&own)
 		}
-		j.Demand[0].Role, j.Demand = "main", append(j.Demand, own.Demand[0])
+		j.Demand = append(j.Demand, own.Demand[0])
+		j.Demand[0].Role = "main"
 	}
 }
 

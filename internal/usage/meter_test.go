@@ -261,3 +261,20 @@ func TestRecentUseGoesOnFromWhatWasStored(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestRolesCountUnderTheirOwnModels(t *testing.T) {
+	stored, meter, job := store{}, NewMeter(nil), jobOf("lab", "u", 1)
+	start(job, 3, 4, newYearsEve)
+	s := &job.Status
+	s.Roles, s.Workers[1].Role, s.Workers[2].Role = []v1alpha1.RoleStatus{{Name: "rollout", GPUs: 1, Model: "L4"}, {Name: "data"}}, "rollout", "data"
+	meter.Observe(job, newYearsEve)
+	ended := meter.ObserveDeletion(job.UID, []string{s.Workers[2].Pod}, newYearsEve.Add(100*time.Second))
+	stored.flush(meter, newYearsEve.Add(time.Hour))
+	byModel := map[string]int64{}
+	for _, row := range stored.load(t)[0].Rows {
+		byModel[row.Model] += row.GPUSeconds[30]
+	}
+	if fmt.Sprint(byModel) != "map[H100:400 L4:100]" || len(ended) != 1 || ended[0].GPUs != 5 {
+		t.Errorf("got %v and %+v", byModel, ended)
+	}
+}

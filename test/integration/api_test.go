@@ -130,7 +130,7 @@ func TestAStoredQuantityPastTheLimitsAffectsOnlyItsJob(t *testing.T) {
 func (w *world) withoutQuantityLimits(store func()) {
 	const crd = "crd/gpujobs.gpujob.dev"
 	replace := func(path, value string) {
-		w.kubectl("", "patch", crd, "--type=json", "--patch", fmt.Sprintf(`[{"op":"replace","path":%q,"value":%s}]`, path, value))
+		w.kubectl(fmt.Sprintf(`[{"op":"replace","path":%q,"value":%s}]`, path, value), "patch", crd, "--type=json", "--patch-file=/dev/stdin")
 	}
 	schema := w.kubectl("", "get", crd, "-o", "jsonpath={.spec.versions[0].schema.openAPIV3Schema.properties.spec}")
 	const spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec"

@@ -19,8 +19,8 @@ type story struct {
 	before []change
 	do     func(*world, *job) *job
 	ended  func(status) bool
-	// held and workers are what it has in the end, and kept the pods that are there for their logs.
-	held, workers, kept int
+	// held, workers and inRoles are what it has in the end, and kept the pods that are there for their logs.
+	held, workers, inRoles, kept int
 }
 
 func submits(changes ...change) func(*world, *job) *job {
@@ -51,7 +51,7 @@ var stories = []story{
 	{name: "start", do: submits(), ended: isCurrent, held: 1, workers: 1},
 	{name: "start of two", do: submits(workers(2)), ended: isCurrent, held: 2, workers: 2},
 	{name: "start through kube-scheduler", do: submits(podSpec(hostPort)), ended: isCurrent, held: 1, workers: 1},
-	{name: "start with a launcher", do: submits(gpus(0), withRole("train", 1, 2)), ended: isCurrent, held: 2, workers: 2},
+	{name: "start with a CPU role", do: submits(gpus(2), withRole("data", 1, 0)), ended: isCurrent, held: 2, workers: 1, inRoles: 1},
 	{name: "edit", before: []change{savesAndExitsZero}, do: edits(gpus(2)), ended: isCurrent, held: 2, workers: 1, kept: 1},
 	{name: "drain", before: []change{savesAndExitsZero}, do: drains, ended: wasDrained},
 	{name: "stop", before: []change{savesAndExitsZero, workers(2)}, do: edits(suspended(true)), ended: inPhase(v1alpha1.PhaseSuspended), kept: 2},
@@ -212,10 +212,11 @@ func crashInEachWrite(t *testing.T, stories []story, kindsOfWrite ...string) {
 		var s status
 		p.w.eventually("nothing is left over from the "+p.name, func() bool {
 			s = p.job.status()
-			return p.ended(s) && books.held(p.w.ns) == p.held && len(p.job.pods()) == p.workers+p.kept
+			return p.ended(s) && books.held(p.w.ns) == p.held && len(p.job.pods()) == p.workers+p.inRoles+p.kept
 		})
 		p.w.expect(s.Failures == 0, "the %s spent a retry", p.name)
 		if p.workers > 0 {
+			s.Workers = s.Workers[:len(s.Workers)-p.inRoles]
 			p.job.expectExactGPUs(s, p.held/p.workers, p.workers)
 		}
 	}

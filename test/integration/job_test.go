@@ -347,7 +347,7 @@ func countedGPUs(pod *corev1.Pod) int {
 func gpuContainer(pod *corev1.Pod) corev1.Container {
 	for _, container := range pod.Spec.Containers {
 		_, counted := container.Resources.Limits[inventory.NVIDIAResource]
-		if container.Name == pod.Annotations[v1alpha1.AnnotationGPUContainer] && (counted || len(container.Resources.Claims) > 0) {
+		if container.Name == pod.Annotations[v1alpha1.AnnotationGPUContainer] && (counted || len(container.Resources.Claims) > 0 || envOf(container)["GPUJOB_GPUS"] == "0") {
 			return container
 		}
 	}

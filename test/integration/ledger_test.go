@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/gpujob/gpujob/internal/inventory"
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/generated/informers/externalversions"
 )
@@ -153,6 +154,9 @@ func (l *ledger) recordPod(pod *corev1.Pod, revision int64, gone bool) string {
 	r := l.pods[pod.UID]
 	if r == nil {
 		r = &podRecord{live: span{never, never}, startedAt: never, workers: envOf(gpuContainer(pod))["GPUJOB_WORKERS"]}
+		if pod.Labels[v1alpha1.LabelRole] != "" {
+			r.workers = strconv.Itoa(int(podset.PlacementOf(pod).Workers)) // The variable counts only its own role.
+		}
 		l.pods[pod.UID] = r
 		if uid := types.UID(pod.Labels[v1alpha1.LabelJobUID]); uid != "" && pod.Annotations[annotationForged] == "" {
 			l.byJob[uid] = append(l.byJob[uid], r)
