@@ -70,3 +70,34 @@ metadata:
 spec:
   policyName: gpujob-controller-configmaps
   validationActions: [Deny]
+---
+# RBAC cannot say which Secrets the controller may create. One of another type could be a ServiceAccount's token.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpujob-controller-secrets
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [secrets]
+  matchConditions:
+    - name: is-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:gpujob-system:gpujob-controller"
+  validations:
+    - expression: >-
+        object.type == "gpujob.dev/remote-shell.v1" && object.metadata.name.endsWith("-shell") &&
+        object.metadata.?ownerReferences.orValue([]).exists(r, r.kind == "GPUJob")
+      message: the controller may create only Secrets of the type gpujob.dev/remote-shell.v1 that a GPUJob owns, with names that end in -shell
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpujob-controller-secrets
+spec:
+  policyName: gpujob-controller-secrets
+  validationActions: [Deny]

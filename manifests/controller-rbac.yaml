@@ -52,6 +52,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, delete]
+  # The key of a job's remote shell. It can read no Secret, and the admission policy gpujob-controller-secrets lets it make no others.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [list, watch]

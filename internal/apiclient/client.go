@@ -178,6 +178,11 @@ func (c client) DeleteService(ctx context.Context, service *corev1.Service) erro
 	return send(ctx, c.kube.CoreV1().Services(service.Namespace).Delete, service.Name, deleteOptions(service, false))
 }
 
+func (c client) CreateSecret(ctx context.Context, secret *corev1.Secret) error {
+	_, err := call(ctx, c.kube.CoreV1().Secrets(secret.Namespace).Create, secret, metav1.CreateOptions{})
+	return err
+}
+
 func (c client) CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error {
 	_, err := call(ctx, c.kube.CoreV1().ConfigMaps(configMap.Namespace).Create, configMap, metav1.CreateOptions{})
 	return err

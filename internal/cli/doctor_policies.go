@@ -10,7 +10,7 @@ import (
 )
 
 // admissionPolicies are the ValidatingAdmissionPolicies in manifests/.
-var admissionPolicies = []string{"gpujob-agent", "gpujob-controller-nodes", "gpujob-controller-configmaps", "gpujob-worker-pods", "gpujob-worker-claims", "gpujob-claim-consumers", "gpujob-user"}
+var admissionPolicies = []string{"gpujob-agent", "gpujob-controller-nodes", "gpujob-controller-configmaps", "gpujob-controller-secrets", "gpujob-worker-pods", "gpujob-worker-claims", "gpujob-claim-consumers", "gpujob-user"}
 
 // checkPolicies also reads the bindings, because a policy does nothing unless one of them denies.
 func (d *doctor) checkPolicies(ctx context.Context) {

@@ -89,6 +89,7 @@ func (e Launcher) Allocate(ctx context.Context, l *Launch, grant Grant) error {
 	if l.Kind == inventory.Exclusive {
 		steps = append(steps, everyRank(e.allocateClaim), grant.Check)
 	}
+	steps = append(steps, func() error { return e.createKeyIfNeeded(ctx, l) })
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return err

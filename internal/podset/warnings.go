@@ -50,6 +50,7 @@ func warningsOf(job *v1alpha1.GPUJob, set Set) (warnings []string) {
 	if len(spec.Containers) > 0 && mayBeOverridden(GPUContainer(spec).EnvFrom) {
 		warn("envFrom cannot replace the variables that gpujob sets, such as MASTER_PORT and WORLD_SIZE; to set one of those, name it under env")
 	}
+	warnings = append(warnings, remoteShellWarnings(job, set)...)
 	if name := spec.SchedulerName; name != "" && name != corev1.DefaultSchedulerName && name != SchedulerName {
 		warn("schedulerName %.63q is ignored: gpujob places its own workers", name)
 	}

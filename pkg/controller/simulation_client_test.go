@@ -326,6 +326,11 @@ func (c simClient) DeleteService(_ context.Context, service *corev1.Service) err
 	})
 }
 
+// CreateSecret stores nothing, since no simulated kubelet reads a key.
+func (c simClient) CreateSecret(_ context.Context, secret *corev1.Secret) error {
+	return c.write("create secret", secret, func() error { return nil })
+}
+
 func (c simClient) CreateConfigMap(_ context.Context, configMap *corev1.ConfigMap) error {
 	created, table := *configMap, &c.s.configMaps
 	if configMap.Namespace == usage.Namespace {

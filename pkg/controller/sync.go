@@ -84,7 +84,7 @@ func (s *jobSync) run(ctx context.Context) (requeueAt time.Time, err error) {
 	return s.timer.Next, errors.Join(actErr, statusErr)
 }
 
-// getJob returns the job as it is to run: within its team's caps, and with its code. It returns nil if the job is gone.
+// getJob returns the job as it is to run: within its team's caps, and with its code and remote shell. It returns nil if the job is gone.
 func (s *jobSync) getJob() *v1alpha1.GPUJob {
 	job := s.state.status.latest(s.cache.Job(s.id))
 	if job == nil {
@@ -93,7 +93,7 @@ func (s *jobSync) getJob() *v1alpha1.GPUJob {
 	s.timer.Now = s.clock.Now()
 	s.state.spec = s.state.spec.Updated(job, s.timer.Now)
 	job, s.caps = lifecycle.ApplyCaps(job, s.state.spec.Revision, s.cache.GPUQuota(job.Namespace), s.timer.Now)
-	return podset.WithCode(lifecycle.ApplyCancelTime(job, &s.timer), s.options.InitImage)
+	return podset.WithInitProgram(lifecycle.ApplyCancelTime(job, &s.timer), s.options.InitImage)
 }
 
 func (s *jobSync) observe(job *v1alpha1.GPUJob) *lifecycle.Observation {
