@@ -88,22 +88,22 @@ func (s *simulation) couldRun(job *v1alpha1.GPUJob) bool {
 	if spec.Array != "" && job.Status.StartTime == nil && s.countArrayPeers(job, ahead) >= simArrayLimit {
 		return false
 	}
-	kinds := inventory.AllKinds
+	kinds, workers := inventory.AllKinds, int64(len(simSpecOf(job).pods()))
 	if quota := s.quotas.get(job.Namespace, simQuotaName); quota != nil {
 		pods := simAmount(quota.Spec.Hard, corev1.ResourcePods)
 		left := pods - simAmount(quota.Status.Used, corev1.ResourcePods)
-		if pods > 0 && int64(spec.Workers) > left {
+		if pods > 0 && workers > left {
 			return false
 		}
 		notKept := slices.DeleteFunc(slices.Clone(s.pods.all), func(pod *corev1.Pod) bool {
 			return pod.Namespace != job.Namespace || simEnded(pod) && s.workerByUID[pod.UID].job != nil
 		})
-		if all := simAmount(quota.Spec.Hard, simCountPods); all > 0 && int64(spec.Workers)+int64(len(notKept)) > all {
+		if all := simAmount(quota.Spec.Hard, simCountPods); all > 0 && workers+int64(len(notKept)) > all {
 			return false
 		}
 		for kind := range inventory.NumKinds {
 			key := kind.QuotaKey()
-			if hard := simAmount(quota.Spec.Hard, key); hard > 0 && int64(spec.Workers*spec.GPUs) > hard-simAmount(quota.Status.Used, key) {
+			if hard := simAmount(quota.Spec.Hard, key); hard > 0 && simSpecOf(job).totalGPUs() > hard-simAmount(quota.Status.Used, key) {
 				kinds &^= kind.Set()
 			}
 		}
@@ -116,6 +116,9 @@ func (s *simulation) couldRun(job *v1alpha1.GPUJob) bool {
 }
 
 func (s *simulation) fitsEmptyCluster(spec *v1alpha1.GPUJobSpec, cpus int64, kinds inventory.KindSet) bool {
+	if len(spec.Roles) > 0 || spec.GPUs == 0 {
+		return s.rolesFitEmptyCluster(spec, cpus, kinds)
+	}
 	room, most := map[string]int64{}, int64(0)
 	for _, m := range s.machines {
 		if pool := m.model + m.kind.String(); kinds.Has(m.kind) && (spec.GPUSelector == nil || spec.GPUSelector.Models[0] == m.model) {

@@ -65,7 +65,9 @@ func (s *simulation) cameTrue(job *simJob, a *simAttempt, cause v1alpha1.Attempt
 	}
 	switch cause.Reason {
 	case v1alpha1.ReasonCompleted:
-		return !some(func(w *simWorker) bool { return !w.succeeded })
+		return !some(func(w *simWorker) bool {
+			return !w.succeeded && w.asked().role == 0 && (w.rank == 0 || job.object.Spec.SuccessPolicy != v1alpha1.SuccessPolicyLeader)
+		})
 	case v1alpha1.ReasonCancelled:
 		return job.object.Spec.Cancel
 	case v1alpha1.ReasonSuspended:

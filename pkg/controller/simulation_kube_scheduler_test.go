@@ -63,7 +63,7 @@ func (s *simulation) reserveGPUs(w *simWorker, m *simMachine) bool {
 	case inventory.Exclusive:
 		return s.claimOf(w) != nil
 	case inventory.Counted:
-		return s.countedBound(m)+simCounted(w.pod) <= int64(inventory.AllocatableGPUs(s.nodes.get("", m.name)))
+		return simCounted(w.pod) == 0 || s.countedBound(m)+simCounted(w.pod) <= int64(inventory.AllocatableGPUs(s.nodes.get("", m.name)))
 	default:
 		return s.allocate(w, m)
 	}

@@ -188,7 +188,7 @@ func (s *simulation) checkCreate(pod *corev1.Pod, by simSender) {
 func (s *simulation) checkPlace(claim *resourcev1.ResourceClaim, by simSender) {
 	name, gpus := inventory.Claimed(claim)
 	m, w := s.machine(name), s.ownerOf(claim)
-	if selector := w.job.object.Spec.GPUSelector; len(gpus) != int(w.spec.gpus) || selector != nil && selector.Models[0] != m.model {
+	if selector := w.job.object.Spec.GPUSelector; len(gpus) != int(w.asked().gpus) || w.asked().role == 0 && selector != nil && selector.Models[0] != m.model {
 		s.fail(simRuleFit, "%s is given %v, which are %s", claim.Name, gpus, m.model)
 	}
 	// Not promised, "A fresh view of a node": this node changed, and the sync began before that had reached it.
@@ -197,11 +197,16 @@ func (s *simulation) checkPlace(claim *resourcev1.ResourceClaim, by simSender) {
 	}
 }
 
+func (s *simulation) takesPods(m *simMachine) bool {
+	node := s.nodes.get("", m.name)
+	return simReady(node) && !node.Spec.Unschedulable && node.Annotations[v1alpha1.AnnotationDrain] == "" &&
+		!slices.ContainsFunc(s.workers, func(w *simWorker) bool { return w.abandoned && w.node == m.name && w.live() })
+}
+
 // usableGPUs are those that new work may have, by what the API server shows.
 func (s *simulation) usableGPUs(m *simMachine) (usable []string) {
 	node, slice := s.nodes.get("", m.name), s.slices.get("", m.name)
-	if !simReady(node) || slice == nil && m.kind != inventory.Counted || node.Spec.Unschedulable || node.Annotations[v1alpha1.AnnotationDrain] != "" ||
-		slices.ContainsFunc(s.workers, func(w *simWorker) bool { return w.abandoned && w.node == m.name && w.live() }) {
+	if !s.takesPods(m) || slice == nil && m.kind != inventory.Counted {
 		return nil
 	}
 	if m.kind == inventory.Counted {
@@ -261,11 +266,11 @@ func (s *simulation) checkLaunch(w *simWorker) {
 
 func (s *simulation) checkNewAttempt(first *simWorker) {
 	job := first.job
-	a := &simAttempt{number: first.number, launchedAt: s.now, workers: make([]*simWorker, first.spec.workers)}
+	a := &simAttempt{number: first.number, launchedAt: s.now, workers: make([]*simWorker, len(first.spec.pods()))}
 	// On shared nodes pods that were rolled back have had a place too.
 	together := func(w *simWorker) bool { return !w.kind.Shared() || w.bindSentAt.Equal(first.bindSentAt) }
 	for _, w := range s.workers {
-		if w.job == job && w.number == a.number && w.rank < first.spec.workers && w.node != "" && together(w) && w.attempt == nil && w.spec == first.spec {
+		if w.job == job && w.number == a.number && w.node != "" && together(w) && w.attempt == nil && w.spec == first.spec {
 			a.workers[w.rank] = w
 		}
 	}
@@ -274,7 +279,11 @@ func (s *simulation) checkNewAttempt(first *simWorker) {
 			s.fail(simRuleGang, "%s is launched while rank %d has no GPUs", first.pod.Name, rank)
 			return
 		}
-		if w.attempt = a; s.machine(w.node).model != s.machine(first.node).model || w.kind != first.kind {
+		w.attempt = a
+		if slices.ContainsFunc(a.workers[:rank], func(peer *simWorker) bool {
+			return w.asked().gpus > 0 && peer.asked().gpus > 0 &&
+				(w.kind != peer.kind || w.asked().role == peer.asked().role && s.machine(w.node).model != s.machine(peer.node).model)
+		}) {
 			s.fail(simRuleFit, "the workers of %s are given two models of GPU or kinds of node", job.object.Name)
 		}
 	}

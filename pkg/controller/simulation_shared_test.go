@@ -148,6 +148,9 @@ func (s *simulation) createOtherPod(kind inventory.Kind, gpus int64, policy core
 func (s *simulation) notePlace(w *simWorker) {
 	placement := podset.PlacementOf(w.pod)
 	switch m := s.machine(placement.Node); {
+	case w.asked().gpus == 0:
+		s.count("worker without GPUs")
+		w.kind = inventory.Counted // It is like such a worker: kube-scheduler binds it, and it has no claim.
 	case !slices.ContainsFunc(w.pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == v1alpha1.TaintReserved }):
 	case m.kind == inventory.Exclusive:
 		w.kind = inventory.SharedAgent // It has changed since.
@@ -164,11 +167,18 @@ func (s *simulation) notePlace(w *simWorker) {
 
 // noteStatusSent is noteBindSent for shared nodes, where the status is what launches an attempt.
 func (s *simulation) noteStatusSent(job *v1alpha1.GPUJob, status *v1alpha1.GPUJobStatus) {
-	if status.NodeKind == "" || job.Status.NodeKind != "" && job.Status.Attempt == status.Attempt {
+	launches := func(st *v1alpha1.GPUJobStatus) bool {
+		return slices.ContainsFunc(st.Workers, func(w v1alpha1.WorkerStatus) bool { return w.PodUID != "" })
+	}
+	if !launches(status) || launches(&job.Status) && job.Status.Attempt == status.Attempt {
 		return
 	}
 	for _, recorded := range status.Workers {
 		w := s.workerByUID[recorded.PodUID]
+		if w == nil { // It is on an exclusive node, beside a worker without GPUs.
+			named := s.workersWhere(func(w *simWorker) bool { return w.pod.Name == recorded.Pod && w.node != "" })
+			w = named[len(named)-1]
+		}
 		if w.bindSentAt.IsZero() && w.rank == 0 {
 			s.checkStart(w)
 		}
@@ -180,6 +190,9 @@ func (s *simulation) noteStatusSent(job *v1alpha1.GPUJob, status *v1alpha1.GPUJo
 func (s *simulation) checkSharedRoom(w *simWorker) {
 	if w.job.object.Status.AttemptStartTime == nil && w.attempt.recordedAt.IsZero() {
 		s.fail(simRuleBooks, "%s goes to kube-scheduler before a status records its room", w.pod.Name)
+	}
+	if w.asked().gpus == 0 {
+		return
 	}
 	gpus := simCounted(w.pod)
 	for _, other := range s.workersWhere(func(o *simWorker) bool {

@@ -309,7 +309,7 @@ func (s *simulation) checkTeamStatuses() {
 		var waiting int32
 		for _, job := range s.jobs.all {
 			if job.Namespace == quota.Namespace && job.Status.Phase == v1alpha1.PhaseQueued && job.DeletionTimestamp == nil {
-				waiting += job.Spec.GPUs * max(job.Spec.Workers, 1)
+				waiting += int32(simSpecOf(job).totalGPUs())
 			}
 		}
 		if st := quota.Status; st.ObservedGeneration != quota.Generation || st.Waiting != waiting {

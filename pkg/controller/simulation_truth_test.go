@@ -105,10 +105,14 @@ type simWorker struct {
 type simSpec struct {
 	image         string
 	gpus, workers int32
+	roles         [2]struct{ gpus, workers int32 }
 }
 
 func simSpecOf(job *v1alpha1.GPUJob) simSpec {
 	spec := simSpec{gpus: job.Spec.GPUs, workers: job.Spec.Workers}
+	for i, role := range job.Spec.Roles {
+		spec.roles[i].gpus, spec.roles[i].workers = role.GPUs, role.Workers
+	}
 	if containers := job.Spec.Template.Spec.Containers; len(containers) > 0 {
 		spec.image = containers[0].Image
 	}
@@ -201,7 +205,6 @@ func (s *simulation) newWorker(pod *corev1.Pod) *simWorker {
 		return w
 	}
 	w.creator = s.sender.leader
-	s.notePlace(w)
 	main := pod.Spec.Containers[slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == simMainContainer })]
 	variable := func(name string) int32 {
 		n, err := strconv.ParseInt(main.Env[slices.IndexFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == name })].Value, 10, 32)
@@ -211,7 +214,12 @@ func (s *simulation) newWorker(pod *corev1.Pod) *simWorker {
 		return int32(n)
 	}
 	w.number, w.rank = variable("GPUJOB_ATTEMPT"), variable("GPUJOB_RANK")
-	w.spec = simSpec{main.Image, variable("GPUJOB_GPUS"), variable("GPUJOB_WORKERS")}
+	w.spec = simSpec{image: main.Image, gpus: variable("GPUJOB_GPUS"), workers: variable("GPUJOB_WORKERS")}
+	if pod.Labels[v1alpha1.LabelRole] != "" {
+		s.count("worker of a role")
+		w.spec = s.specOfRevision(w)
+	}
+	s.notePlace(w)
 	return w
 }
 

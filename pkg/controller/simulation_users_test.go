@@ -135,6 +135,10 @@ func (s *simulation) submit(namespace, name string) {
 }
 
 func (s *simulation) create(namespace, name string, spec v1alpha1.GPUJobSpec, habits simHabits) *simJob {
+	if s.roles && spec.DecodeError() == nil {
+		s.drawRoles(&spec)
+		spec.SuccessPolicy = simPick(s, "", "", v1alpha1.SuccessPolicyLeader)
+	}
 	job := &v1alpha1.GPUJob{ObjectMeta: s.newMeta(metav1.ObjectMeta{Namespace: namespace, Name: name, Generation: 1}), Spec: spec}
 	if s.teams {
 		job.Annotations = map[string]string{v1alpha1.AnnotationUser: simPick(s, "", "u1", "u2")}
@@ -156,9 +160,10 @@ func simDescribeSpec(spec *v1alpha1.GPUJobSpec) string {
 	}
 	pod := &spec.Template.Spec
 	return fmt.Sprintf("%dx%d GPUs, %d CPUs in %d containers, image %s, class %q, backoffLimit %d, time limit %d, "+
-		"after %v, selector %v, gated %t, hostIPC %t, suspend %t, cancel %t",
+		"after %v, selector %v, gated %t, hostIPC %t, suspend %t, cancel %t, roles %v %s",
 		spec.Workers, spec.GPUs, simCPUs(&corev1.Pod{Spec: *pod}), len(pod.Containers), pod.Containers[0].Image, spec.PriorityClassName, spec.BackoffLimit,
-		ptr.Deref(spec.TimeLimitSeconds, 0), spec.After, spec.GPUSelector, len(pod.TopologySpreadConstraints) > 0, pod.HostIPC, spec.Suspend, spec.Cancel)
+		ptr.Deref(spec.TimeLimitSeconds, 0), spec.After, spec.GPUSelector, len(pod.TopologySpreadConstraints) > 0, pod.HostIPC, spec.Suspend, spec.Cancel,
+		spec.Roles, spec.SuccessPolicy)
 }
 
 // someJob prefers a job that has pods.
@@ -187,6 +192,9 @@ func (s *simulation) changeSpec(job *v1alpha1.GPUJob, change func(*v1alpha1.GPUJ
 func (s *simulation) edit() {
 	job := s.someJob()
 	s.changeSpec(job, func(spec *v1alpha1.GPUJobSpec) {
+		if s.roles && s.chance(0.3) {
+			s.drawRoles(spec)
+		}
 		switch s.rand.IntN(6) {
 		case 0, 1:
 			spec.GPUs = simPick[int32](s, 1, 2, 4, 8)
@@ -201,7 +209,7 @@ func (s *simulation) edit() {
 	if job != nil && s.chance(0.2) { // and thinks better of it
 		s.after(s.upTo(10*time.Second), func() {
 			s.changeSpec(job, func(spec *v1alpha1.GPUJobSpec) {
-				spec.GPUs, spec.Workers, spec.Template = job.Spec.GPUs, job.Spec.Workers, job.Spec.Template
+				spec.GPUs, spec.Workers, spec.Template, spec.Roles = job.Spec.GPUs, job.Spec.Workers, job.Spec.Template, job.Spec.Roles
 			})
 		})
 	}

@@ -56,6 +56,8 @@ type simulation struct {
 	kinds []inventory.Kind
 	// teams is set if there may be GPUQuotas, and jobs name users.
 	teams bool
+	// roles gives jobs roles, pods without GPUs and leaders.
+	roles bool
 	// leader is nil while no controller runs.
 	leader *simLeader
 	simTruth
