@@ -1,4 +1,4 @@
-// Command gpujob-init is what gpujob runs inside a job's pods: it unpacks the code and is the remote shell.
+// Command gpujob-init is what gpujob runs inside a job's pods: it unpacks the code, is the remote shell, and runs Slurm scripts.
 // It is linked statically, so that it runs in any image.
 package main
 
@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/gpujob/gpujob/internal/remoteshell"
+	"github.com/gpujob/gpujob/internal/slurm"
+	"github.com/gpujob/gpujob/internal/slurm/runner"
 	"github.com/gpujob/gpujob/internal/snapshot"
 )
 
@@ -25,6 +27,13 @@ var programs = map[string]program{
 	"pdsh":   withShell((*remoteshell.Shell).PDSH),
 	"idle":   withShell((*remoteshell.Shell).Idle),
 	"leader": withShell((*remoteshell.Shell).Leader),
+
+	"srun":     withRunner((*runner.Runner).Srun),
+	"scontrol": runner.Scontrol,
+}
+
+func withRunner(run func(*runner.Runner, []string) (int, error)) program {
+	return withShell(func(shell *remoteshell.Shell, args []string) (int, error) { return run(runner.New(shell), args) })
 }
 
 func withShell(run func(*remoteshell.Shell, []string) (int, error)) program {
@@ -62,6 +71,12 @@ func subcommand(args []string) (int, error) {
 		err = unpack(args[1], args[2], args[3])
 	case len(args) > 0 && (args[0] == "start" || args[0] == "serve" || args[0] == "stop"):
 		return withShell(server)(args)
+	case len(args) > 0 && args[0] == slurm.BatchCommand:
+		return withRunner((*runner.Runner).Batch)(args[1:])
+	case len(args) > 0 && args[0] == runner.SuperviseCommand:
+		return runner.Supervise(args[1:])
+	case len(args) > 0 && args[0] == runner.TaskCommand:
+		return runner.Task(args[1:])
 	default:
 		err = errors.New("usage: gpujob-init install DIR [JOB RANK ATTEMPT] | unpack DIGEST PARTS_DIR DIR | start [COMMAND...] | stop [COMMAND...]")
 	}

@@ -44,6 +44,7 @@ pod_image kube-proxy all
 install -D -t "$work/job/bin" /bin/busybox
 chroot "$work/job" /bin/busybox --install -s /bin
 add_binary "$work/job" /bin/bash
+ln -s ../usr/local/bin/bash "$work/job/bin/bash" # where scripts name it
 cp -L --parents /lib/*/lib{m,dl,rt,util,pthread,resolv}.so.[0-9] -t "$work/job"
 install -d -m 1777 "$work/job/tmp"
 install -d "$work/job/etc" "$work/job/root"

@@ -97,7 +97,7 @@ func newRoot(s *session) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Submit:", newRun(s), newRerun(s), newConvert(s))
+	group("Submit:", newRun(s), newSbatch(s), newRerun(s), newConvert(s))
 	group("Follow:", newList(s), newWhy(s), newLogs(s), newWait(s))
 	group("Look inside:", newExec(s), newPortForward(s), newTop(s))
 	group("Change or end:", newResize(s), newSuspend(s), newResume(s), newCancel(s), newDelete(s))

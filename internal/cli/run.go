@@ -23,6 +23,8 @@ type runOptions struct {
 	dryRun          string
 	output          format
 	follow, replace bool
+	// parsable prints only the name, as sbatch's flag does.
+	parsable bool
 	// role is what the flags change, if not the top-level workers. Only an earlier job can have one.
 	role string
 }
@@ -32,7 +34,7 @@ func newRun(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "run [NAME] --image IMAGE [--code DIR] [--gpus [MODEL:]N] [flags] -- [COMMAND...]",
 		Aliases:    []string{"submit"},
-		SuggestFor: []string{"sbatch", "srun"},
+		SuggestFor: []string{"srun"},
 		Short:      "Submit a job or an array",
 		Long: `Submit a job, and say when it should start. Everything after -- reaches the
 program exactly as typed: nothing expands $VAR or $(VAR) unless the command is
@@ -98,13 +100,18 @@ func (o *runOptions) run(ctx context.Context, s *session, name string, command [
 	if err := sub.change(job, command); err != nil {
 		return err
 	}
-	if job.Name, sub.jobs = name, []*v1alpha1.GPUJob{job}; sub.isArray() {
+	sub.setJobs(job)
+	return sub.run(ctx)
+}
+
+// setJobs submits the job, or a copy of it for each index.
+func (sub *submission) setJobs(job *v1alpha1.GPUJob) {
+	if job.Name, sub.jobs = sub.name, []*v1alpha1.GPUJob{job}; sub.isArray() {
 		sub.jobs = nil
 		for _, index := range sub.members.Indices {
-			sub.jobs = append(sub.jobs, asMember(job.DeepCopy(), name, index))
+			sub.jobs = append(sub.jobs, asMember(job.DeepCopy(), sub.name, index))
 		}
 	}
-	return sub.run(ctx)
 }
 
 // newSubmission checks the flags that do not describe the job, and packs the code.

@@ -233,8 +233,11 @@ func (sub *submission) report() error {
 	}
 
 	say, each := sub.say, view.Size(&first.Spec)
-	if sub.attaches() {
-		say = sub.tell // standard output is the job's own
+	if sub.parsable {
+		sub.say("%s", sub.name)
+	}
+	if sub.attaches() || sub.parsable {
+		say = sub.tell // standard output is the job's own, or a program reads it
 	}
 	if limit := sub.members.MaxRunning; limit > 0 && limit < len(sub.jobs) {
 		each += fmt.Sprintf(", %d at a time", limit)

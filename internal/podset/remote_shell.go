@@ -57,6 +57,10 @@ func addRemoteShell(spec *corev1.PodSpec, install *corev1.Container, job *v1alph
 	if !runFirst(&main.Lifecycle.PostStart, "start") && len(main.Command) > 0 {
 		main.Command = slices.Concat([]string{installedProgram, "start"}, main.Command)
 	}
+	if runsSlurmScript(spec) {
+		addSlurm(main)
+		return // Its first process stops the tasks itself, after the signal that the script asks for.
+	}
 	runFirst(&main.Lifecycle.PreStop, "stop")
 }
 

@@ -58,17 +58,21 @@ func variables(job *v1alpha1.GPUJob, own Set, spec *corev1.PodSpec, attempt, ran
 			set(AddressVariable(s.Name()), Address(job, s.FirstRank))
 		}
 	}
-	set("PET_NNODES", own.Workers)
-	set("PET_NPROC_PER_NODE", max(own.GPUs, 1))
-	set("PET_NODE_RANK", rank-own.FirstRank)
-	set("PET_MASTER_ADDR", master)
-	set("PET_MASTER_PORT", port)
+	// A Slurm script sets up its own rendezvous, and these would change what it means.
+	rendezvous := !runsSlurmScript(spec)
+	if rendezvous {
+		set("PET_NNODES", own.Workers)
+		set("PET_NPROC_PER_NODE", max(own.GPUs, 1))
+		set("PET_NODE_RANK", rank-own.FirstRank)
+		set("PET_MASTER_ADDR", master)
+		set("PET_MASTER_PORT", port)
+	}
 	// torchrun kills its processes 30 s after SIGTERM unless told otherwise.
 	set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", GraceSeconds(spec))
 	if job.Spec.StallTimeoutSeconds != nil {
 		set("PYTHONUNBUFFERED", 1) // Output that waits in a buffer would pass for a stall.
 	}
-	if own.Workers > 1 {
+	if rendezvous && own.Workers > 1 {
 		set("MASTER_ADDR", master)
 		set(envMasterPort, port)
 		set("RANK", rank-own.FirstRank)

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -30,7 +31,9 @@ const (
 	Hostfile = "hostfile"
 	// HydraHostfile has the same hosts, as MPICH spells them.
 	HydraHostfile = "hostfile.hydra"
-	configFile    = "config.json"
+	// ResolvConf is the pod's own, with which a worker's short name resolves too.
+	ResolvConf = "resolv.conf"
+	configFile = "config.json"
 	// stoppingFile exists once the pod has been told to stop.
 	stoppingFile = "stopping"
 )
@@ -92,7 +95,20 @@ func Install(dir, job, rank, attempt string) error {
 	}
 	config, err := json.Marshal(s)
 	write := func(name, text string) error { return os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644) }
-	return errors.Join(err, write(configFile, string(config)), write(Hostfile, plain.String()), write(HydraHostfile, hydra.String()))
+	return errors.Join(err, write(configFile, string(config)), write(Hostfile, plain.String()), write(HydraHostfile, hydra.String()),
+		write(ResolvConf, s.searchingService(string(resolvConf))))
+}
+
+var searchLine = regexp.MustCompile(`(?m)^search .*`)
+
+// searchingService adds the domain of the job's Service to those that a resolv.conf searches.
+func (s *Shell) searchingService(resolvConf string) string {
+	if s.Domain == "" || s.count() == 1 {
+		return resolvConf
+	}
+	return searchLine.ReplaceAllStringFunc(resolvConf, func(line string) string {
+		return "search " + s.Service + strings.TrimSuffix(s.Domain, ".") + strings.TrimPrefix(line, "search")
+	})
 }
 
 // searchDomain finds the namespace's domain, whose end only the kubelet knows.

@@ -46,7 +46,7 @@ func Read(in io.Reader) ([]Object, error) {
 	}
 	switch {
 	case len(objects) == 0 && slurmScript.MatchString(text):
-		return nil, errors.New("this is a Slurm script, not a manifest: submit it with the sbatch command")
+		return nil, errors.New("this is a Slurm script, not a manifest: submit it with 'kubectl gpujob sbatch FILE --image IMAGE'")
 	case err != nil:
 		return nil, explain(text, err)
 	}

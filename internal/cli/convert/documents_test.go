@@ -87,7 +87,7 @@ func TestAFileIsRefusedWholeWithTheCauseOrTheLimit(t *testing.T) {
 		"deep JSON that is not YAML":           {json + strings.Repeat("[", 200) + strings.Repeat("]", 200), "limit of 100"},
 		"much JSON that is not YAML":           {json + "[" + strings.Repeat("0,", maxValues) + "0]", "limit of 500000"},
 		"a key twice in later JSON":            {json + "\n" + `{"a": 1, "a": 2}`, `line 2: key "a" already set`},
-		"a Slurm script":                       {"#!/bin/bash\n#SBATCH --nodes=2\nmodule load cuda\nsrun python a.py\n", "Slurm script, not a manifest: submit it with the sbatch"},
+		"a Slurm script":                       {"#!/bin/bash\n#SBATCH --nodes=2\nmodule load cuda\nsrun python a.py\n", "Slurm script, not a manifest: submit it with 'kubectl gpujob sbatch"},
 		"only Slurm's lines":                   {"#SBATCH -N 2\r\n", "Slurm script"},
 		"a Helm template":                      {header + "data:\n  {{- toYaml .Values | nindent 2 }}\n", "helm template"},
 		"aliases of aliases":                   {doubling, "limit of 500000"},
