@@ -102,7 +102,7 @@ func runFirst(hook **corev1.LifecycleHandler, subcommand string) bool {
 
 // launcherVariables make plain mpirun work.
 func launcherVariables(spec *corev1.PodSpec) []corev1.EnvVar {
-	const ssh = remoteshell.BinDir + "/ssh"
+	const ssh, hydraHostfile = remoteshell.BinDir + "/ssh", remoteshell.Dir + "/" + remoteshell.HydraHostfile
 	env := []corev1.EnvVar{
 		{Name: "GPUJOB_HOSTFILE", Value: remoteshell.HostfilePath},
 		// Open MPI 4 reads the names with OMPI, and 5 those with PRTE.
@@ -116,11 +116,13 @@ func launcherVariables(spec *corev1.PodSpec) []corev1.EnvVar {
 		{Name: "OMPI_ALLOW_RUN_AS_ROOT", Value: "1"},
 		{Name: "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", Value: "1"},
 		{Name: "HYDRA_LAUNCHER_EXEC", Value: ssh},
-		{Name: "HYDRA_HOST_FILE", Value: path.Join(remoteshell.Dir, remoteshell.HydraHostfile)},
+		{Name: "HYDRA_HOST_FILE", Value: hydraHostfile},
+		{Name: "I_MPI_HYDRA_BOOTSTRAP_EXEC", Value: ssh},
+		{Name: "I_MPI_HYDRA_HOST_FILE", Value: hydraHostfile},
 	}
 	if !spec.HostNetwork {
-		// MPICH's proxies would call back to the launcher's short name, which resolves only in its own pod.
-		env = append(env, corev1.EnvVar{Name: "HYDRA_IFACE", Value: "eth0"})
+		// Hydra's proxies would call back to the launcher's short name, which resolves only in its own pod.
+		env = append(env, corev1.EnvVar{Name: "HYDRA_IFACE", Value: "eth0"}, corev1.EnvVar{Name: "I_MPI_HYDRA_IFACE", Value: "eth0"})
 	}
 	return env
 }

@@ -36,7 +36,7 @@ func (s *Shell) PDSH(args []string) (int, error) {
 
 // parsePDSH returns in largest whether the largest exit code is asked for.
 func (s *Shell) parsePDSH(args []string) (hosts []string, script string, largest bool, err error) {
-	const usage = "usage: pdsh [-S] -w HOST,HOST... COMMAND..."
+	const usage = "usage: pdsh [-S] -w HOST,HOST... COMMAND"
 	flags, words := getopt(args, "fwRlt")
 	for _, f := range flags {
 		switch f.letter {
