@@ -9,38 +9,44 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// applyExample applies a file of examples/ with its job changed, and returns the job's name.
+// applyExample applies a file of examples/ with its jobs changed, and returns the first one's name.
 func (u *user) applyExample(file string, options ...option) string {
 	u.t.Helper()
 	data, err := os.ReadFile(examples + file)
 	must(u.t, err)
 	u.kubectl("apply", "--dry-run=server", "-f", examples+file)
-	first, rest, _ := strings.Cut(string(data), "\n---\n")
-	if rest != "" {
-		u.apply(rest)
+	var all []*v1alpha1.GPUJob
+	for document := range strings.SplitSeq(string(data), "\n---\n") {
+		var object metav1.PartialObjectMetadata
+		must(u.t, yaml.Unmarshal([]byte(document), &object))
+		if object.Kind == "GPUJob" {
+			all = append(all, &v1alpha1.GPUJob{})
+			must(u.t, yaml.UnmarshalStrict([]byte(document), all[len(all)-1]))
+		} else if u.apply(document); object.Kind == "PersistentVolumeClaim" {
+			u.provideVolume(object.Name)
+		}
 	}
-	if strings.Contains(rest, "kind: PersistentVolumeClaim") {
-		u.provideVolume("checkpoints")
+	for _, job := range all {
+		u.create(job, options...)
 	}
-	job := &v1alpha1.GPUJob{}
-	must(u.t, yaml.UnmarshalStrict([]byte(first), job))
-	u.create(job, options...)
-	return job.Name
+	return all[0].Name
 }
 
 // provideVolume binds a claim to a folder that both workers share.
 func (u *user) provideVolume(claim string) {
 	u.t.Helper()
-	u.t.Cleanup(func() { kubectl(u.t, "delete", "persistentvolume", u.namespace, "--wait=false") })
-	u.apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: ` + u.namespace + `}, spec: {
+	volume := u.namespace + "-" + claim
+	u.t.Cleanup(func() { kubectl(u.t, "delete", "persistentvolume", volume, "--wait=false") })
+	u.apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: ` + volume + `}, spec: {
   capacity: {storage: 1Gi}, accessModes: [ReadWriteMany],
   claimRef: {namespace: ` + u.namespace + `, name: ` + claim + `},
-  hostPath: {path: ` + sharedDir + "/" + u.namespace + `, type: DirectoryOrCreate}}}`)
+  hostPath: {path: ` + sharedDir + "/" + volume + `, type: DirectoryOrCreate}}}`)
 }
 
 // Their images are gigabytes, so a shell stands in for the programs. make test-programs runs the real ones.
@@ -51,11 +57,11 @@ func TestEveryExampleStarts(t *testing.T) {
 	}
 	u := newSoleUser(t)
 	for _, file := range files {
-		name := u.applyExample(filepath.Base(file), func(spec *v1alpha1.GPUJobSpec) {
-			main := &spec.Template.Spec.Containers[0]
+		name := u.applyExample(filepath.Base(file), inEachTemplate(func(template *corev1.PodTemplateSpec) {
+			main := &template.Spec.Containers[0]
 			main.Image, main.ImagePullPolicy, main.Command = image, corev1.PullIfNotPresent, shell("", idle).Command
-		})
+		}))
 		u.checkGPUs(u.awaitRunning(name))
-		u.kubectl("delete", "gpujob", name)
+		u.kubectl("delete", "gpujobs", "--all")
 	}
 }

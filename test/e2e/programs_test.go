@@ -41,12 +41,6 @@ func (u *user) withProgram(name string) option {
 	})
 }
 
-func inEachTemplate(edit func(*corev1.PodTemplateSpec)) option {
-	return func(spec *v1alpha1.GPUJobSpec) {
-		*spec = podset.EditTemplates(&v1alpha1.GPUJob{Spec: *spec}, edit).Spec
-	}
-}
-
 // apart gives each pod of the top-level template a node of its own.
 func apart(spec *v1alpha1.GPUJobSpec) {
 	spec.Template.Labels = map[string]string{"app": "apart"}

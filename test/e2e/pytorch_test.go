@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"k8s.io/utils/ptr"
 
@@ -108,4 +109,35 @@ time.sleep(3600)`))
 	u.gpujob("cancel", name).exits(0)
 	logs.wait()
 	must(t, contains(logs.stdout.String(), "saved slowly"))
+}
+
+func TestPyTorchTrainsOnWhatACPUStepPrepared(t *testing.T) {
+	u := newUser(t)
+	u.applyExample("pipeline.yaml", u.withProgram("pytorch"), apart)
+	prepare, fit := u.awaitPhase("prepare", v1alpha1.PhaseSucceeded), u.awaitPhase("fit", v1alpha1.PhaseSucceeded)
+	checkOnTwoNodes(t, fit)
+	must(t, contains(u.gpujob("logs", "fit").exits(0), "[rank 0] y = 3.00 x", "[rank 1] y = 3.00 x"))
+	if ended, began := u.record(prepare, 1).EndTime, u.record(fit, 1).StartTime; began.Before(ended) || prepare.Status.GPUSeconds != 0 {
+		t.Errorf("the step ended at %v and used %d GPU-seconds, and training began at %v", ended, prepare.Status.GPUSeconds, began)
+	}
+}
+
+func TestPyTorchIsRestartedSoonAfterARankIsStopped(t *testing.T) {
+	u := newUser(t)
+	name := u.applyExample("stall.yaml", u.withProgram("pytorch"), apart)
+	before := u.awaitRunning(name)
+	log := u.awaitLog(before.Status.Workers[1].Pod, "step 2: sum 2")
+	u.gpujob("exec", name, "--rank", "1", "--", "sh", "-c", regexp.MustCompile(`kill -STOP \d+`).FindString(log)).exits(0)
+	stopped := time.Now()
+
+	job := u.await(name, "run again", func(s *v1alpha1.GPUJobStatus) bool { return s.Phase == v1alpha1.PhaseRunning && s.Attempt == 2 })
+	took, timeout := time.Since(stopped), time.Duration(*job.Spec.StallTimeoutSeconds)*time.Second
+	u.awaitLog(job.Status.Workers[1].Pod, "step 0: sum 2")
+	t.Logf("with a stall timeout of %v, the next attempt ran %.1f s after SIGSTOP, and made its first step after %.1f s", timeout, took.Seconds(), time.Since(stopped).Seconds())
+	if took > timeout+30*time.Second {
+		t.Error("that is more than 30 s past the timeout")
+	}
+	if ended := u.record(job, 1); ended.Reason != v1alpha1.ReasonStalled || job.Status.Failures != 1 {
+		t.Errorf("the attempt ended as %s (%s), and failures is %d", ended.Reason, ended.Message, job.Status.Failures)
+	}
 }

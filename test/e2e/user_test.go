@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -106,6 +107,12 @@ type option func(*v1alpha1.GPUJobSpec)
 
 func sized(workers, gpus int32) option {
 	return func(spec *v1alpha1.GPUJobSpec) { spec.Workers, spec.GPUs = workers, gpus }
+}
+
+func inEachTemplate(edit func(*corev1.PodTemplateSpec)) option {
+	return func(spec *v1alpha1.GPUJobSpec) {
+		*spec = podset.EditTemplates(&v1alpha1.GPUJob{Spec: *spec}, edit).Spec
+	}
 }
 
 func on(node string) option {
@@ -217,14 +224,15 @@ func (u *user) checkUndisturbed(before *v1alpha1.GPUJob) {
 // checkGPUs checks from inside each worker that it can open the GPUs in the status, and has no others.
 func (u *user) checkGPUs(job *v1alpha1.GPUJob) {
 	u.t.Helper()
-	if got := len(job.Status.Workers); got != int(job.Spec.Workers) {
-		u.t.Fatalf("%s has %d workers in its status, want %d", job.Name, got, job.Spec.Workers)
+	if got := len(job.Status.Workers); got != int(podset.Count(job)) {
+		u.t.Fatalf("%s has %d workers in its status, want %d", job.Name, got, podset.Count(job))
 	}
 	for _, worker := range job.Status.Workers {
 		out := u.kubectl("exec", worker.Pod, "--", "sh", "-c", "nvidia-smi -L; ls /dev")
+		asked := podset.SetOf(job, worker.Rank).GPUs
 		got, want, files := uuidsIn(out), uuidsOf(worker), deviceFilesIn(out)
-		if !slices.Equal(got, want) || len(want) != int(job.Spec.GPUs) || len(files) != len(want) {
-			u.t.Fatalf("rank %d of %s asked for %d GPUs and was given %v, but sees %v and %v", worker.Rank, job.Name, job.Spec.GPUs, want, got, files)
+		if !slices.Equal(got, want) || len(want) != int(asked) || len(files) != len(want) {
+			u.t.Fatalf("rank %d of %s asked for %d GPUs and was given %v, but sees %v and %v", worker.Rank, job.Name, asked, want, got, files)
 		}
 	}
 }
