@@ -46,6 +46,9 @@ a shell. Without a command the image's own runs, or a shell with -it.`,
   kubectl gpujob run llama --image my/train --gpus H100:8 --workers 2 --time 1-12:00:00 \
       --memory 512G --volume data:/data --secret wandb -- torchrun train.py
 
+  # MPI over two nodes, from an image with no sshd
+  kubectl gpujob run --image my/mpi --gpus 8 --workers 2 --remote-shell -- mpirun python train.py
+
   # A shell on a GPU, and a notebook on localhost:8888
   kubectl gpujob run --image my/train --time 2h -it
   kubectl gpujob run --image my/train --time 8h --port 8888 -- jupyter lab
@@ -147,7 +150,12 @@ func (sub *submission) change(job *v1alpha1.GPUJob, command []string) error {
 			job.Spec.Code = sub.snapshot.Digest()
 		}
 	}
-	return sub.changeRole(job, func() error { return sub.apply(job, command, os.LookupEnv) })
+	ranOnLeader := runsOnLeader(job)
+	if err := sub.changeRole(job, func() error { return sub.apply(job, command, os.LookupEnv) }); err != nil {
+		return err
+	}
+	sub.setLeader(job, ranOnLeader)
+	return nil
 }
 
 // attach stays with the new jobs, if the flags ask for that.

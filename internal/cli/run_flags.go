@@ -54,7 +54,7 @@ func (f *jobFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.failOn, "fail-on", nil, "Exit `codes` that end the job at once, whatever retries are left")
 	flags.StringVar(&f.stallTimeout, "stall-timeout", "", "Count it as a failure if no worker prints for this long, such as 15m")
 	flags.StringVar(&f.successPolicy, "success-policy", "", "Which workers must exit 0: All, the default, or Leader for rank 0 alone")
-	flags.BoolVar(&f.remoteShell, "remote-shell", false, "Let the workers run commands in each other, for mpirun and DeepSpeed's launcher")
+	flags.BoolVar(&f.remoteShell, "remote-shell", false, "Run the command on rank 0 alone, and let it start processes in the others, as mpirun and deepspeed do")
 	flags.StringVar(&f.priority, "priority", "", "Name of a PriorityClass")
 	flags.StringVar(&f.grace, "grace", "", "Time to save a checkpoint after SIGTERM (default 30s, or 15s with --stall-timeout)")
 	flags.StringVar(&f.ttl, "ttl", "", "Delete the job, and its logs, this long after it ends")

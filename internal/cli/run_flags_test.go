@@ -68,7 +68,7 @@ spec:
         image: img
         imagePullPolicy: Never
         workingDir: /work
-        command: [torchrun, --image, train.py]
+        command: [/gpujob/bin/leader, torchrun, --image, train.py]
         env: [{name: A, value: "1,2"}, {name: FROM_HERE, value: "a,b=c"}]
         envFrom: [{secretRef: {name: wandb}}]
         resources:

@@ -30,6 +30,7 @@ func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 	for _, warning := range podset.Warnings(job) {
 		sub.note("%s", warning)
 	}
+	sub.noteLauncher(job)
 	warned := sub.warnOfMissingSecrets(ctx, job)
 	if ttl := job.Spec.TTLSecondsAfterFinished; ttl != nil && len(sub.jobs) > 1 {
 		sub.note("each job is deleted %s after its own end, and its outcome is then unknown; submit any job with --after %s before that", display.Duration(seconds(*ttl)), sub.name)
@@ -89,8 +90,7 @@ func (s *session) firstStatus(ctx context.Context, job *v1alpha1.GPUJob) *v1alph
 
 // dryRunPods returns what admission has against a pod of any role. It is nil if the user may not ask.
 func (s *session) dryRunPods(ctx context.Context, job *v1alpha1.GPUJob) error {
-	for _, set := range podset.Sets(job) {
-		pod := podset.Pod(job, 0, set.FirstRank)
+	for _, pod := range podset.Drafts(job) {
 		pod.OwnerReferences = nil // A user may not block the job's deletion.
 		_, err := s.kube.CoreV1().Pods(job.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if apiclient.IsRefused(err) && !apiclient.IsOverQuota(err) && !strings.Contains(err.Error(), ` cannot create resource "pods"`) {

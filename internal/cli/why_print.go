@@ -47,7 +47,7 @@ func (s *session) printWhy(job *v1alpha1.GPUJob, r *view.WhyReport, wide bool) {
 	section("Not started", rowsOf(r.Workers, func(w view.WorkerProblem) []string {
 		return []string{view.WorkerName(w.Role, w.Rank), w.Node, w.Problem}
 	}))
-	section("Nodes", nodeRows(r.Nodes, wide))
+	section("Nodes", nodeRows(r.Nodes, r.NodesForRole, wide))
 	section("In the way", blockingRows(r.InTheWay, now))
 
 	history := slices.DeleteFunc(slices.Clone(r.History), func(a v1alpha1.AttemptRecord) bool { return a.Reason == v1alpha1.ReasonCompleted })
@@ -98,7 +98,11 @@ func factRows(job *v1alpha1.GPUJob, r *view.WhyReport, now time.Time, wide bool)
 		add("Priority", fmt.Sprint(job.Status.Priority))
 	}
 	if job.Spec.BackoffLimit > 0 {
-		add("Retries used", fmt.Sprintf("%d of %d", min(job.Status.Failures, job.Spec.BackoffLimit), job.Spec.BackoffLimit))
+		failures := job.Status.Failures
+		if last := view.AttemptRecord(job, job.Status.Attempt); last != nil && last.Reason == v1alpha1.ReasonFatalExitCode {
+			failures-- // No retry follows it.
+		}
+		add("Retries used", fmt.Sprintf("%d of %d", min(failures, job.Spec.BackoffLimit), job.Spec.BackoffLimit))
 	}
 	if timeout := job.Spec.StallTimeoutSeconds; timeout != nil {
 		add("Stall timeout", display.Duration(seconds(*timeout)))
@@ -153,7 +157,7 @@ func roleRows(roles []view.Role) [][]string {
 }
 
 // nodeRows puts nodes with the same lack on one row, those nearest to fitting first.
-func nodeRows(nodes []view.NodeFit, apart bool) [][]string {
+func nodeRows(nodes []view.NodeFit, role string, apart bool) [][]string {
 	if len(nodes) == 0 {
 		return nil
 	}
@@ -185,7 +189,11 @@ func nodeRows(nodes []view.NodeFit, apart bool) [][]string {
 	slices.SortStableFunc(groups, func(a, b *group) int {
 		return cmp.Or(cmp.Compare(b.Workers, a.Workers), cmp.Compare(nearness(b), nearness(a)))
 	})
-	return append([][]string{{"NODE", "FREE", "EACH, FOR THIS JOB"}}, rowsOf(groups, func(g *group) []string {
+	heading := "EACH, FOR THIS JOB"
+	if role != "" {
+		heading = "EACH, FOR THE ROLE " + role
+	}
+	return append([][]string{{"NODE", "FREE", heading}}, rowsOf(groups, func(g *group) []string {
 		return []string{display.Some(g.names, 3), fmt.Sprintf("%d/%d", g.Free, g.Total), cmp.Or(g.Lacks, "has room for "+display.Count(g.Workers, "worker"))}
 	})...)
 }

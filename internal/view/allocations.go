@@ -119,7 +119,7 @@ func (c *Cluster) addFromStatus(all allocations) {
 			}
 			if kind == inventory.Counted {
 				a.pod = c.Cache.Pod(job.Namespace, w.Pod)
-				all.addCounted(w.Node, int(roleStatus(&job.Status, w.Role).GPUs), a)
+				all.addCounted(w.Node, int(usage.GPUsOf(&job.Status, w)), a)
 			}
 		}
 	}

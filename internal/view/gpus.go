@@ -132,7 +132,7 @@ func DevicesOf(job *v1alpha1.GPUJob, w v1alpha1.WorkerStatus) []v1alpha1.Device 
 	if job.Status.NodeKind != v1alpha1.NodeCounted {
 		return w.Devices
 	}
-	devices := make([]v1alpha1.Device, roleStatus(&job.Status, w.Role).GPUs)
+	devices := make([]v1alpha1.Device, usage.GPUsOf(&job.Status, w))
 	for i := range devices {
 		devices[i].Index = int32(i)
 	}

@@ -28,7 +28,7 @@ type Teams struct {
 type team struct {
 	quota *scheduler.Team
 	// guaranteed has the GPUs, by model, of the jobs that do not borrow.
-	guaranteed map[string]int
+	guaranteed map[string]int32
 	recentUse  float64
 	gpus       int
 }
@@ -58,7 +58,7 @@ func NewTeams(cache *cluster.Cache, stored usage.FairShare, now time.Time) *Team
 
 func (t *Teams) team(namespace string) *team {
 	if t.teams[namespace] == nil {
-		t.teams[namespace] = &team{quota: cluster.TeamOf(t.cache.GPUQuota(namespace)), guaranteed: map[string]int{}}
+		t.teams[namespace] = &team{quota: cluster.TeamOf(t.cache.GPUQuota(namespace)), guaranteed: map[string]int32{}}
 	}
 	return t.teams[namespace]
 }
@@ -73,16 +73,11 @@ func promisedGPUs(job *v1alpha1.GPUJob) (gpus int) {
 }
 
 // guaranteedGPUs are those that the job holds without borrowing, by model.
-func guaranteedGPUs(job *v1alpha1.GPUJob) map[string]int {
+func guaranteedGPUs(job *v1alpha1.GPUJob) map[string]int32 {
 	if job.Status.Borrowed || !HasAttempt(job) {
 		return nil
 	}
-	gpus := map[string]int{}
-	for _, w := range usage.ActiveWorkers(&job.Status) {
-		role := roleStatus(&job.Status, w.Role)
-		gpus[role.Model] += int(role.GPUs)
-	}
-	return gpus
+	return usage.GPUsByModel(&job.Status, usage.ActiveWorkers(&job.Status))
 }
 
 // fitsGuarantee goes by the names of models, since the user may not be able to read the nodes.
@@ -93,7 +88,7 @@ func (t *Teams) fitsGuarantee(job *v1alpha1.GPUJob) bool {
 	}
 	left, own := scheduler.NewGuaranteeLeft(team.quota), guaranteedGPUs(job) // Its old workers would go.
 	for _, model := range slices.Sorted(maps.Keys(team.guaranteed)) {
-		left.Take(model, team.guaranteed[model]-own[model])
+		left.Take(model, int(team.guaranteed[model]-own[model]))
 	}
 	modelsOf := func(set podset.Set) []string { return ptr.Deref(set.GPUSelector, v1alpha1.GPUSelector{}).Models }
 	sets := podset.Sets(job)

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -47,7 +48,7 @@ func WantedRoles(job *v1alpha1.GPUJob) (roles []Role) {
 func AttemptRoles(job *v1alpha1.GPUJob) (roles []Role) {
 	for _, w := range job.Status.Workers {
 		if name := podset.RoleName(w.Role); len(roles) == 0 || roles[len(roles)-1].Name != name {
-			held := roleStatus(&job.Status, w.Role)
+			held := usage.RoleOf(&job.Status, w.Role)
 			roles = append(roles, Role{Name: name, FirstRank: w.Rank, GPUs: held.GPUs, Model: held.Model})
 		}
 		role := &roles[len(roles)-1]
@@ -74,14 +75,6 @@ func Roles(job *v1alpha1.GPUJob) []Role {
 
 // HasRoles goes by the spec and the latest attempt.
 func HasRoles(job *v1alpha1.GPUJob) bool { return len(job.Spec.Roles)+len(job.Status.Roles) > 0 }
-
-// roleStatus takes an empty role for the top-level workers.
-func roleStatus(status *v1alpha1.GPUJobStatus, role string) v1alpha1.RoleStatus {
-	if i := slices.IndexFunc(status.Roles, func(r v1alpha1.RoleStatus) bool { return r.Name == role }); i >= 0 {
-		return status.Roles[i]
-	}
-	return v1alpha1.RoleStatus{GPUs: status.GPUs, Model: status.Model}
-}
 
 // countRoles is "1 main, 4 rollout".
 func countRoles(roles []Role) string {

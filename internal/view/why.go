@@ -39,15 +39,17 @@ type WhyReport struct {
 	EditWaits          string       `json:"editWaits,omitempty"`
 	EstimatedStartTime *metav1.Time `json:"estimatedStartTime,omitempty"`
 	// Ahead counts the waiting jobs that SortQueue puts before this one.
-	Ahead         *int                     `json:"ahead,omitempty"`
-	ReservedNodes []string                 `json:"reservedNodes,omitempty"`
-	After         []Dependency             `json:"after,omitempty"`
-	Workers       []WorkerProblem          `json:"workers,omitempty"`
-	Nodes         []NodeFit                `json:"nodes,omitempty"`
-	InTheWay      []BlockingJob            `json:"inTheWay,omitempty"`
-	History       []v1alpha1.AttemptRecord `json:"history,omitempty"`
-	Warnings      []string                 `json:"warnings,omitempty"`
-	Advice        []string                 `json:"advice,omitempty"`
+	Ahead         *int            `json:"ahead,omitempty"`
+	ReservedNodes []string        `json:"reservedNodes,omitempty"`
+	After         []Dependency    `json:"after,omitempty"`
+	Workers       []WorkerProblem `json:"workers,omitempty"`
+	Nodes         []NodeFit       `json:"nodes,omitempty"`
+	// NodesForRole is the role that Nodes is about, in a job with roles.
+	NodesForRole string                   `json:"nodesForRole,omitempty"`
+	InTheWay     []BlockingJob            `json:"inTheWay,omitempty"`
+	History      []v1alpha1.AttemptRecord `json:"history,omitempty"`
+	Warnings     []string                 `json:"warnings,omitempty"`
+	Advice       []string                 `json:"advice,omitempty"`
 	// Array is set if an array was named. The rest is then about one of its jobs.
 	Array *ArrayReport `json:"array,omitempty"`
 	// MayOverstateRoom is set if pods that the user may not see could change the answer.

@@ -20,7 +20,7 @@ type NodeFit struct {
 	Name  string `json:"name"`
 	Free  int    `json:"free"`
 	Total int    `json:"total"`
-	// Workers is how many of the job's workers would fit now.
+	// Workers is how many of the job's workers, or of one role's, would fit now.
 	Workers int    `json:"workers"`
 	Lacks   string `json:"lacks,omitempty"`
 }
@@ -39,7 +39,7 @@ func (r *WhyReport) explainRoom(job *v1alpha1.GPUJob, c *Cluster, teams *Teams, 
 	for _, n := range d.Nodes {
 		r.Nodes = append(r.Nodes, NodeFit{Name: n.Name, Free: n.Free, Total: n.Total, Workers: n.Workers, Lacks: n.Lacks})
 	}
-	r.InTheWay, r.Advice = c.blockingJobs(job, d, nodes, held), d.Advice
+	r.NodesForRole, r.InTheWay, r.Advice = d.Role, c.blockingJobs(job, d, nodes, held), d.Advice
 	if reason := d.Wait.Reason; slices.Contains([]string{
 		scheduler.ReasonInsufficientGPUs, scheduler.ReasonFragmented, scheduler.ReasonInsufficientResources, scheduler.ReasonHeldByOtherPods,
 	}, reason) {

@@ -16,7 +16,7 @@ func TestWhyExplainsAFreeRetryAFatalExitCodeAndAStall(t *testing.T) {
 	u.ok("why train").shows("^ 1 RetryRequested .*no retry is spent", "Retries used 0 of 3")
 	u.end("train", 0, 2, "no such flag")
 	following.exits(2)
-	u.ok("why train").shows("Reason FatalExitCode", `\| no such flag`, "--fail-on=")
+	u.ok("why train").shows("Reason FatalExitCode", "Retries used 0 of 3", `\| no such flag`, "--fail-on=")
 
 	stalling.exits(1)
 	u.reaches("quiet", v1alpha1.PhaseFailed)
