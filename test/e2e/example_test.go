@@ -28,9 +28,12 @@ func (u *user) applyExample(file string, options ...option) string {
 		if object.Kind == "GPUJob" {
 			all = append(all, &v1alpha1.GPUJob{})
 			must(u.t, yaml.UnmarshalStrict([]byte(document), all[len(all)-1]))
-		} else if u.apply(document); object.Kind == "PersistentVolumeClaim" {
-			u.provideVolume(object.Name)
+			continue
 		}
+		if object.Kind == "PersistentVolumeClaim" {
+			u.provideVolume(object.Name) // First, or the default class would make a volume that the nodes do not share.
+		}
+		u.apply(document)
 	}
 	for _, job := range all {
 		u.create(job, options...)

@@ -18,7 +18,7 @@ func TestALauncherSeesNoGPUAndEndsTheJobOfItsRole(t *testing.T) {
 	})
 	job := u.awaitRunning("launch")
 	u.checkGPUs(job)
-	if got := u.gpujob("exec", "launch", "--role", "main", "--", "printenv", "NVIDIA_VISIBLE_DEVICES").exits(0); got != "void\n" {
+	if got := u.gpujob("exec", "launch", "--role", "main", "--", "sh", "-c", "echo $NVIDIA_VISIBLE_DEVICES").exits(0); got != "void\n" {
 		t.Errorf("the launcher has NVIDIA_VISIBLE_DEVICES=%s", got)
 	}
 	out := u.gpujob("exec", "launch", "--role", "worker", "--", "nvidia-smi", "-L").exits(0)
