@@ -34,6 +34,8 @@ No cluster is needed.`,
 			if gpus != "" {
 				if options.GPUs, options.Models, err = parse.GPUs(gpus); err != nil {
 					return fmt.Errorf("--gpus: %w", err)
+				} else if options.GPUs == 0 {
+					return errors.New("--gpus: convert takes no GPUs away, so give at least 1, or remove them from the file")
 				}
 			}
 			return s.convert(append(files, args...), options, output)

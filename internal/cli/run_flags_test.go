@@ -165,3 +165,11 @@ func TestRunNamesTheCauseOfEachMistake(t *testing.T) {
 		}
 	}
 }
+
+func TestConvertDoesNotTakeZeroGPUsForAnAbsentFlag(t *testing.T) {
+	var out bytes.Buffer
+	status := Main(t.Context(), strings.Fields("kubectl-gpujob convert -f - --gpus 0"), genericiooptions.IOStreams{In: strings.NewReader(""), Out: &out, ErrOut: &out})
+	if status != 1 || !strings.Contains(out.String(), "at least 1") {
+		t.Errorf("exit status %d with %q", status, &out)
+	}
+}
