@@ -203,6 +203,23 @@ func (s *Scheduler) podsChanged(owner *job, groups ...podGroup) {
 	}
 }
 
+// mayEaseRulesOfOthers reports whether a job's pods count for the spread or the affinity of one that waits.
+func (s *Scheduler) mayEaseRulesOfOthers(j *job) bool {
+	for _, q := range s.subQueues {
+		if q.class.hasRules && slices.ContainsFunc(q.class.sets, func(set *setClass) bool { return s.countsFor(set, j.pods) }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Scheduler) countsFor(set *setClass, groups []podGroup) bool {
+	return slices.ContainsFunc(groups, func(pods podGroup) bool {
+		return slices.ContainsFunc(set.spread, func(c spreadConstraint) bool { return pods.matches(c.selector) }) ||
+			slices.ContainsFunc(set.affinity, func(t *term) bool { return s.selects(t, pods) })
+	})
+}
+
 func (s *Scheduler) forgetConstraints() {
 	if len(s.constraints) > 0 {
 		clear(s.constraints)

@@ -30,23 +30,53 @@ func (s *Scheduler) capacityVersionFor(class *requestClass) uint64 {
 	return s.capacityVersion
 }
 
-// compareCPUOffers keeps off nodes with GPUs, and then off those with free ones, which would be left without CPU.
-// It then takes the emptiest node, where it is least likely to lose a race with kube-scheduler.
-func compareCPUOffers(a, b offer) int {
-	x, y := a.node, b.node
-	return cmp.Or(
-		comparePreference(a, b), falseFirst(x.hasGPUs, y.hasGPUs), cmp.Compare(x.free.gpus.Len(), y.free.gpus.Len()),
-		cmp.Compare(y.free.resources.of(corev1.ResourceCPU), x.free.resources.of(corev1.ResourceCPU)),
-		cmp.Compare(y.free.resources.of(corev1.ResourcePods), x.free.resources.of(corev1.ResourcePods)),
-		cmp.Compare(x.name, y.name),
-	)
+// cpuRank is a node's entry in the index forCPUSets. First come nodes without GPUs, and then those with the fewest free, since
+// these would be left without CPU. Among equals the emptiest is first, where a race with kube-scheduler is least likely to be lost.
+type cpuRank struct {
+	hasGPUs           bool
+	freeGPUs          int
+	freeCPU, freePods int64
+	node              *node
+}
+
+func (n *node) cpuRank() cpuRank {
+	return cpuRank{n.hasGPUs, n.free.gpus.Len(), n.free.resources.of(corev1.ResourceCPU), n.free.resources.of(corev1.ResourcePods), n}
+}
+
+func (a cpuRank) Compare(b cpuRank) int {
+	order := cmp.Or(falseFirst(a.hasGPUs, b.hasGPUs), cmp.Compare(a.freeGPUs, b.freeGPUs), cmp.Compare(b.freeCPU, a.freeCPU), cmp.Compare(b.freePods, a.freePods))
+	if order != 0 {
+		return order
+	}
+	return cmp.Compare(a.node.name, b.node.name)
+}
+
+// cpuOffers is offersFor a set without GPUs.
+func (s *Scheduler) cpuOffers(q search, untilEnough bool) (offers []offer) {
+	counted, workers := 0, 0
+	nodes := func(yield func(*node) bool) { s.forCPUSets.Ascend(func(e cpuRank) bool { return yield(e.node) }) }
+	if q.byName {
+		nodes = func(yield func(*node) bool) { s.allNodes.Ascend(yield) }
+	}
+	for n := range nodes {
+		for offers = s.appendOffers(offers, q, n); counted < len(offers); counted++ {
+			if offers[counted].isFirstChoice() {
+				workers += offers[counted].workers
+			}
+		}
+		if untilEnough && workers >= q.set.Workers {
+			break
+		}
+	}
+	slices.SortStableFunc(offers, comparePreference)
+	return offers
 }
 
 // cpuSetsHaveRoom reports whether each has it with no further eviction.
 func (s *Scheduler) cpuSetsHaveRoom(j *job) bool {
 	return !slices.ContainsFunc(j.class.sets, func(set *setClass) bool {
 		q := search{job: j, set: set, reservations: honourReservations, gone: func(v *job) bool { return v == j && j.run != nil || v.leaving() }}
-		return set.GPUs == 0 && workersOf(s.offersFor(q, false)) < set.Workers
+		return set.GPUs == 0 && workersOf(s.cpuOffers(q, true)) < set.Workers
 	})
 }
 

@@ -28,7 +28,7 @@ func (s *Scheduler) Diagnose(id JobID, now time.Time) Diagnosis {
 		return d
 	}
 
-	r := s.blockingReservation(j)
+	r := s.reservationInTheWay(j)
 	if r != nil && (!r.job.waiting() || compareInQueue(r.job, j) > 0) {
 		r = nil
 	}

@@ -23,7 +23,8 @@ func (s *Scheduler) checkFit(j *job) *fitError {
 	if len(class.sets) == 1 {
 		return s.checkFitOfSet(j, class.sets[0])
 	}
-	if s.findRoom(searchEmptyCluster(j)) != nil {
+	q := searchEmptyCluster(j)
+	if q.byName = true; s.findRoom(q) != nil {
 		return nil
 	}
 	for _, set := range class.sets {

@@ -60,25 +60,31 @@ type plannedStart struct {
 
 // earliestStart reports false if the job never fits.
 func (s *Scheduler) earliestStart(f forecast) (plannedStart, bool) {
-	if s.reviewReleases(); f.job.class.uniform() == nil {
-		return s.earliestByTrial(f, already)
+	s.reviewReleases()
+	start := plannedStart{at: already}
+	for _, set := range f.job.class.gpuSets() {
+		alone, found := s.earliestRoom(f, set)
+		if !found {
+			return plannedStart{}, false
+		}
+		if alone.at >= start.at {
+			start = alone
+		}
 	}
-	start, found := s.earliestRoom(f)
-	if found && s.constraintsOf(f.job) != nil {
+	if f.job.class.uniform() == nil || s.constraintsOf(f.job) != nil {
 		return s.earliestByTrial(f, start.at)
 	}
-	return start, found
+	return start, true
 }
 
-// earliestRoom plays the running jobs' ends in order until one pool has room for all workers.
-func (s *Scheduler) earliestRoom(f forecast) (plannedStart, bool) {
-	class := f.job.class.uniform()
+// earliestRoom plays the running jobs' ends in order until one pool has room for all workers of a set with GPUs.
+func (s *Scheduler) earliestRoom(f forecast, class *setClass) (plannedStart, bool) {
 	coming := newOrdered[opening]()
 	seen := map[*node]bool{}
 	free, fitsNow := map[pool]int{}, false
 	visit := func(n *node, b basis) {
 		if !seen[n] && class.mayUse(n) {
-			f.openings(n, b, func(o opening) {
+			f.openings(class, n, b, func(o opening) {
 				if coming.ReplaceOrInsert(o); o.at == already {
 					p := class.poolOf(n, o.model)
 					free[p] += o.workers
@@ -147,9 +153,14 @@ func (s *Scheduler) earliestByTrial(f forecast, from instant) (plannedStart, boo
 		return f.releaseOf(other, f.basis || basis(slices.ContainsFunc(other.nodes, func(on *jobOnNode) bool { return bool(basisOn(on.node)) })))
 	}
 	roomAt := func(at instant) []offer {
-		return s.findRoom(search{
-			job: f.job, future: func(n *node) room { return f.roomAt(n, basisOn(n), at) }, gone: func(other *job) bool { return releaseOf(other) <= at },
-		})
+		rooms := map[*node]room{} // Each set, and each order of them, asks again.
+		future := func(n *node) room {
+			if _, known := rooms[n]; !known {
+				rooms[n] = f.roomAt(n, basisOn(n), at)
+			}
+			return rooms[n]
+		}
+		return s.findRoom(search{job: f.job, future: future, gone: func(other *job) bool { return releaseOf(other) <= at }})
 	}
 	at, offers := from, roomAt(from)
 	if offers == nil {
@@ -203,7 +214,7 @@ func (c *setClass) startFrom(opened []opening) plannedStart {
 	return start
 }
 
-func (f forecast) openings(n *node, b basis, yield func(opening)) {
+func (f forecast) openings(class *setClass, n *node, b basis, yield func(opening)) {
 	times := append(make([]instant, 0, 16), already)
 	for _, on := range n.jobs {
 		times = append(times, f.releaseOf(on.job, b))
@@ -213,7 +224,6 @@ func (f forecast) openings(n *node, b basis, yield func(opening)) {
 	}
 	slices.Sort(times)
 	times = slices.Compact(times)
-	class := f.job.class.uniform()
 	for model, gpus := range class.models(n) {
 		had := 0
 		for _, at := range times {

@@ -112,6 +112,7 @@ func (s *Scheduler) node(name string) *node {
 }
 
 func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
+	s.forCPUSets.Delete(n.cpuRank())
 	if n.hasGPUs || info.hasGPUs {
 		s.capacityVersion++
 		s.nodesChangedAt = s.capacityVersion
@@ -166,6 +167,7 @@ func (s *Scheduler) countNode(n *node, sign int) {
 
 func (s *Scheduler) updateNode(n *node) {
 	before := n.free
+	s.forCPUSets.Delete(n.cpuRank())
 	s.byFree.Delete(n.freeEntry())
 	n.countInDomains(-1)
 	if n.kind == inventory.Counted {
@@ -180,7 +182,9 @@ func (s *Scheduler) updateNode(n *node) {
 			s.updateGrantState(on)
 		}
 	}
-	n.countInDomains(1)
+	if n.countInDomains(1); n.object != nil {
+		s.forCPUSets.ReplaceOrInsert(n.cpuRank())
+	}
 	if n.open() && n.free.gpus != 0 {
 		s.byFree.ReplaceOrInsert(n.freeEntry())
 	}

@@ -145,7 +145,8 @@ func (p *pass) scheduleInOrder() {
 		default:
 			next = p.schedule(j)
 			// A job ahead may not have been allowed these victims, and can still use what is left of their room.
-			p.again = p.again || p.teams > 0 && j.granted() && len(j.grant.victims) > 0
+			// Or its spread or affinity may be met now.
+			p.again = p.again || j.granted() && (p.teams > 0 && len(j.grant.victims) > 0 || p.mayEaseRulesOfOthers(j))
 		}
 		if next != nil {
 			p.heads.push(next)

@@ -44,11 +44,13 @@ type search struct {
 	future func(*node) room
 
 	// set is the one that is being placed. If the job has several, placed are the offers
-	// that the others have been given, taken is their room, and only are the nodes that this one may have.
+	// that the others have been given, taken is their room, and only are the nodes that this one may have GPUs of.
 	set    *setClass
 	placed []offer
 	taken  map[*node]room
 	only   []*node
+	// byName takes equal nodes in that order, and not by what other jobs have there now.
+	byName bool
 }
 
 func (q search) forSet(set *setClass) search {
@@ -105,23 +107,26 @@ func (s *Scheduler) findRoomForSet(q search) []offer {
 	class := q.set
 	if s.constraintsOf(q.job) == nil {
 		// Where no choice of domain is to be made, the first good offers will do.
-		return s.chooseOffers(class, nil, s.offersFor(q, class.Workers == 1 || class.Within == "" && !s.hasSeveralDomains()))
+		return s.chooseOffers(q, nil, s.offersFor(q, class.Workers == 1 || class.GPUs == 0 || class.Within == "" && !s.hasSeveralDomains()))
 	}
 	offers := s.offersFor(q, false)
 	if workersOf(offers) < class.Workers {
 		return nil
 	}
-	return s.chooseOffers(class, s.rulesFor(q), offers)
+	return s.chooseOffers(q, s.rulesFor(q), offers)
 }
 
 // offersFor returns offers, the best first. With untilEnough, it leaves out those that cannot be chosen.
 func (s *Scheduler) offersFor(q search, untilEnough bool) (offers []offer) {
+	if q.set.GPUs == 0 {
+		return s.cpuOffers(q, untilEnough)
+	}
 	nodes, complete := q.extra, true
 	switch {
 	case q.only != nil:
 		nodes = q.only
-	case q.future != nil || q.set.GPUs == 0:
-		nodes = slices.Collect(func(yield func(*node) bool) { s.nodesFor(q.set).Ascend(yield) })
+	case q.future != nil:
+		nodes = slices.Collect(func(yield func(*node) bool) { s.byName.Ascend(yield) })
 	default:
 		complete = false
 	}
@@ -134,7 +139,7 @@ func (s *Scheduler) offersFor(q search, untilEnough bool) (offers []offer) {
 	if !complete {
 		offers = s.appendOffersWithFreeGPUs(offers, q, seen, untilEnough)
 	}
-	slices.SortFunc(offers, compareOffers)
+	slices.SortFunc(offers, q.compareOffers)
 	for i := 1; i < len(offers); i++ {
 		offers[i].tier = offers[i-1].tier + int32(comparePreference(offers[i], offers[i-1]))
 	}
@@ -154,7 +159,7 @@ func (s *Scheduler) appendOffersWithFreeGPUs(offers []offer, q search, seen map[
 			offers = s.appendOffers(offers, q, e.node)
 		}
 		for ; untilEnough && counted < len(offers); counted++ {
-			if o := offers[counted]; o.score >= class.maxScore && !o.reliesOnEstimate {
+			if o := offers[counted]; o.isFirstChoice() {
 				p := pool{model: o.model, kind: o.node.kind}
 				if workers[p] += o.workers; workers[p] >= class.Workers {
 					enough = o.node
@@ -179,15 +184,22 @@ func (s *Scheduler) appendOffers(offers []offer, q search, n *node) []offer {
 	reliesOnEstimate := q.reservations == honourReservations && slices.ContainsFunc(n.reserved, func(rn *reservedNode) bool {
 		return !q.job.endsByLimit(rn.reservation.window) && s.endsByEstimate(q.job, rn.reservation.window)
 	})
+	var own gpu.Set
+	if class.GPUs > 0 {
+		own = q.own[n]
+	}
 	for model, gpus := range class.models(n) {
 		if workers := class.workersIn(n, r, gpus); workers > 0 {
 			offers = append(offers, offer{
-				set: class, node: n, model: model, gpus: r.gpus & gpus, workers: workers, own: q.own[n], score: class.score(n), reliesOnEstimate: reliesOnEstimate,
+				set: class, node: n, model: model, gpus: r.gpus & gpus, workers: workers, own: own, score: class.score(n), reliesOnEstimate: reliesOnEstimate,
 			})
 		}
 	}
 	return offers
 }
+
+// isFirstChoice reports whether no other node can be preferred.
+func (o offer) isFirstChoice() bool { return o.score >= o.set.maxScore && !o.reliesOnEstimate }
 
 // comparePreference puts first the job's own nodes, then its preferred ones, then those where it can delay no reservation.
 func comparePreference(a, b offer) int {
@@ -195,14 +207,14 @@ func comparePreference(a, b offer) int {
 }
 
 // compareOffers then goes by the fullest node and domain, so that whole ones stay free.
-func compareOffers(a, b offer) int {
-	if a.set.GPUs == 0 {
-		return compareCPUOffers(a, b)
-	}
+func (q *search) compareOffers(a, b offer) int {
 	if order := cmp.Or(comparePreference(a, b), cmp.Compare(a.gpus.Len(), b.gpus.Len())); order != 0 {
 		return order
 	}
-	return cmp.Or(comparePacking(a.node, b.node), cmp.Compare(a.node.name, b.node.name), cmp.Compare(a.model, b.model))
+	if order := comparePacking(a.node, b.node); order != 0 && !q.byName {
+		return order
+	}
+	return cmp.Or(cmp.Compare(a.node.name, b.node.name), cmp.Compare(a.model, b.model))
 }
 
 // pool is what all workers of a set must have in common.
@@ -232,7 +244,8 @@ func (c *setClass) pools(rules *ruleState, offers []offer) [][]offer {
 }
 
 // chooseOffers takes the best placement of any pool. rules is nil for a job that has none.
-func (s *Scheduler) chooseOffers(class *setClass, rules *ruleState, offers []offer) (best []offer) {
+func (s *Scheduler) chooseOffers(q search, rules *ruleState, offers []offer) (best []offer) {
+	class := q.set
 	if class.Workers == 1 && rules == nil {
 		return takeOffers(offers, 1)
 	}
@@ -245,7 +258,7 @@ func (s *Scheduler) chooseOffers(class *setClass, rules *ruleState, offers []off
 			continue
 		}
 		chosen, cost := takeOffers(inPool, class.Workers), placementCost{}
-		if class.Workers > 1 && class.GPUs > 0 && s.hasSeveralDomains() {
+		if class.Workers > 1 && class.GPUs > 0 && !q.byName && s.hasSeveralDomains() {
 			chosen, cost = fewestDomains(inPool, class.Workers)
 		}
 		if (best == nil || cost.compare(least) < 0) && (rules == nil || rules.check(chosen).ok()) {

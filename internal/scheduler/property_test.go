@@ -278,7 +278,7 @@ func (c *chaos) checkedPass() {
 		wait, explained := c.Explain(id, c.now)
 		switch {
 		case before[id].State != NoGrant && !reflect.DeepEqual(before[id].Slots, g.Slots) && (c.queuedJob(id).grant.serial == serials[id] || wasReady[id] || g.Others):
-			c.Fatalf("the pass moved the grant of %s", id)
+			c.Fatalf("the pass moved the grant of %s from %s to %s", id, workersAt(before[id].Slots), workersAt(g.Slots))
 		case explained == (g.State != NoGrant) || explained && (wait.Reason == "" || !strings.HasPrefix(wait.Message, "needs ")):
 			c.Fatalf("%s has the grant %+v and the explanation %+v", id, g, wait)
 		case strings.Contains(wait.Message, "about to be tried") && !c.Dirty():
@@ -583,7 +583,7 @@ func (c *chaos) drain() {
 		len(s.nodes), len(s.holds), len(s.jobs), len(s.namespaces), len(s.subQueueByKey), len(s.subQueues),
 		len(s.runsByPriority), s.byName.Len(), s.byFree.Len(), s.closed.Len(), len(s.detailed), len(s.requeued),
 		len(s.usages), len(s.domains), len(s.constraints), len(s.antiAffinity.byKey), len(s.limitRaised), s.granted.Len(),
-		s.teams, len(s.gpusOfModel), len(s.changedGuarantees), s.allNodes.Len(), s.cpuSubQueues,
+		s.teams, len(s.gpusOfModel), len(s.changedGuarantees), s.allNodes.Len(), s.forCPUSets.Len(), s.cpuSubQueues,
 		s.releases.byReview.Len(), s.releases.soonest[limitsOnly].Len(), s.releases.soonest[withEstimates].Len(),
 	}
 	for _, a := range s.useByUser {

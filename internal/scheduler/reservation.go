@@ -156,6 +156,23 @@ func (s *Scheduler) blockingReservation(j *job) *reservation {
 	return nil
 }
 
+// reservationInTheWay is for a job that is held back. Beside its blockingReservation, that may be by rules
+// between pods that share no node, or by room that it or the job ahead wants for pods without GPUs.
+func (s *Scheduler) reservationInTheWay(j *job) *reservation {
+	if r := s.blockingReservation(j); r != nil {
+		return r
+	}
+	usable := func(rn *reservedNode) bool {
+		return slices.ContainsFunc(j.class.sets, func(set *setClass) bool { return set.mayUse(rn.node) })
+	}
+	for _, r := range s.reservations {
+		if r.job != j && (s.bearsOn(r.pods, j) || r.keepsRoom && slices.ContainsFunc(r.nodes, usable)) {
+			return r
+		}
+	}
+	return nil
+}
+
 func (s *Scheduler) bearsOn(reserved []podGroup, j *job) bool {
 	all := s.constraintsOf(j)
 	return all != nil && slices.ContainsFunc(all.sets, func(c *constraints) bool {

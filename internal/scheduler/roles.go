@@ -12,30 +12,35 @@ import (
 // A job with roles has several pod sets. They are placed one after another, each as a job of its own
 // would be in the room that the earlier ones leave. That is bin packing, so only a few orders are tried.
 
+// maxOrders is how many. It is all that three sets have.
+const maxOrders = 6
+
 // findRoomForSets keeps all sets with GPUs on one kind of node, and as close together as it can.
 func (s *Scheduler) findRoomForSets(q search) []offer {
 	class := q.job.class
 	// The largest workers are the hardest to fit.
 	order := slices.SortedStableFunc(slices.Values(class.sets), func(a, b *setClass) int { return cmp.Compare(b.GPUs, a.GPUs) })
-	var withGPUs, withoutGPUs []offer
+	if q.future != nil && len(class.gpuSets()) > 1 && !s.hasGPUsInAll(q) {
+		return nil
+	}
+	var withGPUs []offer
 	for _, set := range order {
-		switch offers := s.offersFor(q.forSet(set), false); {
-		case workersOf(offers) < set.Workers:
+		offers := s.offersFor(q.forSet(set), set.GPUs == 0)
+		if workersOf(offers) < set.Workers {
 			return nil
-		case set.GPUs > 0:
+		}
+		if set.GPUs > 0 {
 			withGPUs = append(withGPUs, offers...)
-		default:
-			withoutGPUs = append(withoutGPUs, offers...)
 		}
 	}
 	if withGPUs == nil {
-		return s.tryOrders(q, order, withoutGPUs)
+		return s.tryOrders(q, order, nil)
 	}
 
 	inOnePool := func(networkDomain func(*node) *domain) []offer {
 		for _, inPool := range groupOffers(withGPUs, func(o offer) jobPool { return jobPool{o.node.kind, o.set.domainOf(o.node), networkDomain(o.node)} }) {
-			if !slices.ContainsFunc(class.gpuSets(), func(set *setClass) bool { return workersOf(offersOf(set, inPool)) < set.Workers }) {
-				if placed := s.tryOrders(q, order, slices.Concat(inPool, withoutGPUs)); placed != nil {
+			if class.couldFit(inPool) {
+				if placed := s.tryOrders(q, order, inPool); placed != nil {
 					return placed
 				}
 			}
@@ -54,6 +59,26 @@ func (s *Scheduler) findRoomForSets(q search) []offer {
 	return anywhere
 }
 
+// hasGPUsInAll spares most of a forecast's trials a look at every node for every set.
+func (s *Scheduler) hasGPUsInAll(q search) bool {
+	gpus := 0
+	for n := range s.byName.Ascend {
+		gpus += s.roomOn(q, n).gpus.Len()
+	}
+	return gpus >= q.job.class.gpus
+}
+
+// couldFit is a quick test of the offers that the sets with GPUs have each on their own.
+func (c *requestClass) couldFit(offers []offer) bool {
+	workers, byNode, gpus := make([]int, len(c.sets)), map[*node]gpu.Set{}, 0
+	for _, o := range offers {
+		workers[o.set.index] += o.workers
+		gpus += (o.gpus &^ byNode[o.node]).Len()
+		byNode[o.node] |= o.gpus
+	}
+	return gpus >= c.gpus && !slices.ContainsFunc(c.gpuSets(), func(set *setClass) bool { return workers[set.index] < set.Workers })
+}
+
 // jobPool is what the workers with GPUs of all sets have in common.
 type jobPool struct {
 	kind    inventory.Kind
@@ -61,11 +86,12 @@ type jobPool struct {
 	network *domain
 }
 
-// tryOrders places the sets on the nodes of their offers. A set that finds no room is tried first the next time.
+// tryOrders places the sets, those with GPUs on the nodes of their offers. A set that finds no room is tried first the next time.
 // If it was first already, it is tried last, since its pod affinity may be to another.
 func (s *Scheduler) tryOrders(q search, order []*setClass, offers []offer) []offer {
-	order = slices.Clone(order)
-	for range 2 * len(order) {
+	var tried [][]*setClass
+	for len(tried) < maxOrders && !slices.ContainsFunc(tried, func(earlier []*setClass) bool { return slices.Equal(earlier, order) }) {
+		tried = append(tried, order)
 		placed, failed := s.placeInOrder(q, order, offers)
 		switch {
 		case placed != nil:
@@ -73,10 +99,15 @@ func (s *Scheduler) tryOrders(q search, order []*setClass, offers []offer) []off
 		case failed > 0:
 			order = slices.Concat(order[failed:failed+1], order[:failed], order[failed+1:])
 		default:
-			order = append(order[1:], order[0])
+			order = slices.Concat(order[1:], order[:1])
 		}
 	}
-	return nil
+	if q.byName {
+		return nil
+	}
+	// This is how checkFit has placed the job on the empty cluster, so it will start there at the latest.
+	q.byName = true
+	return s.tryOrders(q, tried[0], offers)
 }
 
 // placeInOrder returns nil, and the place in the order of the set that is to blame, if there is no room for all.
@@ -94,15 +125,14 @@ func (s *Scheduler) placeInOrder(q search, order []*setClass, offers []offer) (p
 		}
 		for _, o := range found {
 			preferred := o.own
-			if q.future != nil {
+			if q.future != nil && !q.byName {
 				preferred = o.node.taken // That leaves the GPUs that are free now to other jobs.
 			}
 			taken[o.node] = taken[o.node].plus(o.pick(preferred))
 			placed = append(placed, o)
 		}
 	}
-	// A later set may break a rule of an earlier one. Spread is judged as each is added, as kube-scheduler would.
-	if v := s.checkPlacement(q, placed); !v.ok() && !v.ofSpread() {
+	if !s.checkPlacement(q, placed).ok() { // A later set may break a rule of an earlier one.
 		return nil, 0
 	}
 	return placed, 0

@@ -95,6 +95,7 @@ func BenchmarkFinishedJobAmong(b *testing.B) {
 				delete(j.Demand[0].Requests, "memory")
 			}
 		},
+		"launchers": role("launcher", 0, cpus(1)),
 		"ungrouped": func(*Job) {},
 	} {
 		b.Run(name, func(b *testing.B) {
@@ -159,6 +160,39 @@ func BenchmarkLargestJob(b *testing.B) {
 				w.submit("job", 8, workers(512), cpus(32), urgent(1))
 				if w.pass(); w.Grant("job").State == NoGrant {
 					b.Fatal("the job has no grant")
+				}
+				w.dequeue("job")
+			}
+		})
+	}
+}
+
+// BenchmarkRoles gives one job a pass on 1,250 nodes, of which some are full of jobs that it may evict.
+func BenchmarkRoles(b *testing.B) {
+	var nine []option
+	for i := range 8 {
+		nine = append(nine, role(fmt.Sprint("r", i), 8, workers(56)))
+	}
+	for name, tc := range map[string]struct {
+		full, free int
+		roles      []option
+		granted    bool
+	}{
+		"a launcher":                    {0, 1250, []option{role("launcher", 0)}, true},
+		"evicting for two roles":        {1250, 0, []option{urgent(1), role("rollout", 1, workers(64))}, true},
+		"nine that only fit one by one": {1250 - 480, 480, nine, false},
+	} {
+		b.Run(name, func(b *testing.B) {
+			w := newWorld(b, boxes(tc.full+tc.free)...)
+			for i := range 8 * tc.full {
+				w.submit(numbered("j", i), 1, cpus(1), limit(time.Duration(i+1)*time.Minute))
+			}
+			w.step()
+			defer reportCPU(b)()
+			for b.Loop() {
+				w.submit("job", 8, append(tc.roles, workers(56))...)
+				if w.pass(); w.HasGrant("job") != tc.granted {
+					b.Fatalf("the job has the grant %+v", w.Grant("job"))
 				}
 				w.dequeue("job")
 			}

@@ -64,6 +64,7 @@ type Scheduler struct {
 	// allNodes has every node, byName those with GPUs, closed the closed ones of these, and byFree the open ones that have a free GPU.
 	allNodes, byName, closed *btree.BTreeG[*node]
 	byFree                   *btree.BTreeG[freeGPUs]
+	forCPUSets               *btree.BTreeG[cpuRank]
 	nodesOfKind              [inventory.NumKinds]int
 	gpusOfModel              map[string]int
 	// capacityVersion changes whenever the room on an empty cluster may have. nodesChangedAt is its value at a GPU node's last change.
@@ -135,6 +136,7 @@ func New(networkLabels ...string) *Scheduler {
 		constraints:     map[*job]*jobConstraints{},
 		granted:         btree.NewG(btreeDegree, func(a, b *job) bool { return a.grant.serial < b.grant.serial }),
 		reservingJobs:   map[bool]int{},
+		forCPUSets:      newOrdered[cpuRank](),
 		allNodes:        btree.NewG(btreeDegree, byName),
 		byName:          btree.NewG(btreeDegree, byName),
 		closed:          btree.NewG(btreeDegree, byName),

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/gpujob/gpujob/internal/display"
@@ -195,7 +194,7 @@ func (s *Scheduler) whyNoRoom(j *job) (reason, cause string) {
 func (s *Scheduler) whyNoRoomForSet(q search) (reason, cause string) {
 	class := q.set
 	if class.GPUs == 0 {
-		if workersOf(s.offersFor(q, false)) >= class.Workers {
+		if workersOf(s.cpuOffers(q, true)) >= class.Workers {
 			return s.whyRoomWillNotDo(q)
 		}
 		return ReasonInsufficientResources, s.describeCPUShortfall(class, func(n *node) room { return s.roomOn(q, n) })
@@ -249,13 +248,7 @@ func (s *Scheduler) whyRoomWillNotDo(q search) (reason, cause string) {
 }
 
 func (s *Scheduler) whyHeldBack(j *job) (reason, cause string) {
-	r := s.blockingReservation(j)
-	if r == nil {
-		// It may be in the way of a job ahead without sharing a node with it.
-		if i := slices.IndexFunc(s.reservations, func(r *reservation) bool { return r.job != j && s.bearsOn(r.pods, j) }); i >= 0 {
-			r = s.reservations[i]
-		}
-	}
+	r := s.reservationInTheWay(j)
 	switch held, i := s.quotaHeldFrom(j); {
 	case held != nil:
 		return ReasonReserved, fmt.Sprintf("what is left of %s %s is held for a job ahead of it", j.subQueue.ns.limits[i].whose(), j.subQueue.ns.limits[i])
@@ -269,7 +262,7 @@ func (s *Scheduler) whyHeldBack(j *job) (reason, cause string) {
 		ahead = "job " + r.job.spec.Name
 	}
 	cause = fmt.Sprintf("the free GPUs are held for %s, which is ahead of it and needs %d", ahead, r.job.class.totalGPUs())
-	if j.class.totalGPUs() == 0 {
+	if s.blockingReservation(j) != r || j.class.totalGPUs() == 0 {
 		cause = fmt.Sprintf("the free room is held for %s, which is ahead of it", ahead)
 	}
 	if s.bearsOn(r.pods, j) {
