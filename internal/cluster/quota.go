@@ -32,8 +32,8 @@ func isClaimKey(key corev1.ResourceName) bool {
 
 func isOtherObjectKey(key corev1.ResourceName) bool {
 	kind := corev1.ResourceName(strings.TrimPrefix(string(key), "count/"))
-	return kind == corev1.ResourceServices || kind == corev1.ResourceConfigMaps || kind == corev1.ResourcePersistentVolumeClaims ||
-		key == corev1.ResourceRequestsStorage || strings.Contains(string(key), storageClassInfix)
+	return kind == corev1.ResourceServices || kind == corev1.ResourceConfigMaps || kind == corev1.ResourceSecrets ||
+		kind == corev1.ResourcePersistentVolumeClaims || key == corev1.ResourceRequestsStorage || strings.Contains(string(key), storageClassInfix)
 }
 
 // isStandard reports whether a resource's bare name is a key too.

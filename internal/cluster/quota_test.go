@@ -67,7 +67,7 @@ func TestAnAttemptIsChargedForAllThatItMakes(t *testing.T) {
 }
 
 func TestOnlyKeysThatAJobCanUseBecomeLimits(t *testing.T) {
-	quota := newQuota("q", "cpu", "4", "services", "5", "secrets", "1", "count/deployments.apps", "1")
+	quota := newQuota("q", "cpu", "4", "services", "5", "replicationcontrollers", "1", "count/deployments.apps", "1")
 	quota.Status.Used = resources("cpu", "3", "services", "2")
 	want := []scheduler.QuotaLimit{{Quota: "q", Key: "cpu", Hard: 4000}, {Quota: "q", Key: "services", Hard: 5, Used: 2}}
 	if diff := cmp.Diff(want, LimitsOf([]*corev1.ResourceQuota{quota})); diff != "" {

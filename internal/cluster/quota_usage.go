@@ -139,6 +139,9 @@ func (c *Cache) UsageOfAttempt(job *v1alpha1.GPUJob, workers []scheduler.Usage, 
 		bySet = append(bySet, usage)
 	}
 	usage := bySet[0]
+	if job.Spec.RemoteShell && job.Status.StartTime == nil {
+		addObjects(usage.Amounts, corev1.ResourceSecrets, 1) // It is the key.
+	}
 	if usage.Roles = bySet[1:]; podset.Count(job) == 1 {
 		return usage
 	}

@@ -26,6 +26,9 @@ func TestAJobKeepsItsKeyAndRestartsUnderAFullQuotaOfSecrets(t *testing.T) {
 		w.expect(len(secrets.Items) == 1 && secrets.Items[0].OwnerReferences[0].UID == j.uid, "the Secrets are %s", w.asJSON(secrets))
 		return secrets.Items[0].Data["key"]
 	}
+	second := w.submit("second", 1, func(s *spec) { s.RemoteShell = true })
+	second.awaitQueued("1 of count/secrets")
+	second.edit(cancelled)
 	first := key()
 	for _, limit := range []string{"1", "2"} {
 		w.quota("count/secrets", limit)
