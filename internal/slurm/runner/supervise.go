@@ -28,9 +28,6 @@ const (
 // Supervise runs Task, and then kills what is left of it, as Slurm does. A monitor in the background
 // would otherwise hold the task's output open, and srun would never end.
 func Supervise(args []string) (int, error) {
-	// The remote shell signals the whole process group, so these need not be passed on.
-	signals, kill := remoteshell.Signals(), make(chan os.Signal, 1)
-	signal.Notify(kill, killSignal)
 	if err := adoptOrphans(); err != nil {
 		return 1, err
 	}
@@ -39,6 +36,10 @@ func Supervise(args []string) (int, error) {
 	if err := cmd.Start(); err != nil {
 		return 1, err
 	}
+	// The remote shell signals the whole process group, so these need not be passed on.
+	// They are caught only now, because one that came before the task would be lost.
+	signals, kill := remoteshell.Signals(), make(chan os.Signal, 1)
+	signal.Notify(kill, killSignal)
 	ended, allEnded := reap(cmd.Process.Pid)
 	var code int
 	var last syscall.Signal
