@@ -34,7 +34,9 @@ var (
 	assignment      = regexp.MustCompile(`(?m)(?:^|;)[ \t]*(?:export )?(\w+)=["']?([^\s"';]*)`)
 	// ownAddressFlag matches a pod's own name as its address, which it no longer is.
 	ownAddressFlag = regexp.MustCompile(`(--local[-_]addr[= ]"?)\$[({]?(?:HOSTNAME|hostname|\w*POD_?NAME)[)}]?([\s"]|$)`)
-	pythonField    = regexp.MustCompile(`^\{[\w.+-]*\}$`)
+	// computedHost tells a host's name from a file's, such as $DATA.train.
+	computedHost = regexp.MustCompile(`(?i)\$.*(host|pod|-)`)
+	pythonField  = regexp.MustCompile(`^\{[\w.+-]*\}$`)
 )
 
 // address is the name by which the operator's pods reached one.
@@ -71,7 +73,7 @@ func (c *conversion) keepHosts(documents []document) (err error) {
 			return text
 		})
 	}
-	if len(c.pods()) > 1 && (c.shortHosts || c.subdomain != "") {
+	if len(c.pods()) > 1 && c.pods()[0].host != "" && (c.shortHosts || c.subdomain != "") {
 		c.note("a host name that is written in the image no longer resolves: %s is now %s", c.address(c.pods()[0]), c.firstAddress())
 	}
 	return err
@@ -179,7 +181,7 @@ func isCompared(text string, at []int) bool {
 // podsNamed returns the pods that a name may stand for, and whether it would have resolved.
 func (c *conversion) podsNamed(name string) (pods []*oldPod, resolved bool) {
 	host, domain := cutHost(name)
-	if !strings.HasPrefix(host, c.name+"-") || len(name) > validation.DNS1123SubdomainMaxLength {
+	if !strings.HasPrefix(host, c.name+"-") && placeholders.MatchString(host) || len(name) > validation.DNS1123SubdomainMaxLength {
 		return nil, false
 	}
 	parts := placeholders.Split(host, -1)
@@ -187,12 +189,12 @@ func (c *conversion) podsNamed(name string) (pods []*oldPod, resolved bool) {
 		parts[i] = regexp.QuoteMeta(parts[i])
 	}
 	pattern := strings.Join(parts, `\d+`)
-	if strings.HasSuffix(host, "-") && host != c.name+"-" { // Code appends the index.
+	if strings.HasSuffix(host, "-") && len(host) > len(c.name+"-") { // Code appends the index.
 		pattern += `\d+`
 	}
 	matches := regexp.MustCompile("^" + pattern + "$").MatchString
 	for _, pod := range c.pods() {
-		if matches(pod.host) {
+		if pod.host != "" && matches(pod.host) {
 			pods = append(pods, pod)
 		}
 	}
@@ -218,7 +220,7 @@ func (c *conversion) isOperatorsService(name string) bool {
 	first, rest := cutHost(domain)
 	inCluster := strings.Contains(name, ".svc")
 	return host == c.subdomain && inCluster && c.find("Service", host) == nil ||
-		first == c.subdomain && (rest == "" || inCluster) && (strings.HasPrefix(host, c.name+"-") || placeholders.MatchString(host))
+		first == c.subdomain && (rest == "" || inCluster) && (strings.HasPrefix(host, c.name+"-") || computedHost.MatchString(host))
 }
 
 // cutHost cuts at the first dot outside a placeholder.

@@ -196,6 +196,11 @@ func TestAPyTorchJobOfOnePodHasTheOperatorsVariables(t *testing.T) {
 	o.sees(0, "pytorch", "RANK=0", "WORLD_SIZE=2", "PET_NPROC_PER_NODE=2", "MASTER_ADDR=127.0.0.1", "MASTER_PORT=23456")
 }
 
+func TestAnElasticJobKeepsTheRendezvousThatItsCommandCountsOn(t *testing.T) {
+	o := converted(t, sample(t, "pytorchjob.yaml", "  runPolicy:", "  elasticPolicy: {rdzvPort: 4000}\n  runPolicy:", "--rank", "--rdzv-id"), Options{})
+	o.sees(3, "pytorch", "PET_RDZV_BACKEND=c10d", "PET_RDZV_ENDPOINT=@1:4000", "PET_NNODES=4")
+}
+
 func TestOldHostNamesReachTheSamePods(t *testing.T) {
 	for _, c := range []struct {
 		file, in, out string
@@ -207,6 +212,7 @@ func TestOldHostNamesReachTheSamePods(t *testing.T) {
 		{"pytorchjob.yaml", "ping llama-worker-$i", "ping llama-worker-$i", []string{"llama-worker-0", "llama-worker-1", "llama-worker-2"}},
 		{"pytorchjob.yaml", "torchrun --local_addr=$HOSTNAME a.py", "torchrun --local_addr=@0 a.py", nil},
 		{"job.yaml", "train-0.train,train-1.train.team-a.svc --name train-0", "@0,@1 --name train-0", nil},
+		{"job.yaml", "python -m pkg.train $DATA.train", "python -m pkg.train $DATA.train", nil},
 		{"job.yaml", "J=train; ping ${J}-${i}.${J}.team-a.svc", "J=train; ping ${J}-${i}.team-a.svc", []string{"train-0", "train-1"}},
 	} {
 		o := converted(t, sample(t, c.file, `"$(RANK)"`, `"`+c.in+`"`, "imagePulPolicy: Always", `args: ["`+c.in+`"]`), Options{})

@@ -27,6 +27,10 @@ type pyTorchJobSpec struct {
 type elasticPolicy struct {
 	MaxRestarts  *int32              `json:"maxRestarts"`
 	NProcPerNode *intstr.IntOrString `json:"nProcPerNode"`
+	Backend      string              `json:"rdzvBackend"`
+	Host         string              `json:"rdzvHost"`
+	Port         int32               `json:"rdzvPort"`
+	ID           string              `json:"rdzvId"`
 }
 
 // fromPyTorchJob follows Kubeflow's training-operator 1.9.
@@ -106,10 +110,14 @@ func (c *conversion) setPyTorchVariables(in *pyTorchJobSpec) error {
 			c.note("WORLD_SIZE is written out as %d, pods times nprocPerNode, and does not follow a resize", pods*perPod)
 		}
 	}
-	// torchrun's static rendezvous needs none of these. A command that names its own may.
-	if worker := c.group("worker"); in.Elastic != nil && worker != nil && c.mentionsAny(worker.template, "rdzv", "RDZV") {
-		c.set("PET_RDZV_BACKEND", 0, "c10d")
-		c.set("PET_RDZV_ENDPOINT", address, fmt.Sprint(worker.pods[0].host, ":", c.pyTorchPort(worker)))
+	switch worker, elastic := c.group("worker"), in.Elastic; {
+	case elastic == nil || worker == nil:
+	case c.mentionsAny(worker.template, "rdzv", "RDZV"): // The command counts on the rest.
+		c.set("PET_RDZV_BACKEND", overrides, cmp.Or(elastic.Backend, "c10d"))
+		c.set("PET_RDZV_ID", overrides, elastic.ID)
+		c.set("PET_RDZV_ENDPOINT", overrides|address, fmt.Sprint(cmp.Or(elastic.Host, worker.pods[0].host), ":", cmp.Or(elastic.Port, c.pyTorchPort(worker))))
+	default:
+		c.note("not carried over: the rendezvous of elasticPolicy; torchrun uses its static one, at rank 0")
 	}
 	return nil
 }

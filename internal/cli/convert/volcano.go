@@ -58,7 +58,9 @@ func (c *conversion) fromVolcanoJob() error {
 			return err
 		}
 		g, err := c.addGroup(name, path+".template", task.Template, int64(replicas), func(p *oldPod) {
-			p.host = fmt.Sprintf("%s-%s-%d", c.name, name, p.index)
+			if p.host = fmt.Sprintf("%s-%s-%d", c.name, name, p.index); replicas == 1 {
+				p.host = cmp.Or(task.Template.Spec.Hostname, p.host)
+			}
 			p.labels = map[string]string{
 				"volcano.sh/job-name": c.name, "volcano.sh/job-namespace": job.Namespace, "volcano.sh/task-spec": name, "volcano.sh/task-index": indexOf(p),
 			}
