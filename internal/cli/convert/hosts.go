@@ -137,7 +137,7 @@ func (c *conversion) rewriteHosts(d document, scopes map[string]map[string]strin
 		name, before := expand(word, known), text[:at[0]]
 		// A variable that holds a whole name is mended where it is set, and a folder is no host.
 		if !strings.Contains(name, c.name) && (c.subdomain == "" || !strings.Contains(name, c.subdomain)) || placeholders.FindString(word) == word && !pythonField.MatchString(word) ||
-			strings.HasSuffix(before, "/") && !strings.HasSuffix(before, "//") {
+			strings.HasSuffix(before, "/") && !strings.HasSuffix(before, "//") && !strings.HasSuffix(before, "/dev/tcp/") {
 			continue
 		}
 		pods, resolved := c.podsNamed(name)

@@ -209,6 +209,7 @@ func TestOldHostNamesReachTheSamePods(t *testing.T) {
 		{"pytorchjob.yaml", "tcp://llama-master-0:23456", "tcp://@0:23456", nil},
 		{"pytorchjob.yaml", "${A:-llama-worker-1.ns.svc.cluster.local}", "${A:-@2}", nil},
 		{"pytorchjob.yaml", "/out/llama-master-0 my-llama-master-0 llama-master-0.log", "/out/llama-master-0 my-llama-master-0 llama-master-0.log", nil},
+		{"pytorchjob.yaml", "</dev/tcp/llama-master-0/80", "</dev/tcp/@0/80", nil},
 		{"pytorchjob.yaml", "ping llama-worker-$i", "ping llama-worker-$i", []string{"llama-worker-0", "llama-worker-1", "llama-worker-2"}},
 		{"pytorchjob.yaml", "torchrun --local_addr=$HOSTNAME a.py", "torchrun --local_addr=@0 a.py", nil},
 		{"job.yaml", "train-0.train,train-1.train.team-a.svc --name train-0", "@0,@1 --name train-0", nil},
