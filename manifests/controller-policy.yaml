@@ -71,7 +71,7 @@ spec:
   policyName: gpujob-controller-configmaps
   validationActions: [Deny]
 ---
-# RBAC cannot say which Secrets the controller may create. One of another type could be a ServiceAccount's token.
+# RBAC cannot say which Secrets the controller may create and delete. One of another type could be a ServiceAccount's token.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -82,16 +82,19 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        operations: [CREATE]
+        operations: [CREATE, DELETE]
         resources: [secrets]
   matchConditions:
     - name: is-the-controller
       expression: request.userInfo.username == "system:serviceaccount:gpujob-system:gpujob-controller"
+  variables:
+    - name: secret
+      expression: 'request.operation == "DELETE" ? oldObject : object'
   validations:
     - expression: >-
-        object.type == "gpujob.dev/remote-shell.v1" && object.metadata.name.endsWith("-shell") &&
-        object.metadata.?ownerReferences.orValue([]).exists(r, r.kind == "GPUJob")
-      message: the controller may create only Secrets of the type gpujob.dev/remote-shell.v1 that a GPUJob owns, with names that end in -shell
+        variables.secret.type == "gpujob.dev/remote-shell.v1" && variables.secret.metadata.name.endsWith("-shell") &&
+        variables.secret.metadata.?ownerReferences.orValue([]).exists(r, r.kind == "GPUJob")
+      message: the controller may create and delete only Secrets of the type gpujob.dev/remote-shell.v1 that a GPUJob owns, with names that end in -shell
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -52,10 +52,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, delete]
-  # The key of a job's remote shell. It can read no Secret, and the admission policy gpujob-controller-secrets lets it make no others.
+  # The key of a job's remote shell. It can read no Secret, and the admission policy gpujob-controller-secrets lets it make and delete no others.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
+    verbs: [create, delete]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [list, watch]

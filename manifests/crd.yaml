@@ -8515,6 +8515,11 @@ spec:
                   its priority, whatever fair share says later.
                 format: date-time
                 type: string
+              unstartedAttempts:
+                description: Attempts that failed to start, with no GPU container
+                  having run.
+                format: int32
+                type: integer
               warnings:
                 description: Parts of the spec that do not have the effect that their
                   author may expect.

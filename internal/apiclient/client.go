@@ -183,6 +183,10 @@ func (c client) CreateSecret(ctx context.Context, secret *corev1.Secret) error {
 	return err
 }
 
+func (c client) DeleteSecret(ctx context.Context, namespace, name string) error {
+	return send(ctx, c.kube.CoreV1().Secrets(namespace).Delete, name, metav1.DeleteOptions{})
+}
+
 func (c client) CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error {
 	_, err := call(ctx, c.kube.CoreV1().ConfigMaps(configMap.Namespace).Create, configMap, metav1.CreateOptions{})
 	return err

@@ -48,6 +48,7 @@ type Interface interface {
 	CreateService(ctx context.Context, service *corev1.Service) error
 	DeleteService(ctx context.Context, service *corev1.Service) error
 	CreateSecret(ctx context.Context, secret *corev1.Secret) error
+	DeleteSecret(ctx context.Context, namespace, name string) error
 	CreateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error
 	GetConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error)
 	UpdateConfigMap(ctx context.Context, configMap *corev1.ConfigMap) error

@@ -26,7 +26,7 @@ func (e Launcher) Commit(l *Launch) (bindings []lifecycle.Binding) {
 		} else if claim != nil {
 			e.Expect(claim, Activated)
 		}
-		if !l.recordsFirst {
+		if !l.needsStatusBeforeBind {
 			bindings = append(bindings, lifecycle.Binding{Pod: l.Pods[rank], Node: w.Node})
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/podset"
+	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
 // createKeyIfNeeded asks at each attempt, since the controller cannot read Secrets. The first key stays.
@@ -24,4 +25,10 @@ func (e Launcher) createKeyIfNeeded(ctx context.Context, l *Launch) error {
 		return nil
 	}
 	return fmt.Errorf("creating the remote shell's key %s: %w", key.Name, err)
+}
+
+// DeleteKey needs no UID, since the name has a digest of the job's.
+func (e Launcher) DeleteKey(ctx context.Context, job *v1alpha1.GPUJob) error {
+	name := podset.KeyName(job)
+	return apiclient.UnlessGone(e.Client.DeleteSecret(ctx, job.Namespace, name), "deleting the remote shell's key", name)
 }

@@ -42,8 +42,8 @@ type Launch struct {
 	// RollingBack is set once RollBack has been called, which may take several tries.
 	RollingBack bool
 
-	// recordsFirst is as lifecycle.RecordsFirst says.
-	recordsFirst, viaKubeScheduler bool
+	// needsStatusBeforeBind is as lifecycle.NeedsStatusBeforeBind says.
+	needsStatusBeforeBind, viaKubeScheduler bool
 	// unanswered marks the ranks that may have a child whose reply never came.
 	unanswered []bool
 	failures   failures
@@ -58,11 +58,11 @@ type Grant interface {
 
 // NewLaunch makes no request. viaKubeScheduler is for a job that has met ErrNeedsKubeScheduler before.
 func (e Launcher) NewLaunch(job *v1alpha1.GPUJob, number int32, kind inventory.Kind, room *v1alpha1.Promise, viaKubeScheduler bool) *Launch {
-	n, recordsFirst := len(room.Workers), lifecycle.RecordsFirst(job, kind)
+	n, needsStatusBeforeBind := len(room.Workers), lifecycle.NeedsStatusBeforeBind(job, kind)
 	return &Launch{
 		Job: job, Number: number, Kind: kind, Promise: *room,
 		Pods: make([]*corev1.Pod, n), Claims: make([]*resourcev1.ResourceClaim, n), unanswered: make([]bool, n),
-		recordsFirst: recordsFirst, viaKubeScheduler: viaKubeScheduler || recordsFirst || slices.ContainsFunc(podset.Drafts(job), e.needsKubeScheduler),
+		needsStatusBeforeBind: needsStatusBeforeBind, viaKubeScheduler: viaKubeScheduler || needsStatusBeforeBind || slices.ContainsFunc(podset.Drafts(job), e.needsKubeScheduler),
 	}
 }
 
@@ -121,7 +121,7 @@ func (e Launcher) createPod(ctx context.Context, l *Launch, rank int) error {
 			err = errNameTaken
 		case cluster.LabelledJob(pod) != cluster.IDOf(l.Job):
 			err = ErrStartOver // A user made it, and the admission policy would not protect it.
-		case l.recordsFirst && !podset.Gated(pod) || podset.Deleting(pod) || podset.Launched(pod) ||
+		case l.needsStatusBeforeBind && !podset.Gated(pod) || podset.Deleting(pod) || podset.Launched(pod) ||
 			pod.Annotations[podset.AnnotationPlacement] != want.Annotations[podset.AnnotationPlacement]:
 			err = ErrStartOver // An earlier try left it.
 		}

@@ -33,8 +33,8 @@ type Attempt struct {
 	// Workers are by rank. workers adds what was observed of each.
 	Workers []v1alpha1.WorkerStatus
 	workers []*worker
-	// recordedFirst is set if the status alone records some worker's room. No pod is then launched before that is stored.
-	recordedFirst bool
+	// needsStatusBeforeBind is set if the status alone records some worker's room. No pod is then launched before that is stored.
+	needsStatusBeforeBind bool
 }
 
 // PodHistory is how a worker's pod looked before it was stopped or deleted. The cache cannot tell a pod
@@ -72,7 +72,7 @@ func (a Attempt) withWorkers() *Attempt {
 	a.workers = make([]*worker, len(a.Workers))
 	for i, w := range a.Workers {
 		a.workers[i] = &worker{WorkerStatus: w, kind: a.Kind}
-		a.recordedFirst = a.recordedFirst || a.workers[i].recordedInStatus()
+		a.needsStatusBeforeBind = a.needsStatusBeforeBind || a.workers[i].recordedInStatus()
 	}
 	return &a
 }

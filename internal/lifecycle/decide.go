@@ -40,6 +40,8 @@ type Plan struct {
 	// DeleteBarrier names the ConfigMap of an attempt that has ended. Its kept pods would keep it, and quotas count it.
 	DeleteBarrier                string
 	CreateService, DeleteService bool
+	// DeleteKey is set as a job with the remote shell finishes, since quotas count its Secret. The controller cannot see that it is left later.
+	DeleteKey bool
 	// DeleteJob is set once the job's time to live has passed.
 	DeleteJob bool
 }
@@ -77,13 +79,14 @@ func Decide(o *Observation, queue QueueState, timer *Timer) *Plan {
 		d.recordQueueState()
 		d.decideWaiting()
 	}
+	d.DeleteKey = o.Job.Spec.RemoteShell && d.Status.Attempt > 0 && d.Status.Phase.Finished() && !o.Job.Status.Phase.Finished()
 	d.collectPods()
 	d.setConditions()
 	return &d.Plan
 }
 
-// RecordsFirst reports whether an attempt on this kind of node would have workers whose room only the status records.
-func RecordsFirst(job *v1alpha1.GPUJob, kind inventory.Kind) bool {
+// NeedsStatusBeforeBind reports whether an attempt on this kind of node would have workers whose room only the status records.
+func NeedsStatusBeforeBind(job *v1alpha1.GPUJob, kind inventory.Kind) bool {
 	return kind.Shared() || podset.HasCPUWorkers(job)
 }
 
@@ -140,7 +143,7 @@ func (d *decision) decideAttempt() {
 	a, stored := d.Attempt, d.Job.Status.Stopping
 	cause := stored.DeepCopy()
 	if stored == nil {
-		d.AwaitsStatus = a.recordedFirst && d.Job.Status.AttemptStartTime == nil
+		d.AwaitsStatus = a.needsStatusBeforeBind && d.Job.Status.AttemptStartTime == nil
 		d.recordAttempt()
 		cause = d.stopReason()
 	}
@@ -214,7 +217,7 @@ func (d *decision) nodeToBind(w *worker) string {
 	switch {
 	case !podset.Live(w.pod) || podset.Deleting(w.pod) || podset.Launched(w.pod) || w.lacksClaim():
 		return ""
-	case !d.Attempt.recordedFirst:
+	case !d.Attempt.needsStatusBeforeBind:
 		return podset.NodeOf(w.claim)
 	case d.Job.Status.AttemptStartTime == nil:
 		return ""
@@ -320,7 +323,7 @@ func (d *decision) decideWaiting() {
 		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonCleaningUp, "waits for the pods and claims of a start that was rolled back to go"})
 	case q.Grant.State == scheduler.Ready:
 		d.setStarting(d.Number)
-		d.AwaitsStatus = d.Number > 1 && d.Job.Status.Attempt != d.Number || RecordsFirst(d.Job, q.Grant.Kind) && !storedStarting
+		d.AwaitsStatus = d.Number > 1 && d.Job.Status.Attempt != d.Number || NeedsStatusBeforeBind(d.Job, q.Grant.Kind) && !storedStarting
 		d.Launch = !d.AwaitsStatus
 	case q.Grant.State == scheduler.Pending:
 		d.setPhase(v1alpha1.PhaseQueued, Reason{ReasonWaitingForStop, q.Grant.Detail})

@@ -108,6 +108,8 @@ func (w *worker) endTime(earliest, now time.Time) time.Time {
 	return end
 }
 
+var startFailures = []string{v1alpha1.ReasonGPUsTaken, v1alpha1.ReasonPodRejected, v1alpha1.ReasonCannotStart, v1alpha1.ReasonStartTimeout}
+
 // closeAttempt moves an attempt whose pods have all ended into the history.
 func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 	s, end := &d.Status, d.Attempt.Started
@@ -125,7 +127,13 @@ func (d *decision) closeAttempt(cause *v1alpha1.AttemptRecord) {
 	cause.EndTime, cause.Output = timestamp(end), cmp.Or(d.Attempt.terminationOutput(cause), cause.Output)
 	held := end.Sub(d.Attempt.Started)
 	lostRace := cause.Reason == v1alpha1.ReasonGPUsTaken && !anyStarted && held < maxRaceTime
-	cause.GPUs, cause.Model, cause.GPUsByModel = usage.AttemptGPUs(s)
+	if !anyStarted && slices.Contains(startFailures, cause.Reason) {
+		s.UnstartedAttempts++
+	}
+	var byModel v1alpha1.GPUCounts
+	if cause.GPUs, cause.Model, byModel = usage.AttemptGPUs(s); byModel != nil {
+		cause.GPUsByModel = &byModel
+	}
 	if !lostRace {
 		cause.GPUSeconds = int64(usage.GPUSeconds(s, end)) - s.GPUSeconds
 		s.HeldSeconds, s.GPUSeconds = int64(usage.HeldTime(s, end).Seconds()), int64(usage.GPUSeconds(s, end))

@@ -18,25 +18,25 @@ func TestSuccessPolicyRolesAndExitCodesDecideTheOutcome(t *testing.T) {
 	for name, tc := range map[string]struct {
 		spec         func(*decision)
 		exits        [2]int32
-		agos         [2]time.Duration
+		agos         [2]int
 		reason, says string
 	}{
-		"the leader alone succeeds":            {leader, [2]int32{0, runs}, [2]time.Duration{}, v1alpha1.ReasonCompleted, "rank 0 succeeded"},
-		"a peer crashes once the leader left":  {leader, [2]int32{0, 1}, [2]time.Duration{9, 8}, v1alpha1.ReasonCompleted, ""},
-		"a peer crashes under the leader":      {leader, [2]int32{runs, 1}, [2]time.Duration{0, 9}, v1alpha1.ReasonWorkerFailed, "rank 1"},
-		"a role is not waited for":             {role, [2]int32{0, runs}, [2]time.Duration{}, v1alpha1.ReasonCompleted, ""},
-		"a role's success decides nothing":     {role, [2]int32{runs, 0}, [2]time.Duration{}, "", ""},
-		"a role's failure restarts the job":    {role, [2]int32{runs, 1}, [2]time.Duration{0, 9}, v1alpha1.ReasonWorkerFailed, "rank 1 (rollout)"},
-		"a retry is asked for as a peer dies":  {codes, [2]int32{1, 75}, [2]time.Duration{9, 9}, v1alpha1.ReasonRetryRequested, "no retry is spent"},
-		"a retry is asked for after a crash":   {codes, [2]int32{1, 75}, [2]time.Duration{9, 8}, v1alpha1.ReasonWorkerFailed, "rank 0"},
-		"a fatal code counts whenever it came": {codes, [2]int32{75, 2}, [2]time.Duration{9, 8}, v1alpha1.ReasonFatalExitCode, "rank 1"},
+		"the leader alone succeeds":            {leader, [2]int32{0, runs}, [2]int{}, v1alpha1.ReasonCompleted, "rank 0 succeeded"},
+		"a peer crashes once the leader left":  {leader, [2]int32{0, 1}, [2]int{9, 8}, v1alpha1.ReasonCompleted, ""},
+		"a peer crashes under the leader":      {leader, [2]int32{runs, 1}, [2]int{0, 9}, v1alpha1.ReasonWorkerFailed, "rank 1"},
+		"a role is not waited for":             {role, [2]int32{0, runs}, [2]int{}, v1alpha1.ReasonCompleted, ""},
+		"a role's success decides nothing":     {role, [2]int32{runs, 0}, [2]int{}, "", ""},
+		"a role's failure restarts the job":    {role, [2]int32{runs, 1}, [2]int{0, 9}, v1alpha1.ReasonWorkerFailed, "rank 1 (rollout)"},
+		"a retry is asked for as a peer dies":  {codes, [2]int32{1, 75}, [2]int{9, 9}, v1alpha1.ReasonRetryRequested, "no retry is spent"},
+		"a retry is asked for after a crash":   {codes, [2]int32{1, 75}, [2]int{9, 8}, v1alpha1.ReasonWorkerFailed, "rank 0"},
+		"a fatal code counts whenever it came": {codes, [2]int32{75, 2}, [2]int{9, 8}, v1alpha1.ReasonFatalExitCode, "rank 1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := twoRunning()
 			tc.spec(o)
 			for i, code := range tc.exits {
 				if code != runs {
-					o.Attempt.workers[i].exitWith(code, tc.agos[i]*time.Second)
+					o.Attempt.workers[i].exitWith(code, time.Duration(tc.agos[i])*time.Second)
 				}
 			}
 			if got := ptr.Deref(o.stopReason(), v1alpha1.AttemptRecord{}); got.Reason != tc.reason || !strings.Contains(got.Message, tc.says) {

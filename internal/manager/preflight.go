@@ -39,7 +39,7 @@ var needed = [][3]string{
 	{"", "persistentvolumes", "list watch"},
 	{"", "persistentvolumeclaims", "list watch"},
 	{"", "configmaps", "create delete"},
-	{"", "secrets", "create"},
+	{"", "secrets", "create delete"},
 	{"storage.k8s.io", "storageclasses", "list watch"},
 	{"policy", "poddisruptionbudgets", "list watch"},
 	{"scheduling.k8s.io", "priorityclasses", "list watch"},

@@ -1,5 +1,5 @@
 // Package podset turns a GPUJob into sets of pods, with their claims and Service, and
-// reads their state back. It makes no API calls, and the same job always gives the same objects.
+// reads their state back. It makes no API calls, and the same job always gives the same objects, but for its key.
 package podset
 
 import (

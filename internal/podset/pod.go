@@ -69,6 +69,8 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 	main := GPUContainer(spec)
 	if set.GPUs > 0 {
 		giveGPUs(pod, main)
+	} else {
+		main.Env = withoutVariable(main.Env, envUID) // GPUContainerOf goes by ours.
 	}
 	tolerateGPUNodes(spec)
 	main.Env = withVariables(main.Env, variables(job, set, spec, attempt, rank))

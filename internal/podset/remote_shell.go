@@ -25,20 +25,21 @@ const (
 // RemoteShellKey returns the job's Secret, with a new random key at each call.
 func RemoteShellKey(job *v1alpha1.GPUJob) *corev1.Secret {
 	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: keyName(job), Namespace: job.Namespace, Labels: jobLabels(job), OwnerReferences: ownedBy(job)},
+		ObjectMeta: metav1.ObjectMeta{Name: KeyName(job), Namespace: job.Namespace, Labels: jobLabels(job), OwnerReferences: ownedBy(job)},
 		Type:       remoteshell.SecretType,
 		Immutable:  new(true),
 		Data:       map[string][]byte{remoteshell.KeyFile: remoteshell.NewKey()},
 	}
 }
 
-func keyName(job *v1alpha1.GPUJob) string { return ServiceName(job) + "-shell" }
+// KeyName names the Secret of RemoteShellKey.
+func KeyName(job *v1alpha1.GPUJob) string { return ServiceName(job) + "-shell" }
 
 // addRemoteShell has the init container write the hostfile, and the GPU container start the server.
 func addRemoteShell(spec *corev1.PodSpec, install *corev1.Container, job *v1alpha1.GPUJob) {
 	main, files := GPUContainer(spec), corev1.VolumeMount{Name: shellVolume, MountPath: remoteshell.Dir}
 	spec.Volumes = append(spec.Volumes, emptyDir(shellVolume),
-		corev1.Volume{Name: keyVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: keyName(job)}}})
+		corev1.Volume{Name: keyVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: KeyName(job)}}})
 
 	install.Env = []corev1.EnvVar{fromLabel("RANK", v1alpha1.LabelRank), fromLabel("ATTEMPT", v1alpha1.LabelAttempt)}
 	install.Command = append(install.Command, describe(job), "$(RANK)", "$(ATTEMPT)")
@@ -107,18 +108,22 @@ func launcherVariables(spec *corev1.PodSpec) []corev1.EnvVar {
 		{Name: "GPUJOB_HOSTFILE", Value: remoteshell.HostfilePath},
 		// Open MPI 4 reads the names with OMPI, and 5 those with PRTE.
 		{Name: "OMPI_MCA_plm_rsh_agent", Value: ssh},
-		{Name: "OMPI_MCA_orte_default_hostfile", Value: remoteshell.HostfilePath},
 		{Name: "PRTE_MCA_plm_ssh_agent", Value: ssh},
-		{Name: "PRTE_MCA_prte_default_hostfile", Value: remoteshell.HostfilePath},
 		// The pods of a node would all pick its first cores.
 		{Name: "OMPI_MCA_hwloc_base_binding_policy", Value: "none"},
 		{Name: "PRTE_MCA_hwloc_default_binding_policy", Value: "none"},
 		{Name: "OMPI_ALLOW_RUN_AS_ROOT", Value: "1"},
 		{Name: "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", Value: "1"},
-		{Name: "HYDRA_LAUNCHER_EXEC", Value: ssh},
-		{Name: "HYDRA_HOST_FILE", Value: hydraHostfile},
 		{Name: "I_MPI_HYDRA_BOOTSTRAP_EXEC", Value: ssh},
 		{Name: "I_MPI_HYDRA_HOST_FILE", Value: hydraHostfile},
+	}
+	// In a Slurm script mpirun takes its hosts and slots from Slurm's variables, and MPICH's starts its proxies with srun.
+	if !runsSlurmScript(spec) {
+		env = append(env,
+			corev1.EnvVar{Name: "OMPI_MCA_orte_default_hostfile", Value: remoteshell.HostfilePath},
+			corev1.EnvVar{Name: "PRTE_MCA_prte_default_hostfile", Value: remoteshell.HostfilePath},
+			corev1.EnvVar{Name: "HYDRA_LAUNCHER_EXEC", Value: ssh},
+			corev1.EnvVar{Name: "HYDRA_HOST_FILE", Value: hydraHostfile})
 	}
 	if !spec.HostNetwork {
 		// Hydra's proxies would call back to the launcher's short name, which resolves only in its own pod.

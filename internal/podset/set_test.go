@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/gpujob/gpujob/internal/slurm"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -107,5 +108,30 @@ func TestRolesAndTheRemoteShellAreEditsAndFailurePoliciesAreNot(t *testing.T) {
 		if got := revision(more) != revision(""); got != isEdit {
 			t.Errorf("%s: is an edit: %t", more, got)
 		}
+	}
+}
+
+func TestAPodWithoutGPUsKeepsTheVariableThatMarksItsMainContainer(t *testing.T) {
+	job := jobWithSpec(t, "gpus: 0, template: {spec: {containers: [{name: a, env: [{name: GPUJOB_UID, value: mine}]}]}}")
+	if got := GPUContainerOf(Pod(job, 1, 0)); got != "a" {
+		t.Errorf("the main container is %q", got)
+	}
+}
+
+func TestASlurmScriptCountsOnlyTheAttemptsThatRan(t *testing.T) {
+	job := jobWithSpec(t, "gpus: 1, template: {spec: {containers: [{name: a, env: [{name: "+slurm.EnvScript+", value: x}]}]}}")
+	job.Status.UnstartedAttempts = 2
+	for attempt, want := range map[int32]string{3: "", 4: "1"} {
+		if got := expanded(Pod(job, attempt, 0).Spec.Containers[0])[slurm.EnvRestartCount]; got != want {
+			t.Errorf("attempt %d has the restart count %q, want %q", attempt, got, want)
+		}
+	}
+}
+
+func TestASlurmScriptHasNoHostfileButTheUsers(t *testing.T) {
+	job := jobWithSpec(t, "gpus: 1, remoteShell: true, template: {spec: {containers: [{name: a, env: [{name: "+slurm.EnvScript+", value: x}, {name: HYDRA_HOST_FILE, value: /gpujob/code/hosts}]}]}}")
+	got := expanded(Pod(WithInitProgram(job, "init"), 1, 0).Spec.Containers[0])
+	if got["HYDRA_HOST_FILE"] != "/gpujob/code/hosts" || got["PRTE_MCA_prte_default_hostfile"] != "" {
+		t.Errorf("got %v", got)
 	}
 }

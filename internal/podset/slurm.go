@@ -1,9 +1,6 @@
 package podset
 
 import (
-	"slices"
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpujob/gpujob/internal/remoteshell"
@@ -15,14 +12,8 @@ func runsSlurmScript(spec *corev1.PodSpec) bool {
 	return setsVariable(GPUContainer(spec).Env, slurm.EnvScript)
 }
 
-var hostfileVariables = []string{"OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE", "HYDRA_LAUNCHER_EXEC"}
-
 // addSlurm makes a pod with the remote shell more like a node of a Slurm cluster.
 func addSlurm(main *corev1.Container) {
-	// mpirun then takes its hosts and slots from Slurm's variables, and MPICH's starts its proxies with srun.
-	main.Env = slices.DeleteFunc(main.Env, func(v corev1.EnvVar) bool {
-		return slices.Contains(hostfileVariables, v.Name) && strings.HasPrefix(v.Value, "/gpujob/")
-	})
 	// A login shell starts with a new PATH.
 	mountFile(main, programVolume, programName, "/usr/local/bin/srun")
 	mountFile(main, programVolume, programName, "/usr/local/bin/scontrol")

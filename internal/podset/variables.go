@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpujob/gpujob/internal/slurm"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -66,6 +67,9 @@ func variables(job *v1alpha1.GPUJob, own Set, spec *corev1.PodSpec, attempt, ran
 		set("PET_NODE_RANK", rank-own.FirstRank)
 		set("PET_MASTER_ADDR", master)
 		set("PET_MASTER_PORT", port)
+	}
+	if restarts := attempt - 1 - job.Status.UnstartedAttempts; restarts > 0 && runsSlurmScript(spec) {
+		set(slurm.EnvRestartCount, restarts)
 	}
 	// torchrun kills its processes 30 s after SIGTERM unless told otherwise.
 	set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", GraceSeconds(spec))

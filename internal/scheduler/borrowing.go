@@ -36,8 +36,8 @@ func (j *job) borrows() bool {
 
 // guaranteeUse is what a job would take of its team's guarantee.
 type guaranteeUse struct {
-	gpus []ModelGPUs
-	role guaranteeRole
+	gpus  []ModelGPUs
+	state guaranteeState
 }
 
 // AddGPUs changes the list, and keeps it in order of model.
@@ -50,11 +50,11 @@ func AddGPUs(list []ModelGPUs, model string, gpus int) []ModelGPUs {
 	return list
 }
 
-type guaranteeRole uint8
+type guaranteeState uint8
 
 const (
 	// takesNothing is for a job whose GPUs are going, or going to a teammate.
-	takesNothing guaranteeRole = iota
+	takesNothing guaranteeState = iota
 	mayBecomeGuaranteed
 	// staysAsItIs is for a job that is stopping.
 	staysAsItIs
@@ -76,7 +76,7 @@ func (j *job) currentGuaranteeUse() guaranteeUse {
 		use.gpus = j.heldByModel()
 	}
 	if j.run.Stopping {
-		use.role = staysAsItIs
+		use.state = staysAsItIs
 	}
 	return use
 }
@@ -103,7 +103,7 @@ func (s *Scheduler) trackGuaranteeUse(j *job, former *namespace) {
 	if ns == nil || !ns.guarantee.exists() {
 		return
 	}
-	if use := j.currentGuaranteeUse(); use.role != j.guaranteeUse.role || !slices.Equal(use.gpus, j.guaranteeUse.gpus) || j.chargedTo != former {
+	if use := j.currentGuaranteeUse(); use.state != j.guaranteeUse.state || !slices.Equal(use.gpus, j.guaranteeUse.gpus) || j.chargedTo != former {
 		j.guaranteeUse = use
 		s.guaranteeChanged(ns)
 	}
@@ -147,7 +147,7 @@ func (ns *namespace) divideGuarantee() (changed []*job) {
 		}
 		left, _ = ns.guaranteeLeftWithout(nobody)
 	}
-	for _, j := range ns.jobsWhere(func(j *job) bool { return !j.guaranteed && j.guaranteeUse.role == mayBecomeGuaranteed && left.fits(j) }) {
+	for _, j := range ns.jobsWhere(func(j *job) bool { return !j.guaranteed && j.guaranteeUse.state == mayBecomeGuaranteed && left.fits(j) }) {
 		if j.guaranteed = left.takeFor(j); j.guaranteed {
 			changed = append(changed, j)
 		}
@@ -158,7 +158,7 @@ func (ns *namespace) divideGuarantee() (changed []*job) {
 
 func nobody(*job) bool { return false }
 
-func (j *job) takesGuarantee() bool { return j.guaranteed && j.guaranteeUse.role != takesNothing }
+func (j *job) takesGuarantee() bool { return j.guaranteed && j.guaranteeUse.state != takesNothing }
 
 func (g GuaranteeLeft) fits(j *job) bool { return g.Fits(j.guaranteeUse.gpus) }
 
@@ -173,7 +173,7 @@ func (ns *namespace) guaranteeLeftWithout(except func(*job) bool) (left Guarante
 			case except(j):
 			case j.takesGuarantee():
 				guaranteed[use.Model] += use.GPUs
-			case j.guaranteeUse.role == cannotBeReclaimed:
+			case j.guaranteeUse.state == cannotBeReclaimed:
 				unreclaimable[use.Model] += use.GPUs
 			}
 		}

@@ -55,7 +55,7 @@ func (a cpuRank) Compare(b cpuRank) int {
 func (s *Scheduler) cpuOffers(q search, untilEnough bool) (offers []offer) {
 	counted, workers := 0, 0
 	nodes := func(yield func(*node) bool) { s.forCPUSets.Ascend(func(e cpuRank) bool { return yield(e.node) }) }
-	if q.byName {
+	if q.ignoresPacking {
 		nodes = func(yield func(*node) bool) { s.allNodes.Ascend(yield) }
 	}
 	for n := range nodes {

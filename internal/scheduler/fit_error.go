@@ -24,7 +24,7 @@ func (s *Scheduler) checkFit(j *job) *fitError {
 		return s.checkFitOfSet(j, class.sets[0])
 	}
 	q := searchEmptyCluster(j)
-	if q.byName = true; s.findRoom(q) != nil {
+	if q.ignoresPacking = true; s.findRoom(q) != nil {
 		return nil
 	}
 	for _, set := range class.sets {

@@ -49,8 +49,8 @@ type search struct {
 	placed []offer
 	taken  map[*node]room
 	only   []*node
-	// byName takes equal nodes in that order, and not by what other jobs have there now.
-	byName bool
+	// ignoresPacking takes equal nodes by name, and not by what other jobs have there now.
+	ignoresPacking bool
 }
 
 func (q search) forSet(set *setClass) search {
@@ -211,7 +211,7 @@ func (q *search) compareOffers(a, b offer) int {
 	if order := cmp.Or(comparePreference(a, b), cmp.Compare(a.gpus.Len(), b.gpus.Len())); order != 0 {
 		return order
 	}
-	if order := comparePacking(a.node, b.node); order != 0 && !q.byName {
+	if order := comparePacking(a.node, b.node); order != 0 && !q.ignoresPacking {
 		return order
 	}
 	return cmp.Or(cmp.Compare(a.node.name, b.node.name), cmp.Compare(a.model, b.model))
@@ -258,7 +258,7 @@ func (s *Scheduler) chooseOffers(q search, rules *ruleState, offers []offer) (be
 			continue
 		}
 		chosen, cost := takeOffers(inPool, class.Workers), placementCost{}
-		if class.Workers > 1 && class.GPUs > 0 && !q.byName && s.hasSeveralDomains() {
+		if class.Workers > 1 && class.GPUs > 0 && !q.ignoresPacking && s.hasSeveralDomains() {
 			chosen, cost = fewestDomains(inPool, class.Workers)
 		}
 		if (best == nil || cost.compare(least) < 0) && (rules == nil || rules.check(chosen).ok()) {

@@ -113,11 +113,12 @@ func (j *job) reclaimTime() instant {
 // reserveForReclaim is for a job that is behind another's reservation. It keeps other nodes if
 // their borrowers only have to become reclaimable. Otherwise new ones could take their place for ever.
 func (s *Scheduler) reserveForReclaim(j *job) {
-	if !j.reclaims() || s.reservingJobs[true] == maxReservations || s.hasReservationLike(j) || s.ruledOutByPods(j) {
+	kind := reservationKind{keepsRoom: true}
+	if !j.reclaims() || s.reservingJobs[kind] == maxReservations || s.hasReservationLike(j) || s.ruledOutByPods(j) {
 		return
 	}
 	if start, found := s.startOnUnreservedNodes(j); found {
-		s.reservingJobs[true]++
+		s.reservingJobs[kind]++
 		s.announceTerms(j)
 		s.addReservation(j, start, limitsOnly, true)
 	}

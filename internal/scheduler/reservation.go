@@ -14,6 +14,10 @@ const (
 	overdueFactor = 3
 )
 
+// reservationKind is what maxReservations counts by. Jobs without GPUs add nothing to a team's use,
+// so they could stay ahead in the queue and take every reservation.
+type reservationKind struct{ keepsRoom, withoutGPUs bool }
+
 // reservation keeps nodes for a blocked job from the jobs behind it. Each pass makes it anew.
 type reservation struct {
 	job   *job
@@ -72,14 +76,15 @@ func (s *Scheduler) reserve(j *job) {
 		return
 	}
 	keepsRoom := !s.ruledOutByPods(j)
-	if s.reservingJobs[keepsRoom] == maxReservations {
+	kind := reservationKind{keepsRoom: keepsRoom, withoutGPUs: j.class.totalGPUs() == 0}
+	if s.reservingJobs[kind] == maxReservations {
 		return
 	}
 	soonest, found := s.planReservation(j)
 	if !found {
 		return
 	}
-	s.reservingJobs[keepsRoom]++
+	s.reservingJobs[kind]++
 	s.expectStart(j, soonest.at)
 	s.announceTerms(j)
 

@@ -102,11 +102,11 @@ func (s *Scheduler) tryOrders(q search, order []*setClass, offers []offer) []off
 			order = slices.Concat(order[1:], order[:1])
 		}
 	}
-	if q.byName {
+	if q.ignoresPacking {
 		return nil
 	}
 	// This is how checkFit has placed the job on the empty cluster, so it will start there at the latest.
-	q.byName = true
+	q.ignoresPacking = true
 	return s.tryOrders(q, tried[0], offers)
 }
 
@@ -125,7 +125,7 @@ func (s *Scheduler) placeInOrder(q search, order []*setClass, offers []offer) (p
 		}
 		for _, o := range found {
 			preferred := o.own
-			if q.future != nil && !q.byName {
+			if q.future != nil && !q.ignoresPacking {
 				preferred = o.node.taken // That leaves the GPUs that are free now to other jobs.
 			}
 			taken[o.node] = taken[o.node].plus(o.pick(preferred))

@@ -182,3 +182,19 @@ func TestRolesArePlacedNearlyWheneverThatIsPossible(t *testing.T) {
 		t.Fail()
 	}
 }
+
+func TestJobsWithoutGPUsLeaveReservationsToOthers(t *testing.T) {
+	w := newWorld(t, box("gpus", 8))
+	for i := range maxReservations {
+		node := fmt.Sprint("cpu", i)
+		w.setNode(box(node, 0))
+		w.run(numbered("running", i), 0, on(node), cpus(60))
+	}
+	w.run("small", 1)
+	for i := range maxReservations {
+		w.submit(numbered("blocked", i), 0, on(fmt.Sprint("cpu", i)), cpus(60))
+	}
+	w.submit("large", 8)
+	w.submit("later", 1)
+	w.wantStarted()
+}

@@ -95,8 +95,8 @@ type Scheduler struct {
 	runtimes runtimeEstimates
 
 	reservations []*reservation
-	// reservingJobs counts their jobs by keepsRoom, and reservingNamespaces are those that have a quotaReservation.
-	reservingJobs       map[bool]int
+	// reservingJobs counts their jobs, and reservingNamespaces are those that have a quotaReservation.
+	reservingJobs       map[reservationKind]int
 	reservingNamespaces []*namespace
 	// reservedShared names the shared nodes among them, as of the end of the last pass.
 	reservedShared []string
@@ -135,7 +135,7 @@ func New(networkLabels ...string) *Scheduler {
 		freeVolumes:     map[string]freeVolume{},
 		constraints:     map[*job]*jobConstraints{},
 		granted:         btree.NewG(btreeDegree, func(a, b *job) bool { return a.grant.serial < b.grant.serial }),
-		reservingJobs:   map[bool]int{},
+		reservingJobs:   map[reservationKind]int{},
 		forCPUSets:      newOrdered[cpuRank](),
 		allNodes:        btree.NewG(btreeDegree, byName),
 		byName:          btree.NewG(btreeDegree, byName),

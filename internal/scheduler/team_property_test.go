@@ -43,12 +43,12 @@ func (c *chaos) checkTeams(fresh []JobID) {
 		var borrowers []*job
 		for _, j := range c.Scheduler.jobs {
 			switch {
-			case j.chargedTo != c.namespaces[namespace] || j.guaranteeUse.role == takesNothing:
+			case j.chargedTo != c.namespaces[namespace] || j.guaranteeUse.state == takesNothing:
 			case j.guaranteed:
 				for _, m := range j.guaranteeUse.gpus {
 					guaranteed[m.Model] += m.GPUs
 				}
-			case j.guaranteeUse.role == mayBecomeGuaranteed:
+			case j.guaranteeUse.state == mayBecomeGuaranteed:
 				borrowers = append(borrowers, j)
 			}
 		}

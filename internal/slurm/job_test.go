@@ -170,7 +170,7 @@ func TestTheScriptHasSlurmsVariables(t *testing.T) {
 	checkEnv(t, scriptEnv(t, "-N2"), "SLURM_NTASKS SLURM_TASKS_PER_NODE=1(x2) SLURM_JOB_CPUS_PER_NODE=1(x2) CUDA_VISIBLE_DEVICES SLURM_ARRAY_TASK_ID")
 	checkEnv(t, scriptEnv(t, "-N3 -n7"), "SLURM_NTASKS=7 SLURM_TASKS_PER_NODE=3,2(x2)")
 	checkEnv(t, scriptEnv(t, "-N2 -n2"), "SLURM_NTASKS=2")
-	checkEnv(t, scriptEnv(t, "", append(ArrayVariables(700, []int{2, 6, 10}).Pairs(), "GPUJOB_INDEX=6", "GPUJOB_ATTEMPT=3")...), `SLURM_JOB_ID=706 SLURM_JOBID=706
+	checkEnv(t, scriptEnv(t, "", append(ArrayVariables(700, []int{2, 6, 10}).Pairs(), "GPUJOB_INDEX=6", "SLURM_RESTART_COUNT=2")...), `SLURM_JOB_ID=706 SLURM_JOBID=706
 		SLURM_ARRAY_JOB_ID=700 SLURM_ARRAY_TASK_ID=6 SLURM_ARRAY_TASK_COUNT=3 SLURM_ARRAY_TASK_MIN=2 SLURM_ARRAY_TASK_MAX=10 SLURM_ARRAY_TASK_STEP=4 SLURM_RESTART_COUNT=2`)
 }
 

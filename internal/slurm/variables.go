@@ -128,6 +128,9 @@ func ArrayVariables(arrayID int, indices []int) Env {
 	return env
 }
 
+// EnvRestartCount comes from the controller, which alone knows of attempts in which nothing ran.
+const EnvRestartCount = "SLURM_RESTART_COUNT"
+
 // ScriptEnv adds to rank 0's own variables those that depend on the attempt.
 func ScriptEnv(pod Env, hosts []string) Env {
 	env := maps.Clone(pod)
@@ -154,9 +157,6 @@ func ScriptEnv(pod Env, hosts []string) Env {
 	if gpus := env.Number("GPUJOB_GPUS"); gpus > 0 {
 		env.Set(gpus, "SLURM_GPUS_ON_NODE")
 		env.Set(join(sequence(0, gpus)), "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES")
-	}
-	if attempt := env.Number("GPUJOB_ATTEMPT"); attempt > 1 {
-		env.Set(attempt-1, "SLURM_RESTART_COUNT")
 	}
 	return env
 }

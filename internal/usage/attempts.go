@@ -3,6 +3,8 @@ package usage
 import (
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -48,7 +50,7 @@ func attemptsOf(job *v1alpha1.GPUJob, now time.Time) (attempts []Attempt) {
 		}
 		a := common
 		a.Number, a.Reason, a.Start, a.End = r.Attempt, r.Reason, r.StartTime.Time, r.EndTime.Time
-		a.Model, a.GPUs, a.GPUsByModel, a.GPUSeconds = r.Model, r.GPUs, r.GPUsByModel, r.GPUSeconds
+		a.Model, a.GPUs, a.GPUsByModel, a.GPUSeconds = r.Model, r.GPUs, ptr.Deref(r.GPUsByModel, nil), r.GPUSeconds
 		attempts, rest.GPUSeconds = append(attempts, a), rest.GPUSeconds-r.GPUSeconds
 	}
 	if rest.GPUSeconds > 0 {

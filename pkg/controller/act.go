@@ -37,6 +37,9 @@ func (s *jobSync) act(ctx context.Context, observed *lifecycle.Observation, plan
 	if plan.DeleteService {
 		errs = append(errs, apiclient.UnlessGone(s.client.DeleteService(ctx, observed.Service), "deleting service", observed.Service.Name))
 	}
+	if plan.DeleteKey {
+		errs = append(errs, s.launcher.DeleteKey(ctx, job))
+	}
 	errs = append(errs, s.bind(ctx, plan.Bind))
 	if plan.LiftBarrier != nil {
 		s.state.barrier = lifecycle.BarrierWrite{Attempt: observed.Number, Err: s.launcher.LiftBarrier(ctx, plan.LiftBarrier)}

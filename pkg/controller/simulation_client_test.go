@@ -331,6 +331,10 @@ func (c simClient) CreateSecret(_ context.Context, secret *corev1.Secret) error 
 	return c.write("create secret", secret, func() error { return nil })
 }
 
+func (c simClient) DeleteSecret(_ context.Context, _, name string) error {
+	return c.write("delete secret", &metav1.ObjectMeta{Name: name}, func() error { return nil })
+}
+
 func (c simClient) CreateConfigMap(_ context.Context, configMap *corev1.ConfigMap) error {
 	created, table := *configMap, &c.s.configMaps
 	if configMap.Namespace == usage.Namespace {

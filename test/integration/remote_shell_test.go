@@ -28,7 +28,8 @@ func TestAJobKeepsItsKeyAndRestartsUnderAFullQuotaOfSecrets(t *testing.T) {
 	}
 	second := w.submit("second", 1, func(s *spec) { s.RemoteShell = true })
 	second.awaitQueued("1 of count/secrets")
-	second.edit(cancelled)
+	second.edit(suspended(true))
+	second.awaitPhase(v1alpha1.PhaseSuspended)
 	first := key()
 	for _, limit := range []string{"1", "2"} {
 		w.quota("count/secrets", limit)
@@ -38,9 +39,14 @@ func TestAJobKeepsItsKeyAndRestartsUnderAFullQuotaOfSecrets(t *testing.T) {
 		j.awaitPhase(v1alpha1.PhaseRunning)
 		w.expect(len(first) > 0 && bytes.Equal(key(), first), "the key changed")
 	}
+	// A finished job leaves its place in the quota to the next.
+	w.quota("count/secrets", "1")
+	j.edit(cancelled)
+	second.edit(suspended(false))
+	second.awaitPhase(v1alpha1.PhaseRunning)
 }
 
-func TestTheControllersAccountMayCreateNoSecretButAKey(t *testing.T) {
+func TestTheControllersAccountMayTouchNoSecretButAKey(t *testing.T) {
 	w := parallel(t)
 	config, err := cluster.ServiceAccountConfig(w.ctx, localcluster.SystemNamespace, localcluster.ControllerAccount)
 	w.must(err)
@@ -63,6 +69,9 @@ func TestTheControllersAccountMayCreateNoSecretButAKey(t *testing.T) {
 	} {
 		w.expectDenied(create(change), "gpujob-controller-secrets", "only Secrets of the type")
 	}
+	_, err = cluster.Kube.CoreV1().Secrets(w.ns).Create(w.ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "users-shell"}}, metav1.CreateOptions{})
+	w.must(err)
+	w.expectDenied(secrets.Delete(w.ctx, "users-shell", metav1.DeleteOptions{}), "gpujob-controller-secrets", "only Secrets of the type")
 	_, getErr := secrets.Get(w.ctx, "any", metav1.GetOptions{})
 	_, listErr := secrets.List(w.ctx, metav1.ListOptions{})
 	w.expect(apierrors.IsForbidden(getErr) && apierrors.IsForbidden(listErr), "reading gave %v and %v", getErr, listErr)

@@ -57,7 +57,7 @@ func TestRolesStartTogetherOnTheirOwnModelsAndEndWithTheLauncher(t *testing.T) {
 			j.exit(3, exit{OOM: true})
 			s = j.await("runs again", func(s status) bool { return s.Attempt == 2 && isCurrent(s) })
 			first := s.History[0]
-			w.expect(first.Role == "roll-out" && *first.Rank == 3 && first.GPUs == 4 && len(first.GPUsByModel) == 2, "the first attempt is %s", w.asJSON(first))
+			w.expect(first.Role == "roll-out" && *first.Rank == 3 && first.GPUs == 4 && first.GPUsByModel != nil && len(*first.GPUsByModel) == 2, "the first attempt is %s", w.asJSON(first))
 			j.succeedsIn(2, 0)
 			w.expect(j.hasStopped(), "its roles run on")
 			w.awaitNothingHeld()

@@ -134,7 +134,7 @@ func lostRace(w *world, kind inventory.Kind) {
 	resume()
 
 	s := j.await("is back in the queue", func(s status) bool { return s.Phase == v1alpha1.PhaseQueued && len(s.History) > 0 })
-	w.expect(s.History[0].Reason == v1alpha1.ReasonGPUsTaken && s.Failures == 0 && s.RetryTime == nil, "status %s", w.asJSON(s))
+	w.expect(s.History[0].Reason == v1alpha1.ReasonGPUsTaken && s.Failures == 0 && s.UnstartedAttempts == 1 && s.RetryTime == nil, "status %s", w.asJSON(s))
 	w.eventually("its pods are gone", func() bool { return len(j.pods()) == 0 })
 	w.expect(!slices.ContainsFunc(books.podsEver(j.uid), books.started), "part of the gang started")
 	w.awaitTaint(true, a, b)

@@ -43,8 +43,8 @@ func (r *Runner) Batch(args []string) (int, error) {
 		_ = r.Shell.Drain(untilTerm) // It fails when the time is up.
 		return 0, r.stopTasks()
 	}
-	if batch.NoRequeue && r.Shell.Attempt > 1 {
-		return 1, fmt.Errorf("this is attempt %d, and with --no-requeue the script runs only in the first", r.Shell.Attempt)
+	if batch.NoRequeue && os.Getenv(slurm.EnvRestartCount) != "" {
+		return 1, fmt.Errorf("this is attempt %d, and with --no-requeue the script runs only once", r.Shell.Attempt)
 	}
 	if err := r.awaitNodes(stop); stop.Err() != nil {
 		return 128 + int(syscall.SIGTERM), nil

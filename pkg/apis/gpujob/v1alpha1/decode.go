@@ -53,7 +53,14 @@ func (s *plainSpec) decode(data []byte) error {
 			return err
 		}
 	}
-	return json.Unmarshal(data, s)
+	err := json.Unmarshal(data, s)
+	// A role's empty template means the job's. It would be written back with null for its containers, which the schema refuses.
+	for i, role := range s.Roles {
+		if role.Template != nil && len(role.Template.Spec.Containers) == 0 {
+			s.Roles[i].Template = nil
+		}
+	}
+	return err
 }
 
 // DecodeError says why part of the stored spec could not be read, or is nil.

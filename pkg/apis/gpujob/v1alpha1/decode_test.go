@@ -117,3 +117,13 @@ func BenchmarkDecodeSpec(b *testing.B) {
 		})
 	}
 }
+
+func TestARolesEmptyTemplateIsNotWrittenBack(t *testing.T) {
+	role := decode[GPUJobSpec](t, `{"roles":[{"name":"a","gpus":1,"template":{}}]}`).Roles[0]
+	if data, err := json.Marshal(role); err != nil || strings.Contains(string(data), "template") {
+		t.Errorf("got %s, %v", data, err)
+	}
+}
+
+// Programs written against the first release may compare these.
+var _ map[AttemptRecord]bool

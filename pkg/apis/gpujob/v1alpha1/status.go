@@ -126,6 +126,10 @@ type GPUJobStatus struct {
 	// +optional
 	Attempt int32 `json:"attempt,omitempty"`
 
+	// Attempts that failed to start, with no GPU container having run.
+	// +optional
+	UnstartedAttempts int32 `json:"unstartedAttempts,omitempty"`
+
 	// Failures that count against backoffLimit.
 	// +optional
 	Failures int32 `json:"failures,omitempty"`
@@ -344,12 +348,15 @@ type AttemptRecord struct {
 
 	// The same GPUs by model, in place of model, if its roles had several.
 	// +optional
-	GPUsByModel map[string]int32 `json:"gpusByModel,omitempty"`
+	GPUsByModel *GPUCounts `json:"gpusByModel,omitempty"`
 
 	// Its part of the job's gpuSeconds.
 	// +optional
 	GPUSeconds int64 `json:"gpuSeconds,omitempty"`
 }
+
+// GPUCounts are GPUs by model. AttemptRecord points to them, so that programs can still compare it.
+type GPUCounts map[string]int32
 
 // Promise is room kept for an edited job or one that has preempted others.
 type Promise struct {
