@@ -31,6 +31,8 @@ type change struct {
 	check func(*v1alpha1.GPUJob) error
 	// plan returns the fields to set, or none, and the words for the outcome.
 	plan func(*v1alpha1.GPUJob) (spec map[string]any, outcome string)
+	// done, if set, is told of each change that the server took.
+	done func(before, after *v1alpha1.GPUJob)
 }
 
 func (c *change) addTo(cmd *cobra.Command, s *session) {
@@ -77,6 +79,9 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 		default:
 			if s.say("%s %s", c.title(job), outcome); c.meetsCaps && changed != nil && len(jobs) == 1 {
 				s.noteCaps(ctx, changed)
+			}
+			if c.done != nil && changed != nil {
+				c.done(job, changed)
 			}
 		}
 	}

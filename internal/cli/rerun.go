@@ -107,6 +107,7 @@ func (o *rerunOptions) run(ctx context.Context, s *session, name string, command
 		if err != nil {
 			return err
 		}
+		s.noteFixedCounts(c.job, job)
 		if job.Name = sub.name; c.index >= 0 {
 			job, sub.members.Indices = asMember(job, sub.name, c.index), append(sub.members.Indices, c.index)
 		}

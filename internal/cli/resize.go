@@ -62,11 +62,11 @@ size, and is then restarted. A new time limit restarts nothing.`,
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&gpus, "gpus", "", "GPUs for each worker, as N or MODEL:N")
+	cmd.Flags().StringVar(&gpus, "gpus", "", "GPUs for each worker, as N or MODEL:N; any:N clears the model")
 	cmd.Flags().Int32Var(&o.workers, "workers", 0, "Number of workers")
 	addRoleFlag(cmd, s, &o.role, "The role that --gpus and --workers change")
 	cmd.Flags().StringVar(&limit, "time", "", "Time limit, counting what is already used")
-	c := &change{plan: o.plan, meetsCaps: true, check: func(job *v1alpha1.GPUJob) error {
+	c := &change{plan: o.plan, meetsCaps: true, done: s.noteFixedCounts, check: func(job *v1alpha1.GPUJob) error {
 		// "--time 2h" is easily meant as two hours more.
 		if used := usage.HeldTime(&job.Status, s.now()); o.seconds != 0 && used >= seconds(o.seconds) {
 			return fmt.Errorf("it has already used %s, so a limit of %s would end it now: --time is the total", display.Duration(used), limit)
@@ -91,7 +91,7 @@ func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 		patch[path+"workers"], *workers = o.workers, o.workers
 	}
 	switch {
-	case len(o.models) == 0:
+	case o.models == nil, len(o.models) == 0 && *selector == nil:
 	case *selector == nil:
 		*selector = &v1alpha1.GPUSelector{Models: o.models}
 		patch[path+"gpuSelector"] = *selector

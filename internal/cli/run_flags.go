@@ -34,7 +34,7 @@ func (f *jobFlags) addTo(flags *pflag.FlagSet) {
 	f.given = flags.Changed
 	flags.StringVar(&f.image, "image", "", "Container image")
 	flags.StringVar(&f.code, "code", "", "Folder to run, less what git ignores; up to 3 MiB compressed")
-	flags.StringVar(&f.gpus, "gpus", "1", "GPUs for each worker: 8, H100:8, H100,A100:8 for either model, or 0 for a CPU step")
+	flags.StringVar(&f.gpus, "gpus", "1", "GPUs for each worker: 8, H100:8, H100,A100:8 for either model, any:8 to clear the model, or 0 for a CPU step")
 	flags.Int32Var(&f.workers, "workers", 1, "Pods that start together, set up for torchrun")
 	flags.StringVar(&f.time, "time", "", "Time limit, such as 90m, 4h, 2d or 1-12:00:00; a job with one may start sooner")
 	flags.StringVar(&f.cpu, "cpu", "", "Cores for each worker, such as 8 or 0.5")
@@ -92,7 +92,7 @@ func (f *jobFlags) setGPUs(job *v1alpha1.GPUJob) error {
 		if err != nil {
 			return fmt.Errorf("--gpus: %w", err)
 		}
-		if spec.GPUs = count; len(models) > 0 {
+		if spec.GPUs = count; models != nil {
 			selector.Models = models
 		} else if count == 0 {
 			selector = &v1alpha1.GPUSelector{}

@@ -87,10 +87,15 @@ func (o *sbatchOptions) addTo(cmd *cobra.Command, s *session) {
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if _, unknown := errors.AsType[*pflag.NotExistError](err); unknown {
 			err = fmt.Errorf("%w. If it is the script's, put -- before it", err)
+		} else if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && invalid.GetFlag().Name == "output" {
+			err = fmt.Errorf("-o is the format to print the job in here (%s), not %q; %s", o.output.choices(), invalid.GetValue(), noOutputFile)
 		}
 		return cmd.Root().FlagErrorFunc()(cmd, err)
 	})
 }
+
+// noOutputFile is the advice for Slurm's -o and -e.
+const noOutputFile = "leave out Slurm's, since output goes to the job's log: read it with 'kubectl gpujob logs'"
 
 // slurmValue adds a flag's value to the settings.
 type slurmValue struct {
@@ -120,6 +125,11 @@ func (v slurmValue) Set(text string) error {
 func (o *sbatchOptions) run(ctx context.Context, s *session, args []string) error {
 	if namespace := *s.flags.Namespace; namespace != "" && strings.Trim(namespace, "0123456789") == "" {
 		return fmt.Errorf("-n is the namespace here; for Slurm's, write --ntasks %s", namespace)
+	}
+	for _, name := range o.env {
+		if _, set := os.LookupEnv(name); !set && !strings.Contains(name, "=") {
+			return fmt.Errorf("-e is --env here, and the variable %q is not set; %s", name, noOutputFile)
+		}
 	}
 	script, file, args, err := o.readScript(s, args)
 	if err != nil {

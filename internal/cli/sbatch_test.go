@@ -92,6 +92,9 @@ func TestAnyJobNameGivesAKubernetesName(t *testing.T) {
 func TestSbatchSaysWhatIsWrong(t *testing.T) {
 	for flags, want := range map[string]string{
 		"-n 4":                     "--ntasks 4",
+		"-e err.log":               `-e is --env here, and the variable "err.log" is not set; leave out Slurm's`,
+		"-o out.log":               `not "out.log"; leave out Slurm's`,
+		"--output=%j.out":          "output goes to the job's log",
 		"--lr 1":                   "put -- before it",
 		"--workers 2":              "unknown flag",
 		"-N 513":                   "at most 512 nodes",

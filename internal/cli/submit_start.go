@@ -31,6 +31,7 @@ func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 		sub.note("%s", warning)
 	}
 	sub.noteLauncher(job)
+	sub.noteStallWithoutRetries(job)
 	warned := sub.warnOfMissingSecrets(ctx, job)
 	if ttl := job.Spec.TTLSecondsAfterFinished; ttl != nil && len(sub.jobs) > 1 {
 		sub.note("each job is deleted %s after its own end, and its outcome is then unknown; submit any job with --after %s before that", display.Duration(seconds(*ttl)), sub.name)
@@ -60,6 +61,13 @@ func (sub *submission) announce(ctx context.Context, job *v1alpha1.GPUJob) {
 		}
 	case !warned && !sub.attaches(): // An attached job's progress is about to be shown.
 		sub.tell("%s %s", job.Name, estimate.Text)
+	}
+}
+
+// noteStallWithoutRetries is silent after --retries 0, which says that this is meant.
+func (sub *submission) noteStallWithoutRetries(job *v1alpha1.GPUJob) {
+	if job.Spec.StallTimeoutSeconds != nil && job.Spec.BackoffLimit == 0 && !sub.given("retries") {
+		sub.note("a stall fails the job and does not restart it, since it has no retries; for a restart, add --retries N")
 	}
 }
 

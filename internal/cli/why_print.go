@@ -152,7 +152,11 @@ func roleRows(roles []view.Role) [][]string {
 		return nil
 	}
 	return append([][]string{{"ROLE", "RANKS", "RUNNING", "GPUS EACH", "MODEL", "NODES"}}, rowsOf(roles, func(r view.Role) []string {
-		return []string{r.Name, r.Ranks(), fmt.Sprintf("%d/%d", r.Running, r.Workers), fmt.Sprint(r.GPUs), cmp.Or(r.Model, "-"), cmp.Or(display.Some(r.Nodes, 3), "-")}
+		running := fmt.Sprintf("%d/%d", r.Running, r.Workers)
+		if r.Succeeded > 0 {
+			running += fmt.Sprintf(" (%d succeeded)", r.Succeeded)
+		}
+		return []string{r.Name, r.Ranks(), running, fmt.Sprint(r.GPUs), cmp.Or(r.Model, "-"), cmp.Or(display.Some(r.Nodes, 3), "-")}
 	})...)
 }
 

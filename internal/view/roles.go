@@ -23,6 +23,8 @@ type Role struct {
 	Model   string   `json:"model,omitempty"`
 	Running int32    `json:"running"`
 	Nodes   []string `json:"nodes,omitempty"`
+	// Succeeded counts the workers that exited 0 by themselves, in the attempt that runs or that ended the job.
+	Succeeded int32 `json:"succeeded,omitempty"`
 }
 
 // Ranks is "0" or "1-4".
@@ -54,6 +56,8 @@ func AttemptRoles(job *v1alpha1.GPUJob) (roles []Role) {
 		role := &roles[len(roles)-1]
 		if role.Workers++; w.Phase == corev1.PodRunning && w.EndTime == nil {
 			role.Running++
+		} else if w.Phase == corev1.PodSucceeded {
+			role.Succeeded++
 		}
 		if w.Node != "" && !slices.Contains(role.Nodes, w.Node) {
 			role.Nodes = append(role.Nodes, w.Node)
@@ -70,7 +74,15 @@ func Roles(job *v1alpha1.GPUJob) []Role {
 	case HasAttempt(job):
 		return AttemptRoles(job)
 	}
-	return WantedRoles(job)
+	roles := WantedRoles(job)
+	if job.Status.Phase.Finished() {
+		for _, ran := range AttemptRoles(job) {
+			if i := slices.IndexFunc(roles, func(r Role) bool { return r.Name == ran.Name }); i >= 0 {
+				roles[i].Succeeded = ran.Succeeded
+			}
+		}
+	}
+	return roles
 }
 
 // HasRoles goes by the spec and the latest attempt.

@@ -4,8 +4,11 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -78,5 +81,44 @@ func TestAdviceNamesTheRoleThatFailed(t *testing.T) {
 	job.Status.Attempt, job.Status.History = 1, []v1alpha1.AttemptRecord{{Attempt: 1, Reason: v1alpha1.ReasonOOMKilled, Rank: new(int32(1)), Role: "rollout"}}
 	if got := strings.Join(advice(job), "\n"); !strings.Contains(got, "rerun b --role rollout --memory") {
 		t.Error(got)
+	}
+}
+
+func TestTheCorrectionNamesTheRoleAndTheFlags(t *testing.T) {
+	memory := func(j *v1alpha1.GPUJob) { j.Spec.Roles[0].GPUSelector.MinMemory = new(resource.MustParse("1T")) }
+	model := func(j *v1alpha1.GPUJob) { j.Spec.GPUSelector = &v1alpha1.GPUSelector{Models: []string{"L40S"}} }
+	for want, job := range map[string]*v1alpha1.GPUJob{
+		"resize b --role srv --gpus any:2'":                        newJob("a/b", gpus(1), role("srv", 1, 2, "L40S")),
+		"resize b --gpus any:8'":                                   newJob("a/b", model),
+		"resize b --role main --gpus any:8'":                       newJob("a/b", model, role("srv", 1, 0)),
+		"rerun b --replace --role srv --gpus any:2 --gpu-memory='": newJob("a/b", gpus(1), role("srv", 1, 2, "L40S"), memory),
+		"rerun b --replace --role srv --gpu-memory='":              newJob("a/b", gpus(1), role("srv", 1, 2), memory),
+		"rerun b --replace --role srv' with lower values":          newJob("a/b", gpus(1), role("srv", 1, 9)),
+	} {
+		// The scheduler writes the message, so that a change of its words shows here.
+		c := asAdmin(withNodes([]string{"n"}, job))
+		s, _, _ := c.newScheduler(job, NewTeams(c.Cache, usage.FairShare{}, noon), noon)
+		s.Enqueue(c.waitingJob(job))
+		s.Pass(noon)
+		wait, _ := s.Explain(cluster.IDOf(job), noon)
+		job.Status.Reason, job.Status.Message = wait.Reason, wait.Message
+		if got := strings.Join(advice(job), "\n"); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", wait.Message, got, want)
+		}
+	}
+}
+
+func TestARoleCountsTheWorkersThatSucceeded(t *testing.T) {
+	job := newJob("a/b", launcherOn("n"))
+	job.Status.Workers[1].Phase = corev1.PodSucceeded
+	running := Roles(job)
+	job.Status.AttemptStartTime, job.Status.ActiveWorkers, job.Status.Phase = nil, 0, v1alpha1.PhaseSucceeded
+	for _, roles := range [][]Role{running, Roles(job)} {
+		if roles[0].Succeeded != 0 || roles[1].Succeeded != 1 {
+			t.Errorf("got %+v", roles)
+		}
+	}
+	if job.Status.Phase = v1alpha1.PhaseQueued; Roles(job)[1].Succeeded != 0 {
+		t.Error("a worker that will run again counts as having succeeded")
 	}
 }

@@ -28,6 +28,39 @@ func mustBeCorrected(job *v1alpha1.GPUJob) bool {
 	return status.Phase == v1alpha1.PhaseQueued && (len(status.History) > 0 || isStuck(job) && len(podset.WaitsFor(job)) == 0)
 }
 
+// correction says how to change a job that must be corrected.
+func correction(job *v1alpha1.GPUJob) string {
+	status := &job.Status
+	// Only the message names the role and the filter for a user who may not read the nodes.
+	sets, role := podset.Sets(job), ""
+	set := sets[0]
+	if i := slices.IndexFunc(sets, func(s podset.Set) bool { return strings.Contains(status.Message, "; for "+s.Name()+", ") }); i >= 0 {
+		set, role = sets[i], " --role "+sets[i].Name()
+	}
+	rerun := func(flags, rest string) string {
+		if role == "" && len(sets) > 1 {
+			rest += ", and --role ROLE unless they are for main"
+		}
+		return fmt.Sprintf("To change it, end it with 'kubectl gpujob cancel %s', and use 'kubectl gpujob rerun %s'%s.", job.Name, job.Name+" --replace"+role+flags, rest)
+	}
+	selector := set.GPUSelector
+	unmatched := status.Reason == scheduler.ReasonNoMatchingNode && selector != nil && strings.Contains(status.Message, "its gpuSelector")
+	anyModel := fmt.Sprintf(" --gpus any:%d", set.GPUs)
+	switch {
+	case unmatched && selector.MinMemory != nil && len(selector.Models) > 0:
+		return rerun(anyModel+" --gpu-memory=", ", which takes any GPU")
+	case unmatched && selector.MinMemory != nil:
+		return rerun(" --gpu-memory=", ", which takes any GPU")
+	case unmatched && len(selector.Models) > 0:
+		return fmt.Sprintf("Take any model with 'kubectl gpujob resize %s', or name one in place of any.", job.Name+role+anyModel)
+	case status.Reason == scheduler.ReasonNoMatchingNode:
+		return rerun("", " with flags such as --node-selector KEY=VALUE or --nvlink=false")
+	case status.Reason == scheduler.ReasonTooLarge || overQuota(job):
+		return rerun("", " with lower values for --gpus, --workers, --cpu or --memory")
+	}
+	return rerun("", " with the flags of run that should differ, such as --image, --secret or --volume")
+}
+
 func restrictedAdvice(job *v1alpha1.GPUJob) []string {
 	if job.Status.Reason == lifecycle.ReasonRefused && strings.Contains(job.Status.Message, `PodSecurity "restricted`) {
 		return []string{"This namespace enforces the restricted profile, which a job meets with 'kubectl gpujob run --restricted'."}
@@ -71,7 +104,7 @@ func advice(job *v1alpha1.GPUJob) (all []string) {
 		say("With a short enough time limit it could use what is held for a larger job: 'kubectl gpujob resize %s --time LIMIT'.", job.Name)
 	}
 	if all = append(all, restrictedAdvice(job)...); mustBeCorrected(job) {
-		say("To change it, end it with 'kubectl gpujob cancel %s', and give the right flags to 'kubectl gpujob rerun %[1]s --replace'.", job.Name)
+		say("%s", correction(job))
 	}
 	if len(gates) > 0 && lacksRoom(job) {
 		say("It evicts nobody while its template has the scheduling gate %s.", strings.Join(gates, ", "))

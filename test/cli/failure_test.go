@@ -18,7 +18,7 @@ func TestWhyExplainsAFreeRetryAFatalExitCodeAndAStall(t *testing.T) {
 	following.exits(2)
 	u.ok("why train").shows("Reason FatalExitCode", "Retries used 0 of 3", `\| no such flag`, "--fail-on=")
 
-	stalling.exits(1)
+	stalling.exits(1).shows("a stall fails the job.*--retries")
 	u.reaches("quiet", v1alpha1.PhaseFailed)
 	u.ok("why quiet").shows("Reason Stalled", "Stall timeout 2s", "rerun quiet --stall-timeout", "logs quiet --tail 5 --timestamps")
 }

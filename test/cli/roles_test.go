@@ -93,6 +93,34 @@ func TestResizeAndRerunChangeOneRole(t *testing.T) {
 	}
 }
 
+func TestARoleLosesItsModelAsWhyAdvisesAndFixedCountsAreNoted(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "dgx-h100")
+	u.kubectl(`
+apiVersion: gpujob.dev/v1alpha1
+kind: GPUJob
+metadata: {name: picky}
+spec:
+  gpus: 1
+  template: {spec: {nodeSelector: {pool: `+u.pool+`}, containers: [{name: main, image: i, command: [train], env: [{name: WORLD_SIZE, value: "2"}]}]}}
+  roles: [{name: srv, gpus: 1, gpuSelector: {models: [L40S]}}]`, "apply", "-f", "-")
+	u.soon("why picky", "'kubectl gpujob resize picky --role srv --gpus any:1'")
+	u.ok("resize picky --role srv --workers 2 --dry-run").shows("from 2 to 3 workers.*WORLD_SIZE=2")
+	u.ok("resize picky --role srv --gpus any:1").hides("L40S", "WORLD_SIZE")
+	u.reaches("picky", v1alpha1.PhaseRunning)
+	u.end("picky", 1, 0, "")
+	u.soon("why picky", `^ main 0 1/1 1 `, `^ srv 1 0/1 \(1 succeeded\)`)
+	u.end("picky", 0, 0, "")
+	u.reaches("picky", v1alpha1.PhaseSucceeded)
+	u.ok("why picky").shows(`^ main 0 0/1 \(1 succeeded\)`, `^ srv 1 0/1 \(1 succeeded\)`)
+
+	u.ok("rerun picky --replace --role srv --gpus L40S:1")
+	u.ok("cancel picky")
+	u.ok("rerun picky --role srv --gpus 2 --dry-run").shows("L40S")
+	u.ok("rerun picky --replace --role srv --gpus any:1 --workers 2").shows("from 2 to 3 workers.*WORLD_SIZE=2").hides("L40S")
+	u.reaches("picky", v1alpha1.PhaseRunning)
+}
+
 func TestAJobWithNoGPURunsWaitsAndIsListed(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, "dgx-h100:1")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,6 +21,7 @@ var (
 )
 
 // GPUs reads 8, H100:8, H100,A100:8 (either model), 8xH100 and Slurm's gpu:H100:8. The count may be 0.
+// models is nil if none is named, and empty for any:8, which takes back a job's models.
 func GPUs(text string) (count int32, models []string, err error) {
 	s := strings.TrimSpace(text)
 	if len(s) > 4 && strings.EqualFold(s[:4], "gpu:") {
@@ -55,6 +57,9 @@ func GPUs(text string) (count int32, models []string, err error) {
 			}
 			models = append(models, name)
 		}
+	}
+	if slices.ContainsFunc(models, func(name string) bool { return strings.EqualFold(name, "any") }) {
+		models = []string{}
 	}
 	return int32(n), models, nil
 }

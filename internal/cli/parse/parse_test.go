@@ -37,7 +37,7 @@ func TestGPUsAreACountWithOptionalModels(t *testing.T) {
 		"8": "8 []", "H100:8": "8 [H100]", "a100-sxm4:2": "2 [a100-sxm4]", "H100, A100:4": "4 [H100 A100]", "H100|A100:4": "4 [H100 A100]",
 		"gpu:h100:8": "8 [h100]", "gpu:2": "2 []", "8xH100": "8 [H100]", "4090:2": "2 [4090]", "RTX 4090:1": "1 [RTX 4090]",
 		"H100": "!does not end in one count", "8:H100": "!write H100:8", "H100:4,A100:4": "!one count", ":8": "!empty model",
-		"0": "0 []", "H100:0": "!write 0", "-1": "!0 to 32", "33": "!--workers", "0.5": "!whole number", "": "!count",
+		"any:2": "2 []", "H100,ANY:2": "2 []", "0": "0 []", "H100:0": "!write 0", "-1": "!0 to 32", "33": "!--workers", "0.5": "!whole number", "": "!count",
 	}, func(s string) (any, error) {
 		count, models, err := GPUs(s)
 		return fmt.Sprint(count, " ", models), err
