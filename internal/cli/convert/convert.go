@@ -48,8 +48,10 @@ type conversion struct {
 	variables []variable
 	// name is what the operator's host names begin with, and subdomain what may follow them.
 	name, subdomain string
-	// shortHosts says that host names resolve without the subdomain.
-	shortHosts bool
+	// formerSubdomain is the one that earlier releases of the operator used.
+	formerSubdomain string
+	// shortHosts says that host names resolve without the subdomain, and sshAliases that they do for ssh.
+	shortHosts, sshAliases bool
 	// rendezvous says that the operator too joins the pods into one torch group.
 	rendezvous bool
 	// generated are the operator's objects, by kind and the end of their name: "Secret ssh".
@@ -57,8 +59,12 @@ type conversion struct {
 	// deferred is the work that needs the ranks, the main containers or the number of GPUs.
 	deferred []func() error
 
-	// configMaps caches scripts.
+	// retries says where a JobSet's backoffLimit came from.
+	retries string
+
+	// configMaps caches scripts, and written caches inputText.
 	configMaps []*source
+	written    map[string]string
 	// needs are objects that the operator would have made.
 	needs []Object
 	// services are the pods whose names must go on resolving.
@@ -80,6 +86,8 @@ type group struct {
 	selector    *v1alpha1.GPUSelector
 	// writesHostFiles says that the last init container is ours.
 	writesHostFiles bool
+	// underLeader says that leader goes in front of the main container's command.
+	underLeader bool
 	// object is the template once only names and selectors are left to change.
 	object Object
 }
@@ -135,6 +143,14 @@ func Convert(objects []Object, options Options) ([]Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	results, err := f.convert(options)
+	if err != nil {
+		return nil, f.withUnknownFields(err)
+	}
+	return results, nil
+}
+
+func (f *file) convert(options Options) ([]Result, error) {
 	jobs, err := f.readJobs(options)
 	if err != nil {
 		return nil, err

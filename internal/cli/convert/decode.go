@@ -24,7 +24,22 @@ type manifest[Spec any] struct {
 	Spec              Spec `json:"spec"`
 }
 
-// decode notes each field that the type lacks, which is also how a misspelt one shows.
+const unknownField = "UNKNOWN FIELD"
+
+// withUnknownFields adds them to an error, which a misspelling may have caused, and with which no notes are printed.
+func (f *file) withUnknownFields(err error) error {
+	errs := []error{err}
+	for _, s := range f.sources {
+		for _, note := range s.notes {
+			if strings.HasPrefix(note, unknownField) {
+				errs = append(errs, fmt.Errorf("%s: %s", s.title, note))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// decode notes each field that the type lacks.
 func (s *source) decode(into any) error {
 	object := maps.Clone(s.Object)
 	delete(object, "status")
@@ -37,7 +52,11 @@ func (s *source) decode(into any) error {
 	}
 	unknown, err := strictjson.UnmarshalStrict(data, into)
 	for _, fault := range unknown {
-		s.note("not carried over: %s", strings.Trim(strings.TrimPrefix(fault.Error(), "unknown field "), `"`))
+		if path := strings.Trim(strings.TrimPrefix(fault.Error(), "unknown field "), `"`); s.isKnownField(path) {
+			s.note("not carried over: %s", path)
+		} else {
+			s.note("%s %s is ignored: check its spelling and indentation", unknownField, path)
+		}
 	}
 	if err == nil {
 		return nil

@@ -67,9 +67,7 @@ func (c *conversion) keepHosts(documents []document) (err error) {
 			if !ok || err != nil || !mayHoldHost.MatchString(path) {
 				return value
 			}
-			if text, err = c.rewriteHosts(d, scopes, path, text); err != nil {
-				err = fmt.Errorf("%s: %s: %w", d.title, path, err)
-			}
+			text, err = c.rewriteHosts(d, scopes, path, text)
 			return text
 		})
 	}
@@ -119,13 +117,17 @@ func (c *conversion) rewriteHosts(d document, scopes map[string]map[string]strin
 	}
 	known = withAssignments(known, text)
 	inMain := d.job == c && container == d.group.containerPath() && expanded.MatchString(path[len(container):])
-	if inMain && c.shortHosts && len(c.pods()) > 1 && ownAddressFlag.MatchString(text) {
+	field := func(word string) string { return cmp.Or(d.origin(path, word), path) }
+	refuse := func(word, format string, args ...any) (string, error) {
+		return "", fmt.Errorf("%s: %s: %s", d.title, field(word), fmt.Sprintf(format, args...))
+	}
+	if flag := ownAddressFlag.FindString(text); inMain && c.shortHosts && len(c.pods()) > 1 && flag != "" {
 		text = ownAddressFlag.ReplaceAllString(text, "${1}$$("+podset.EnvService+")-$$(GPUJOB_RANK).$$("+podset.EnvService+")${2}")
-		d.note("%s: torchrun's local address is now the pod's name under the job's Service", path)
+		d.note("%s: torchrun's local address is now the pod's name under the job's Service", field(strings.TrimSpace(flag)))
 	}
 	readsOwnName := ownName.MatchString(text) && (d.job == c || slices.Contains(c.scripts(), d.source)) && len(c.pods()) > 1
 	if readsOwnName {
-		d.note("%s: a pod's host name is now JOB-DIGEST-RANK", path)
+		d.note("%s: a pod's host name is now JOB-DIGEST-RANK", field(ownName.FindString(text)))
 	}
 	var out strings.Builder
 	done := 0
@@ -144,28 +146,32 @@ func (c *conversion) rewriteHosts(d document, scopes map[string]map[string]strin
 		var replacement string
 		switch {
 		case len(pods) == 0 && c.isOperatorsService(name):
-			return "", fmt.Errorf("%s is under the operator's Service, which a GPUJob lacks: use %s, or spell out the pod's name", word, c.firstAddress())
+			return refuse(word, "%s is under the operator's Service, which a GPUJob lacks: use %s, or spell out the pod's name", word, c.firstAddress())
 		case len(pods) == 0:
 			continue
 		case readsOwnName && !strings.Contains(name, ".") && isCompared(text, at):
-			return "", fmt.Errorf("no pod has the host name %s any more: tell the pods apart by $GPUJOB_RANK", word)
+			return refuse(word, "no pod has the host name %s any more: tell the pods apart by $GPUJOB_RANK", word)
 		case !resolved:
+			if _, domain := cutHost(name); domain != "" {
+				d.note("%s: %s is left as it is; if it is a host name, it does not resolve: use %s", field(word), word, c.newAddress(c.groups[0], pods[0]))
+			}
 			continue
 		case inMain && len(pods) == 1 && !placeholders.MatchString(name) && !strings.HasSuffix(name, "-"):
 			replacement = c.newAddress(d.group, pods[0])
 		case c.job.Spec.RemoteShell && launches.MatchString(text):
-			return "", fmt.Errorf("the remote shell does not know the host %s: take the names from $GPUJOB_HOSTFILE", word)
+			return refuse(word, "the remote shell does not know the host %s: take the names from $GPUJOB_HOSTFILE", word)
 		default:
 			c.needServices(pods...)
-			if replacement = word; !c.shortHosts {
+			replacement = word
+			if _, domain := cutHost(name); c.isSubdomain(domain) {
 				replacement = withoutSubdomain(word, known)
 			}
 		}
 		if replacement != word {
 			out.WriteString(text[done:at[0]] + replacement)
 			done, d.edited = at[0]+len(word), true
-			if strings.Contains(d.text, word) { // The user did not write the operator's variables.
-				d.note("%s: %s became %s", path, word, replacement)
+			if origin := d.origin(path, word); origin != "" {
+				d.note("%s: %s became %s", origin, word, replacement)
 			}
 		}
 	}
@@ -198,11 +204,20 @@ func (c *conversion) podsNamed(name string) (pods []*oldPod, resolved bool) {
 			pods = append(pods, pod)
 		}
 	}
-	first, rest := cutHost(domain)
-	if c.shortHosts {
-		return pods, domain == "" || c.isNamespace(domain)
+	if domain == "" {
+		return pods, c.shortHosts || c.sshAliases
 	}
-	return pods, c.subdomain != "" && (first == c.subdomain || placeholders.MatchString(first)) && (rest == "" || c.isNamespace(rest))
+	return pods, c.isSubdomain(domain) || c.shortHosts && c.isNamespace(domain)
+}
+
+// isSubdomain says that what follows a pod's name is the operator's Service.
+func (c *conversion) isSubdomain(domain string) bool {
+	first, rest := cutHost(domain)
+	return (c.namesService(first) || c.subdomain != "" && placeholders.MatchString(first)) && (rest == "" || c.isNamespace(rest))
+}
+
+func (c *conversion) namesService(name string) bool {
+	return name != "" && (name == c.subdomain || name == c.formerSubdomain)
 }
 
 // isNamespace is about what follows the name of a Service.
@@ -213,14 +228,11 @@ func (c *conversion) isNamespace(domain string) bool {
 
 // isOperatorsService finds the names under the subdomain that stand for no known pod.
 func (c *conversion) isOperatorsService(name string) bool {
-	if c.subdomain == "" || c.shortHosts {
-		return false
-	}
 	host, domain := cutHost(name)
 	first, rest := cutHost(domain)
 	inCluster := strings.Contains(name, ".svc")
-	return host == c.subdomain && inCluster && c.find("Service", host) == nil ||
-		first == c.subdomain && (rest == "" || inCluster) && (strings.HasPrefix(host, c.name+"-") || computedHost.MatchString(host))
+	return c.namesService(host) && inCluster && c.find("Service", host) == nil ||
+		c.namesService(first) && (rest == "" || inCluster) && (strings.HasPrefix(host, c.name+"-") || computedHost.MatchString(host))
 }
 
 // cutHost cuts at the first dot outside a placeholder.
@@ -341,6 +353,9 @@ func (c *conversion) hostServices() (services []Object, err error) {
 	}
 	if len(names) > 0 {
 		c.note("a Service keeps the host name %s; it is not deleted with the job, and does not follow a rerun or a resize", strings.Join(names, " and "))
+		if c.job.Spec.RemoteShell {
+			c.note("the remote shell does not know the name of such a Service: give ssh and mpirun those in $GPUJOB_HOSTFILE")
+		}
 	}
 	return services, nil
 }

@@ -38,6 +38,9 @@ func (c *conversion) fromJob() error {
 	if c.job.Spec.BackoffLimit, err = c.jobRetries("spec", in); err != nil {
 		return err
 	}
+	if in.BackoffLimit == nil && in.BackoffLimitPerIndex == nil {
+		c.note("spec.backoffLimit is %d, as a Job's default is; a GPUJob's own is 0", jobBackoffLimit)
+	}
 	c.later(func() error { return c.setJobPolicies("spec", in, g) })
 	return cmp.Or(c.setRunPolicy("spec", runPolicy{in.ActiveDeadlineSeconds, in.TTLSecondsAfterFinished, ptr.Deref(in.Suspend, false)}),
 		c.droppedFromJob("spec", in, "suspend", "ttlSecondsAfterFinished", "activeDeadlineSeconds", "podFailurePolicy", "successPolicy"))
@@ -73,12 +76,9 @@ func (c *conversion) setCompletionIndex() {
 }
 
 func (c *conversion) jobRetries(path string, in *batchv1.JobSpec) (int32, error) {
-	switch {
-	case in.BackoffLimitPerIndex != nil:
+	if in.BackoffLimitPerIndex != nil {
 		c.note("backoffLimitPerIndex became backoffLimit, which all workers share")
 		return count(path+".backoffLimitPerIndex", in.BackoffLimitPerIndex, 0)
-	case in.BackoffLimit == nil:
-		c.note("%s.backoffLimit is %d, as a Job's default is; a GPUJob's own is 0", path, jobBackoffLimit)
 	}
 	return count(path+".backoffLimit", in.BackoffLimit, jobBackoffLimit)
 }

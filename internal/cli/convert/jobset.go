@@ -119,6 +119,11 @@ func (c *conversion) addJobSet(path string, in *jobSetSpec) error {
 			return err
 		}
 	}
+	for _, part := range append(slices.Clone(c.steps), c) {
+		if part.retries != "" {
+			c.note("the GPUJob %s has backoffLimit %d, from %s; each retry restarts all pods", cmp.Or(part.job.Name, part.job.GenerateName), part.job.Spec.BackoffLimit, part.retries)
+		}
+	}
 	return c.setJobSetSuccess(path, in)
 }
 
@@ -154,9 +159,14 @@ func (c *conversion) addReplicatedJob(setPath string, set *jobSetSpec, job *repl
 		return err
 	}
 	// Each restart of the set gives the Job its retries again.
-	if retries = int32(min((int64(restarts)+1)*(int64(retries)+1)-1, math.MaxInt32)); retries > c.job.Spec.BackoffLimit {
-		c.job.Spec.BackoffLimit = retries
-		c.note("maxRestarts and the Job's backoffLimit became backoffLimit %d, and each retry restarts all pods", retries)
+	if total := int32(min((int64(restarts)+1)*(int64(retries)+1)-1, math.MaxInt32)); total > c.job.Spec.BackoffLimit {
+		c.job.Spec.BackoffLimit, c.retries = total, fmt.Sprintf("the %d retries of the Job %s", retries, job.Name)
+		if in.BackoffLimit == nil && in.BackoffLimitPerIndex == nil {
+			c.retries = fmt.Sprintf("a Job's default of %d, as %s sets no backoffLimit", retries, job.Name)
+		}
+		if restarts > 0 {
+			c.retries = fmt.Sprintf("maxRestarts %d and %s", restarts, c.retries)
+		}
 	}
 	template := in.Template
 	if key := job.Template.Annotations[exclusiveTopology]; key != "" {

@@ -196,6 +196,14 @@ func TestAPyTorchJobOfOnePodHasTheOperatorsVariables(t *testing.T) {
 	o.sees(0, "pytorch", "RANK=0", "WORLD_SIZE=2", "PET_NPROC_PER_NODE=2", "MASTER_ADDR=127.0.0.1", "MASTER_PORT=23456")
 }
 
+func TestWorldSizeFollowsTheGPUsFlagOnlyThroughAGivenNprocPerNode(t *testing.T) {
+	for nproc, size := range map[string]string{"": "2", "nprocPerNode: auto": "2", `nprocPerNode: "1"`: "16"} {
+		o := converted(t, sample(t, "pytorchjob.yaml", `nprocPerNode: "8"`, nproc, `gpu: "8"`, "gpu: 1", "replicas: 3", "replicas: 1"), Options{GPUs: 8})
+		o.noted("from 1 to 8")
+		o.sees(1, "pytorch", "RANK=1", "WORLD_SIZE="+size)
+	}
+}
+
 func TestAnElasticJobKeepsTheRendezvousThatItsCommandCountsOn(t *testing.T) {
 	o := converted(t, sample(t, "pytorchjob.yaml", "  runPolicy:", "  elasticPolicy: {rdzvPort: 4000}\n  runPolicy:", "--rank", "--rdzv-id"), Options{})
 	o.sees(3, "pytorch", "PET_RDZV_BACKEND=c10d", "PET_RDZV_ENDPOINT=@1:4000", "PET_NNODES=4")
@@ -230,6 +238,113 @@ func TestOldHostNamesReachTheSamePods(t *testing.T) {
 	o = converted(t, sample(t, "job.yaml", "name: train\n  namespace", "generateName: train-\n  namespace",
 		"imagePulPolicy: Always", "env: ["+fromLabel("J", "job-name")+", {name: A, value: $(J)-1.train}]"), Options{})
 	o.sees(0, "train", "A=@1")
+}
+
+func TestHostNamesUnderAServiceAreRewrittenOrNamed(t *testing.T) {
+	for in, out := range map[string]string{
+		"allreduce-worker-0.allreduce:2,allreduce-worker-1:2":        "@1:2,@2:2",
+		"A=allreduce-worker-1.allreduce.default.svc.cluster.local":   "A=@2",
+		"allreduce-launcher.allreduce":                               "@0",
+		"allreduce-worker-0.allreduce-worker":                        "@1",
+		"ping allreduce-worker-$i.allreduce":                         "ping allreduce-worker-$i",
+		"ping allreduce-worker-$i.allreduce-worker.default.svc":      "ping allreduce-worker-$i.default.svc",
+		"ping allreduce-worker-$i.$NS.svc allreduce-worker-0.ns.svc": "ping allreduce-worker-$i.$NS.svc @1",
+	} {
+		o := converted(t, sample(t, "mpijob.yaml", `"4"`, `"`+in+`"`), Options{})
+		o.sees(0, "launcher", out)
+		o.equal(len(o.services()), 2*strings.Count(in, "$i"))
+	}
+	for in, cause := range map[string]string{
+		"ssh allreduce-worker-$i.allreduce true": "the remote shell does not know",
+		"allreduce-worker-7.allreduce":           "under the operator's Service",
+		"$(hostname).allreduce":                  "under the operator's Service",
+	} {
+		if _, err := all(sample(t, "mpijob.yaml", `"4"`, `"`+in+`"`), Options{}); err == nil || !strings.Contains(err.Error(), "args[2]: ") || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s: got %v, want an error with %q", in, err, cause)
+		}
+	}
+	for file, edit := range map[string][2]string{
+		"mpijob.yaml": {`"4"`, "allreduce-worker-0.allreduce.team-b"}, "pytorchjob.yaml": {"$(RANK)", "llama-master-0.llama"},
+		"jobset.yaml": {"rl-actor-1-0.rl", "rl-actor-1-0.other"}, "volcano.yaml": {"./solve", "gang-node-0.other"},
+		"rayjob.yaml": {"--trials", "tune-head-svc.team-b"}, "job.yaml": {"0.001", "train-1.other"},
+	} {
+		converted(t, sample(t, file, edit[:]...), Options{}).noted(edit[1] + " is left as it is")
+	}
+	converted(t, sample(t, "volcano.yaml", "/usr/sbin/sshd; mpiexec --hostfile /etc/volcano/node.host", "ssh gang-node-1"), Options{}).sees(0, "start", "ssh @2 ./solve")
+}
+
+func TestNotesNameFieldsOfTheInput(t *testing.T) {
+	o := converted(t, sample(t, "volcano.yaml", "./solve", "gang-node-0.gang"), Options{})
+	o.noted("spec.tasks[1].template.spec.containers[0].command[2]: gang-node-0.gang became")
+	o.equal(strings.Count(o.notes, "gang-node-0.gang became"), 1)
+
+	o = converted(t, sample(t, "rayjob.yaml", "--trials 8", "tune-head-svc $HOSTNAME"), Options{})
+	o.noted("spec.entrypoint: tune-head-svc became", "spec.entrypoint: a pod's host name")
+	o.equal(strings.Contains(o.notes, "command["), false)
+}
+
+func TestEachJobOfAJobSetSaysWhereItsRetriesCameFrom(t *testing.T) {
+	o := converted(t, sample(t, "jobset.yaml", "completions: 2\n          backoffLimit: 0", "completions: 2"), Options{})
+	o.noted("GPUJob rl-fetch has backoffLimit 2, from maxRestarts 2 and the 0 retries of the Job fetch",
+		"GPUJob rl has backoffLimit 20, from maxRestarts 2 and a Job's default of 6, as learner sets no")
+	o.equal(strings.Count(o.notes, "has backoffLimit"), 2)
+	converted(t, sample(t, "trainjob.yaml"), Options{}).noted("has backoffLimit 6, from a Job's default of 6")
+}
+
+func TestAnUnknownFieldIsToldFromOneThatIsLeftOut(t *testing.T) {
+	for path, text := range map[string]string{
+		"spec.slotPerWorker":    sample(t, "mpijob.yaml", "slotsPerWorker", "slotPerWorker"),
+		"spec.trainer.numNode":  sample(t, "trainjob.yaml", "numNodes: 2", "numNode: 2"),
+		"spec.tasks[1].replica": sample(t, "volcano.yaml", "replicas: 1", "replica: 1"),
+		"spec.queue":            sample(t, "job.yaml", "completions: 2", "queue: a"),
+	} {
+		converted(t, text, Options{}).noted("UNKNOWN FIELD " + path + " ")
+	}
+	if _, err := all(sample(t, "mpijob.yaml", "mpiReplicaSpecs", "mpiReplicaSpec"), Options{}); err == nil || !strings.Contains(err.Error(), "UNKNOWN FIELD spec.mpiReplicaSpec ") {
+		t.Errorf("a misspelling that causes an error: got %v", err)
+	}
+	for path, text := range map[string]string{
+		"spec.runPolicy.cleanPodPolicy": sample(t, "mpijob.yaml", "backoffLimit: 0", "cleanPodPolicy: All"),
+		"spec.tasks[1].minAvailable":    sample(t, "volcano.yaml", "replicas: 1", "replicas: 1\n      minAvailable: 1"),
+	} {
+		o := converted(t, text, Options{})
+		o.noted("not carried over: " + path)
+		o.equal(strings.Contains(o.notes, "UNKNOWN"), false)
+	}
+}
+
+func TestALauncherRunsUnderLeaderWhereThatIsSafe(t *testing.T) {
+	command := func(o *output) []string { return o.job.Spec.Template.Spec.Containers[0].Command }
+	for _, extra := range []string{"", "  runLauncherAsWorker: true\n"} {
+		o := converted(t, sample(t, "mpijob.yaml", "args:", "command:", `"4"`, "allreduce-worker-0", "  runPolicy:", extra+"  runPolicy:"), Options{})
+		o.hasShape("main 1x0, worker 2x2")
+		o.equal(command(o), []string{podset.LeaderCommand, "mpirun", "-np", "$(GPUJOB_WORKER_ADDR)", "./allreduce"})
+		o.noted("command[2]: allreduce-worker-0 became")
+	}
+	o := converted(t, sample(t, "mpijob.yaml"), Options{})
+	o.equal(command(o), []string(nil))
+	o.noted("Launcher.template.spec.containers[0].command is the image's")
+
+	o.equal(command(converted(t, sample(t, "volcano.yaml"), Options{}))[0], podset.LeaderCommand)
+	o = converted(t, sample(t, "volcano.yaml", "replicas: 1", "replicas: 2"), Options{})
+	o.equal(command(o)[0], "sh")
+	o.noted("only on rank 0")
+}
+
+func TestAnSSHDThatIsKeptIsNamed(t *testing.T) {
+	for command, field := range map[string]string{
+		`[sh, -c, "pip install x && service ssh start && sleep infinity"]`: "command[2]",
+		`[sh, -c, "/etc/init.d/ssh start; sleep 9"]`:                       "command[2]",
+		`[service, ssh, start, -D]`:                                        "command[1]",
+		`[tini, --, /usr/sbin/sshd, -D]`:                                   "command[2]",
+		`[sh, -c, "nohup sshd -D"]`:                                        "command[2]",
+		`[sh, -c, "mkdir /run/sshd; cat sshd_config; /usr/sbin/sshd -D"]`:  "",
+	} {
+		o := converted(t, sample(t, "mpijob.yaml", "[/usr/sbin/sshd, -De]", command), Options{})
+		if o.equal(strings.Contains(o.notes, "still starts"), field != ""); field != "" {
+			o.noted("Worker.template.spec.containers[0]." + field + " still starts")
+		}
+	}
 }
 
 func TestSelectorsMatchTheSamePods(t *testing.T) {
@@ -268,6 +383,7 @@ func TestAJobSetBecomesStepsAndRoles(t *testing.T) {
 func TestAnMPIJobKeepsItsHostsAndSlots(t *testing.T) {
 	o := converted(t, sample(t, "mpijob.yaml"), Options{GPUs: 4})
 	o.hasShape("main 1x0, worker 2x4")
+	o.noted("slots of a host from 2 to 4")
 	worker := o.job.Spec.Roles[0].Template.Spec.Containers[0]
 	o.equal([]any{o.job.Spec.RemoteShell, worker.Command, worker.ReadinessProbe == nil, len(o.job.Spec.Template.Spec.InitContainers)}, []any{true, []string{idleCommand}, true, 0})
 

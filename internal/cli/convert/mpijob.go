@@ -27,6 +27,7 @@ func (c *conversion) fromMPIJob() error {
 	in, v1 := &job.Spec, job.APIVersion == "kubeflow.org/v1"
 	c.setMeta(&job.ObjectMeta)
 	c.shortHosts, c.subdomain, c.generated = true, c.name, []string{"ConfigMap config"}
+	c.formerSubdomain = c.name + "-worker"
 	var defaultWorkers, retries int32 = 0, jobBackoffLimit // The launcher is a Job.
 	if v1 {
 		defaultWorkers = 1
@@ -73,11 +74,15 @@ func (c *conversion) useMPI(launcher, workers *group, slots int32, implementatio
 		workers.container().Command = []string{idleCommand}
 	}
 	if last := hosts[len(hosts)-1]; slots == last.asked && last.gpus > 0 { // It follows --gpus.
+		if last.gpus != slots {
+			c.note("--gpus changed the slots of a host from %d to %d, one for each GPU", slots, last.gpus)
+		}
 		slots = last.gpus
 	}
 	if err := c.useRemoteShell(); err != nil {
 		return err
 	}
+	c.useLeader(launcher)
 
 	// gpujob's own hostfile has the pods with GPUs, and a slot for each GPU.
 	openMPI := cmp.Or(implementation, "OpenMPI") == "OpenMPI"

@@ -125,6 +125,10 @@ func (c *conversion) assemble() error {
 	}
 	for i, g := range c.groups {
 		holders[i].(Object)["template"] = g.object
+		// Until now, the indices in messages had to fit the input.
+		if main := containersOf(g.object)[g.main].(Object); g.underLeader {
+			main["command"] = slices.Insert(main["command"].([]any), 0, any(leaderCommand))
+		}
 		// With no GPUs to ask for, only coming first marks the main container.
 		if containers := containersOf(g.object); g.gpus == 0 {
 			containers[0], containers[g.main] = containers[g.main], containers[0]

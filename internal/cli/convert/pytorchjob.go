@@ -82,7 +82,9 @@ func (c *conversion) setPyTorchVariables(in *pyTorchJobSpec) error {
 	processes, perPod := in.NprocPerNode, 1
 	if processes != nil {
 		if n, err := strconv.Atoi(processes.String()); err == nil && n > 0 {
-			perPod = n
+			if perPod = n; n == int(first.asked) && first.gpus > 0 { // It follows --gpus.
+				perPod = int(first.gpus)
+			}
 		} else if err := oneOf(processes.String(), "spec.nprocPerNode", "auto", "cpu", "gpu", "a number above 0"); err != nil {
 			return err
 		}
@@ -90,9 +92,6 @@ func (c *conversion) setPyTorchVariables(in *pyTorchJobSpec) error {
 	if in.Elastic != nil {
 		processes = cmp.Or(in.Elastic.NProcPerNode, processes)
 		c.note("not carried over: growing and shrinking by elasticPolicy; the job has %d pods until it is resized, and all must succeed", pods)
-	}
-	if perPod == int(first.asked) && first.gpus > 0 { // It follows --gpus.
-		perPod = int(first.gpus)
 	}
 
 	c.set("PYTHONUNBUFFERED", 0, 1)

@@ -182,7 +182,15 @@ func (c *conversion) addVolcanoPlugins(plugins map[string][]string) error {
 		c.setEach("MPI_HOST", overrides|inInit|address, onlyIn(master, strings.Join(workers.values(c.address), ",")))
 	}
 	if has("ssh", "mpi") && len(c.pods()) > 1 {
-		c.later(c.useRemoteShell)
+		c.sshAliases = true // The plugin's ssh config has each pod's short name.
+		c.later(func() error {
+			for _, g := range c.groups {
+				if c.mentionsAny(g.container(), "mpirun", "mpiexec", "horovodrun") {
+					c.useLeader(g)
+				}
+			}
+			return c.useRemoteShell()
+		})
 	}
 	return nil
 }
