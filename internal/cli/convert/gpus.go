@@ -116,7 +116,7 @@ func (c *conversion) resizeGroup(g *group, options Options) {
 	if g.gpus = options.GPUs; g.gpus != g.asked {
 		c.note("--gpus changed the GPUs of %s from %d to %d; counts in commands and variables are as they were", g.containerPath(), g.asked, g.gpus)
 	}
-	if len(options.Models) > 0 {
+	if options.Models != nil { // An empty list is for any model.
 		if g.selector == nil {
 			g.selector = &v1alpha1.GPUSelector{}
 		}

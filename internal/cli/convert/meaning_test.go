@@ -466,6 +466,8 @@ func TestClaimsForNVIDIAsGPUsBecomeACountAndASelector(t *testing.T) {
 			[]any{1, []string{"h100"}, "40Gi", corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "example.com/train:1"}}}})
 	}
 	converted(t, sample(t, "claims.yaml", ">= 0", "< 0"), Options{}).noted("not all of the selector")
+	anyModel := converted(t, sample(t, "claims.yaml"), Options{GPUs: 2, Models: []string{}})
+	anyModel.equal(len(anyModel.job.Spec.GPUSelector.Models), 0)
 }
 
 func TestWhatNeedsNoChangePassesThrough(t *testing.T) {
