@@ -13,6 +13,7 @@ import (
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
+	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	"github.com/gpujob/gpujob/pkg/gpu"
 )
@@ -201,10 +202,7 @@ func (a *Attempt) completeRoles() {
 
 // roleOf returns the number and the model of a worker's GPUs.
 func (a *Attempt) roleOf(w *worker) v1alpha1.RoleStatus {
-	if i := slices.IndexFunc(a.Roles, func(r v1alpha1.RoleStatus) bool { return r.Name == w.Role }); i >= 0 {
-		return a.Roles[i]
-	}
-	return v1alpha1.RoleStatus{GPUs: a.GPUs, Model: a.Model}
+	return usage.RoleOf(&v1alpha1.GPUJobStatus{GPUs: a.GPUs, Model: a.Model, Roles: a.Roles}, w.Role)
 }
 
 // recordedInStatus reports whether the worker is on a shared node or has no GPUs, so that no claim of gpujob's records its room.

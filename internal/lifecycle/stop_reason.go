@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -17,7 +16,6 @@ import (
 )
 
 const (
-	defaultStartTimeoutSeconds = 1800
 	// startErrorGrace is how long a job keeps its GPUs while an image cannot be pulled or a Secret is missing.
 	startErrorGrace = 2 * time.Minute
 	// unschedulableGrace outlasts kube-scheduler's brief refusals.
@@ -136,7 +134,7 @@ func (d *decision) failureToStart(w *worker) *v1alpha1.AttemptRecord {
 	if c := w.unschedulable(); c != nil && !d.timer.WaitsFor(c.LastTransitionTime.Add(unschedulableGrace)) {
 		return w.cause(v1alpha1.ReasonUnschedulable, "was refused by kube-scheduler: %s", c.Message)
 	}
-	timeout := seconds(ptr.Deref(d.Job.Spec.StartTimeoutSeconds, defaultStartTimeoutSeconds))
+	timeout := seconds(podset.StartTimeoutSeconds(d.Job))
 	// Earlier attempts count only against an error that lasts, so that a slow pull still has all of its time.
 	if why := w.startError(); why != nil && !d.timer.WaitsFor(cmp.Or(d.startErrorSince, d.Now).Add(startErrorGrace)) {
 		if used := d.Now.Sub(d.Attempt.Started) + time.Duration(d.Status.CannotStartSeconds)*time.Second; used < timeout {

@@ -14,8 +14,9 @@ import (
 
 // Demand is the room that the job needs, as far as its spec tells. Admission may add to it.
 func Demand(job *v1alpha1.GPUJob) (demand scheduler.Demand) {
-	for i, pod := range Drafts(job) {
-		demand = append(demand, DemandOf(job, Sets(job)[i], pod))
+	drafts := Drafts(job)
+	for i, set := range Sets(job) {
+		demand = append(demand, DemandOf(job, set, drafts[i]))
 	}
 	return demand
 }

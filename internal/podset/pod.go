@@ -91,6 +91,11 @@ func Pod(job *v1alpha1.GPUJob, attempt, rank int32) *corev1.Pod {
 	return pod
 }
 
+// StartTimeoutSeconds is how long the job's workers have to start.
+func StartTimeoutSeconds(job *v1alpha1.GPUJob) int32 {
+	return ptr.Deref(job.Spec.StartTimeoutSeconds, 1800)
+}
+
 // PriorityClassName is the class that the job's next pods get, or empty for the cluster's default.
 func PriorityClassName(job *v1alpha1.GPUJob) string {
 	if namesSystemClass(job) {
@@ -158,11 +163,16 @@ func usesWorkersClaim(c *corev1.Container) bool {
 	return slices.ContainsFunc(c.Resources.Claims, func(claim corev1.ResourceClaim) bool { return claim.Name == claimInPod })
 }
 
+// IsGPUResource goes by the name alone, since each vendor has its own.
+func IsGPUResource(name string) bool {
+	return strings.Contains(name, "gpu") || strings.Contains(name, "/mig-")
+}
+
 // asksForOtherGPU is about GPUs that gpujob does not manage, such as nvidia.com/mig-1g.10gb,
 // nvidia.com/gpu.shared or amd.com/gpu. A network card or the like is none.
 func asksForOtherGPU(c *corev1.Container) bool {
 	for name, amount := range merged(c.Resources.Requests, c.Resources.Limits) {
-		if !amount.IsZero() && (strings.Contains(string(name), "gpu") || strings.Contains(string(name), "/mig-")) {
+		if !amount.IsZero() && IsGPUResource(string(name)) {
 			return true
 		}
 	}

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/remoteshell"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
@@ -72,7 +71,7 @@ func fromLabel(name, label string) corev1.EnvVar {
 func describe(job *v1alpha1.GPUJob) string {
 	description := remoteshell.Job{
 		Version: remoteshell.Version, Namespace: job.Namespace, Service: ServiceName(job),
-		WaitSeconds: int64(ptr.Deref(job.Spec.StartTimeoutSeconds, 1800)),
+		WaitSeconds: int64(StartTimeoutSeconds(job)),
 	}
 	for _, set := range Sets(job) {
 		spec := &set.Template.Spec

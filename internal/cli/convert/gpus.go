@@ -64,8 +64,7 @@ func (g *group) readRequests() error {
 func otherGPU(c *corev1.Container) corev1.ResourceName {
 	for _, list := range []corev1.ResourceList{c.Resources.Limits, c.Resources.Requests} {
 		for _, name := range sortedKeys(list) {
-			if amount, text := list[name], strings.ToLower(string(name)); name != inventory.NVIDIAResource && !amount.IsZero() &&
-				(strings.Contains(text, "gpu") || strings.Contains(text, "/mig-")) {
+			if amount := list[name]; name != inventory.NVIDIAResource && !amount.IsZero() && podset.IsGPUResource(strings.ToLower(string(name))) {
 				return name
 			}
 		}
