@@ -139,3 +139,15 @@ func TestExitCodesAndASilentLogEndAnAttempt(t *testing.T) {
 	w.expectText(silent.awaitFailure(v1alpha1.ReasonStalled).Message, "no worker has printed anything for 2s")
 	w.expect(fatal.awaitFailure(v1alpha1.ReasonFatalExitCode).Attempt == 1, "it was retried")
 }
+
+func TestAStallIsFoundOnEveryKindOfSharedNode(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []inventory.Kind{inventory.Counted, inventory.SharedAgent, inventory.SharedNVIDIA} {
+		t.Run(string(kind.Name()), func(t *testing.T) {
+			w := parallel(t)
+			w.node("a", "dgx-h100:2", ofKind(kind))
+			silent := w.submit("silent", 1, workers(2), func(s *spec) { s.StallTimeoutSeconds = new(int32(2)) })
+			w.expectText(silent.awaitFailure(v1alpha1.ReasonStalled).Message, "no worker has printed anything for 2s")
+		})
+	}
+}
