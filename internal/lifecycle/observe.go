@@ -177,6 +177,18 @@ func (o *Observation) HasLeftovers() bool {
 	return o.Attempt == nil && (!o.leftovers.Empty() || slices.ContainsFunc(o.earlierPods, func(p earlierPod) bool { return podset.Active(p.Pod) }))
 }
 
+// OverdueLeftovers are those of the current attempt, once they have been in the way for so long that the job gives up its room.
+func (o *Observation) OverdueLeftovers() cluster.Children {
+	if o.Now.Before(o.cleanUpDeadline()) {
+		return cluster.Children{}
+	}
+	return o.leftovers
+}
+
+func (o *Observation) cleanUpDeadline() time.Time {
+	return cmp.Or(o.leftoversSince, o.Now).Add(maxCleanUpTime)
+}
+
 // Run is the scheduler's view of the attempt, or nil if there is none.
 func (o *Observation) Run() *scheduler.Run {
 	if o.Attempt == nil {

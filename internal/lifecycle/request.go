@@ -122,7 +122,7 @@ func (o *Observation) whyNotQueued(granted bool, timer *Timer) *Reason {
 		return o.dependencies.blocked
 	case o.arrayLimit != nil && o.Attempt == nil:
 		return cmp.Or(o.missing, o.arrayLimit)
-	case o.HasLeftovers() && !timer.WaitsFor(cmp.Or(o.leftoversSince, o.Now).Add(maxCleanUpTime)):
+	case o.HasLeftovers() && !timer.WaitsFor(o.cleanUpDeadline()):
 		return &Reason{ReasonCleaningUp, "pods or claims named " + podset.ServiceName(o.Job) + "-* are in the way and do not go; check their finalizers"}
 	}
 	return o.missing

@@ -114,6 +114,7 @@ func (s *Scheduler) Release(id JobID) {
 
 // Restore enqueues a job with exactly the Slots and BackfillLimit of this grant, which an earlier scheduler gave
 // it. At the next pass, running jobs of lower priority in the room become its victims again.
+// If others keep the room, it gets the first try elsewhere.
 func (s *Scheduler) Restore(in Job, g Grant) {
 	s.Enqueue(in)
 	j := s.queuedJob(in.ID)
@@ -241,7 +242,7 @@ func (s *Scheduler) revoke(j *job) {
 	}
 }
 
-// formerGrant is the room that a job had when its demand changed. The next pass gives it the first try there.
+// formerGrant is the room that a job had when its demand changed, or that it could not be given again. The next pass gives it the first try there.
 type formerGrant struct {
 	job           *job
 	gpus          int

@@ -92,16 +92,30 @@ func TestRestoreRefusesSlotsThatAreNotTheJobs(t *testing.T) {
 	slots := []Slot{{Node: "a", GPUs: []gpu.Device{{UUID: "gpu-a-3"}}}}
 	w.Restore(w.spec("job", 1), Grant{Slots: slots})
 	w.wantAt(w.wantGrant("job", Ready).Slots, "a[3]")
-	w.Restore(w.spec("second", 1), Grant{Slots: slots})
+	w.Restore(w.spec("lost", 1), Grant{Slots: []Slot{{Node: "a", GPUs: []gpu.Device{{UUID: "gone"}}}}})
 	w.Restore(w.spec("resized", 2), Grant{Slots: slots})
 	w.Restore(w.spec("nothing", 1), Grant{})
 	// Until a pass has looked for victims, a restored grant is not known to be broken.
-	w.wantGrant("second", NoGrant)
+	w.wantGrant("lost", NoGrant)
 	w.pass()
-	w.wantGrant("second", Broken, "GPU 3 on a is in use")
+	w.wantGrant("lost", Broken, "a no longer has gone")
 	w.wantGrant("job", Ready)
 	w.wantGrant("resized", Broken, "is not 2 GPUs on one node")
 	w.wantGrant("nothing", Broken)
+}
+
+func TestAJobWhoseRestoredRoomIsTakenGetsTheFirstTryElsewhere(t *testing.T) {
+	w := newWorld(t, box("a", 2))
+	slots := []Slot{{Node: "a", GPUs: []gpu.Device{{UUID: "gpu-a-0"}}}}
+	w.submit("older", 1)
+	for _, id := range []JobID{"first", "moved", "third"} {
+		w.Restore(w.spec(id, 1), Grant{Slots: slots})
+	}
+	w.pass()
+	w.wantAt(w.wantGrant("first", Ready).Slots, "a[0]")
+	w.wantAt(w.wantGrant("moved", Ready).Slots, "a[1]")
+	w.wantGrant("older", NoGrant)
+	w.wantGrant("third", NoGrant)
 }
 
 func TestAnEditedJobKeepsItsOwnGPUsAndNobodyGetsThemInBetween(t *testing.T) {

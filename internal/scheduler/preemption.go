@@ -146,6 +146,18 @@ func (s *Scheduler) findVictimsOfRestored() {
 			s.checkWholeGrant(j)
 		}
 	}
+}
+
+// revokeTakenOfRestored gives the first try at other room to each job whose restored room another has.
+// The last scheduler may have moved the job and given its old room away before the move was stored.
+func (s *Scheduler) revokeTakenOfRestored() {
+	taken := func(on *jobOnNode) bool { return on.hasGrant() && on.status.State == Broken && on.checkDevices() == "" }
+	for _, j := range s.restored {
+		if j.granted() && j.grant.problem == "" && slices.ContainsFunc(j.nodes, taken) {
+			s.revokeForRegrant(j)
+			s.updateJob(j)
+		}
+	}
 	s.restored = nil
 }
 

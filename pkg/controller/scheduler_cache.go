@@ -244,6 +244,11 @@ func (sc *schedulerCache) pin(id scheduler.JobID) {
 	sc.scheduler.SetTerminating(id, false)
 }
 
+func (sc *schedulerCache) queued(id scheduler.JobID) bool {
+	defer sc.lock()()
+	return sc.scheduler.Queued(id)
+}
+
 func (sc *schedulerCache) grant(id scheduler.JobID) scheduler.Grant {
 	defer sc.lock()()
 	return sc.scheduler.Grant(id)

@@ -292,6 +292,27 @@ func TestSimulatedHalfMadeStartKeepsItsTurnThoughItsFirstSyncIsLate(t *testing.T
 	})
 }
 
+func TestSimulatedStartKeepsItsRoomWhileAStalledWatchShowsALeftoverThatHasGone(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		begun := s.create("a", "begun", s.plainSpec(1, 8, ""), s.drawHabits(time.Minute))
+		s.stepUntil(func() bool { return len(s.claims.all) > 0 })
+		s.killLeader()
+		s.runFor(2 * time.Second)
+		later := s.create("a", "later", s.plainSpec(1, 8, ""), s.drawHabits(time.Minute))
+		s.beforeRequest = func(verb, _ string) {
+			if verb == "drop the finalizer of" {
+				s.beforeRequest = nil
+				s.claims.feed.catchUp()
+				s.claims.feed.stall(45*time.Second, false)
+			}
+		}
+		s.startLeader()
+		if s.runUntil(func() bool { return len(begun.attempts)+len(later.attempts) > 0 }); len(later.attempts) > 0 {
+			s.fail(simRuleProgress, "a job lost its room to a claim that only the cache still had")
+		}
+	})
+}
+
 // The kubelet may show a container's exit before it says that it ended the pod itself.
 func TestSimulatedExitOnNodeShutdownIsNoOutcomeThoughTheReasonIsMissed(t *testing.T) {
 	for name, miss := range map[string]func(s *simulation, w *simWorker, letEnd func()){

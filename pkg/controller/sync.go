@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
+	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/launch"
 	"github.com/gpujob/gpujob/internal/lifecycle"
@@ -119,7 +124,21 @@ func (s *jobSync) isCurrent(ctx context.Context, observed *lifecycle.Observation
 			return false, apiclient.UnlessGone(err, "reading pod", pod.Name)
 		}
 	}
+	if overdue := observed.OverdueLeftovers(); !overdue.Empty() && s.scheduler.queued(s.id) {
+		return s.anyExists(ctx, overdue), nil
+	}
 	return true, nil
+}
+
+// anyExists asks the server. Only NotFound counts as gone, so that no error keeps GPUs idle.
+func (s *jobSync) anyExists(ctx context.Context, children cluster.Children) bool {
+	return slices.ContainsFunc(children.Pods, func(pod *corev1.Pod) bool {
+		_, err := s.client.GetPod(ctx, pod.Namespace, pod.Name)
+		return !apierrors.IsNotFound(err)
+	}) || slices.ContainsFunc(children.Claims, func(claim *resourcev1.ResourceClaim) bool {
+		_, err := s.client.GetClaim(ctx, claim.Namespace, claim.Name)
+		return !apierrors.IsNotFound(err)
+	})
 }
 
 // requestRoom tells the scheduler what the job holds and wants, and returns where it stands.
