@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"encoding/json"
 	"slices"
 
 	"github.com/gpujob/gpujob/internal/inventory"
@@ -9,7 +10,7 @@ import (
 // requestClass is a Demand, parsed for searching.
 type requestClass struct {
 	sets []*setClass
-	// key is the same for equal demands.
+	// key is the same for equal demands. Of their labels it has only what their own rules read.
 	key string
 	// workers and gpus sum over the sets.
 	workers, gpus int
@@ -45,9 +46,15 @@ func newRequestClass(namespace string, d Demand) *requestClass {
 			set.Within = ""
 		}
 		parsed := newSetClass(namespace, set, i, c.workers)
-		c.sets, c.key = append(c.sets, parsed), c.key+parsed.key
+		key, _ := json.Marshal(set) // A PodSet has nothing that JSON cannot hold.
+		c.sets, c.key = append(c.sets, parsed), c.key+string(key)
 		c.workers, c.gpus, c.within = c.workers+set.Workers, c.gpus+parsed.totalGPUs(), max(c.within, set.Within)
 		c.hasCPUSet, c.hasRules = c.hasCPUSet || set.GPUs == 0, c.hasRules || parsed.hasRules
+	}
+	for _, set := range c.sets {
+		for _, other := range c.sets {
+			c.key += set.matchKey(other)
+		}
 	}
 	return c
 }

@@ -65,6 +65,13 @@ func TestAJobWithRolesSaysWhichHasNoRoom(t *testing.T) {
 	}
 }
 
+func TestAJobWhoseRolesRepelEachOtherHoldsUpNoneWithOtherLabels(t *testing.T) {
+	w := newWorld(t, box("a", 8))
+	w.submit("repelled", 1, awayFrom("head", corev1.LabelHostname), role("w", 1, app("head")))
+	w.submit("alike", 1, awayFrom("head", corev1.LabelHostname), role("w", 1, app("other")))
+	w.wantStarted("alike")
+}
+
 func TestAJobWithRolesReservesForAllAndGetsAnEstimate(t *testing.T) {
 	w := newWorld(t, box("h", 8), box("a", 8, ofA100), box("cpu", 0))
 	w.run("first", 4, models("H100"), limit(time.Hour))

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"encoding/json"
 	"iter"
 	"slices"
 	"strconv"
@@ -20,12 +19,10 @@ type setClass struct {
 	PodSet
 	// index is its place in the Demand.
 	index, firstRank int
-	// key is the same for equal sets.
-	key      string
-	requests resourceVector
-	// kinds are those of the nodes that it may use. The key leaves them out.
+	requests         resourceVector
+	// kinds are those of the nodes that it may use.
 	kinds inventory.KindSet
-	// guaranteedModels, unless nil, are the only ones that it may use; see actOnGuarantee. The key leaves them out too.
+	// guaranteedModels, unless nil, are the only ones that it may use; see actOnGuarantee.
 	guaranteedModels []string
 
 	required  *nodeaffinity.LazyErrorNodeSelector
@@ -41,8 +38,7 @@ type setClass struct {
 }
 
 func newSetClass(namespace string, set PodSet, index, firstRank int) *setClass {
-	key, _ := json.Marshal(set) // A PodSet has nothing that JSON cannot hold.
-	c := &setClass{PodSet: set, index: index, firstRank: firstRank, key: string(key), requests: vectorOf(set.Requests), kinds: inventory.AllKinds}
+	c := &setClass{PodSet: set, index: index, firstRank: firstRank, requests: vectorOf(set.Requests), kinds: inventory.AllKinds}
 	if a := set.Affinity; a != nil {
 		if a.RequiredDuringSchedulingIgnoredDuringExecution != nil {
 			c.required = nodeaffinity.NewLazyErrorNodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
@@ -64,19 +60,24 @@ func newSetClass(namespace string, set PodSet, index, firstRank int) *setClass {
 	return c
 }
 
-// parseRules adds to the key all that the rules read of the job's own labels.
 func (c *setClass) parseRules(namespace string) {
 	c.affinity, c.antiAffinity = parseTerms(namespace, c.PodAffinity), parseTerms(namespace, c.Pod.AntiAffinity)
-	own := podGroup{Pod: &c.Pod, firstRank: c.firstRank, workers: c.Workers}
-	for _, t := range slices.Concat(c.affinity, c.antiAffinity) {
-		c.key += strconv.FormatBool(own.matches(t.selector))
-	}
 	for _, spread := range c.Spread {
-		selector := parseSelector(spread.LabelSelector)
-		c.spread = append(c.spread, spreadConstraint{spread, selector})
-		c.key += strconv.FormatBool(own.matches(selector))
+		c.spread = append(c.spread, spreadConstraint{spread, parseSelector(spread.LabelSelector)})
 	}
 	c.hasRules = len(c.affinity)+len(c.antiAffinity)+len(c.spread)+len(c.Pod.HostPorts)+len(c.Pod.UnboundVolumes)+len(c.OneNodeVolumes)+len(c.OnePodVolumes) > 0
+}
+
+// matchKey is all that the set's rules read of the labels of a set of the same job.
+func (c *setClass) matchKey(other *setClass) (key string) {
+	pods := podGroup{Pod: &other.Pod, firstRank: other.firstRank, workers: other.Workers}
+	for _, t := range slices.Concat(c.affinity, c.antiAffinity) {
+		key += strconv.FormatBool(pods.matches(t.selector))
+	}
+	for _, spread := range c.spread {
+		key += strconv.FormatBool(pods.matches(spread.selector))
+	}
+	return key
 }
 
 // filterResult is the first filter that a node fails. A later one means a nearer miss.

@@ -283,7 +283,7 @@ func (w *world) step() (started []JobID) {
 	return started
 }
 
-// hold books the claims and pods of a job's grant.
+// hold reports the claims and pods of a job's grant.
 func (w *world) hold(id JobID) {
 	j := w.waiting[id]
 	w.slots[id], w.scopes[id] = w.Grant(id).Slots, j.Usage.Scope
