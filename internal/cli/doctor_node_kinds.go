@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -26,6 +27,22 @@ func namesOf(nodes []view.Node, keep func(view.Node) bool) (names []string) {
 		}
 	}
 	return names
+}
+
+// checkNodeLabels finds a value such as "yes", which leaves the node out with no other sign.
+func (d *doctor) checkNodeLabels(nodes []*corev1.Node) {
+	for _, key := range []string{v1alpha1.LabelEnabled, v1alpha1.LabelShared} {
+		var names []string
+		for _, n := range nodes {
+			if value, ok := n.Labels[key]; ok && value != "true" && value != "false" {
+				names = append(names, n.Name)
+			}
+		}
+		if slices.Sort(names); len(names) > 0 {
+			d.addFinding("Nodes", resultWarning, "kubectl label node "+names[0]+" --overwrite "+key+"=true",
+				"the label %s counts only with the value true, and has another on %s", key, display.Some(names, 5))
+		}
+	}
 }
 
 func (d *doctor) checkKinds(nodes []view.Node) {

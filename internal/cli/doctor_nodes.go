@@ -24,6 +24,7 @@ func (d *doctor) checkNodes(ctx context.Context) {
 		return
 	}
 	podsErr := d.s.readPods(ctx, cache, metav1.NamespaceAll, "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
+	d.checkNodeLabels(cache.AllNodes())
 	nodes, others := view.Nodes(cache)
 	d.gpusByModel = map[string]int{}
 	for _, n := range nodes {

@@ -27,6 +27,9 @@ func TestDoctorFindsEachFaultAndGivesItsFix(t *testing.T) {
 	admin.kubectl("", "run", "agent", "-n", "gpujob-system", "--image=gpujob-agent:dev", "--labels=app.kubernetes.io/name=gpujob-agent",
 		fmt.Sprintf(`--overrides={"spec":{"nodeName":%q,"serviceAccountName":"gpujob-agent"}}`, node.Name))
 	admin.soon("doctor", "^ok Agents ready on 1 node", "^ok GPUs 8 of 8", "^ok GPU managers").exits(0)
+	admin.kubectl("", "label", "node", node.Name, v1alpha1.LabelShared+"=yes")
+	admin.ok("doctor").shows("^warning Nodes the label gpujob.dev/shared counts only with the value true, and has another on " + node.Name)
+	admin.kubectl("", "label", "node", node.Name, v1alpha1.LabelShared+"-")
 
 	// Each policy that is shipped must be one that doctor knows.
 	for _, name := range strings.Fields(admin.kubectl("", "get", "validatingadmissionpolicies", "-o=jsonpath={..metadata.name}")) {
