@@ -41,9 +41,8 @@ type Launch struct {
 	Claims []*resourcev1.ResourceClaim
 	// RollingBack is set once RollBack has been called, which may take several tries.
 	RollingBack bool
-	// Ungated is as in lifecycle.Plan.
-	Ungated bool
 
+	ungated bool
 	// needsStatusBeforeBind is as lifecycle.NeedsStatusBeforeBind says.
 	needsStatusBeforeBind, viaKubeScheduler bool
 	// unanswered marks the ranks that may have a child whose reply never came.
@@ -58,24 +57,34 @@ type Grant interface {
 	Refit(admitted []*corev1.Pod) error
 }
 
-// NewLaunch makes no request. viaKubeScheduler is for a job that has met ErrNeedsKubeScheduler before.
-func (e Launcher) NewLaunch(job *v1alpha1.GPUJob, number int32, kind inventory.Kind, room *v1alpha1.Promise, viaKubeScheduler bool) *Launch {
-	n, needsStatusBeforeBind := len(room.Workers), lifecycle.NeedsStatusBeforeBind(job, kind)
+// Options say how a launch gets its pods on to their nodes.
+type Options struct {
+	// Ungated is as in lifecycle.Plan.
+	Ungated bool
+	// ViaKubeScheduler is for a job that has met ErrNeedsKubeScheduler before.
+	ViaKubeScheduler bool
+}
+
+// NewLaunch makes no request.
+func (e Launcher) NewLaunch(job *v1alpha1.GPUJob, number int32, kind inventory.Kind, room *v1alpha1.Promise, options Options) *Launch {
+	n := len(room.Workers)
+	l := &Launch{
+		Job: job, Number: number, Kind: kind, Promise: *room.DeepCopy(),
+		Pods: make([]*corev1.Pod, n), Claims: make([]*resourcev1.ResourceClaim, n), unanswered: make([]bool, n),
+		ungated: options.Ungated, needsStatusBeforeBind: lifecycle.NeedsStatusBeforeBind(job, kind),
+	}
+	l.viaKubeScheduler = options.ViaKubeScheduler || l.needsStatusBeforeBind || slices.ContainsFunc(podset.Drafts(job), e.needsKubeScheduler)
 	// The count is taken before any pod can run, so that every later fall shows.
-	for rank, w := range room.Workers {
+	for rank, w := range l.Workers {
 		if node := e.Cache.Node(w.Node); node != nil && kind == inventory.Counted && podset.SetOf(job, int32(rank)).GPUs > 0 {
-			room.Workers[rank].NodeGPUs = int32(inventory.AllocatableGPUs(node))
+			l.Workers[rank].NodeGPUs = int32(inventory.AllocatableGPUs(node))
 		}
 	}
-	return &Launch{
-		Job: job, Number: number, Kind: kind, Promise: *room,
-		Pods: make([]*corev1.Pod, n), Claims: make([]*resourcev1.ResourceClaim, n), unanswered: make([]bool, n),
-		needsStatusBeforeBind: needsStatusBeforeBind, viaKubeScheduler: viaKubeScheduler || needsStatusBeforeBind || slices.ContainsFunc(podset.Drafts(job), e.needsKubeScheduler),
-	}
+	return l
 }
 
 // MayStartLate reports whether a create got no reply that would by itself start the pod.
-func (l *Launch) MayStartLate() bool { return l.Ungated && l.unanswered[0] }
+func (l *Launch) MayStartLate() bool { return l.ungated && l.unanswered[0] }
 
 func (e Launcher) needsKubeScheduler(pod *corev1.Pod) bool {
 	volumes, err := e.Cache.VolumeNeedsOf(pod.Namespace, &pod.Spec)
@@ -116,12 +125,12 @@ func (e Launcher) createPod(ctx context.Context, l *Launch, rank int) error {
 	want, w := podset.PodOn(l.Kind, l.Job, l.Number, int32(rank)), l.Workers[rank]
 	placement := podset.Placement{
 		Revision: l.Revision, Workers: int32(len(l.Workers)), Role: podset.SetOf(l.Job, int32(rank)).Role, Node: w.Node, Devices: w.Devices,
-		BackfillSeconds: l.BackfillSeconds, Ungated: l.Ungated,
+		BackfillSeconds: l.BackfillSeconds, Ungated: l.ungated,
 	}
 	if l.Kind.Shared() {
 		placement.NodeKind = l.Kind.Name()
 	}
-	if l.Ungated {
+	if l.ungated {
 		placement.NodeGPUs = w.NodeGPUs
 	}
 	if podset.Place(want, placement, l.viaKubeScheduler); l.viaKubeScheduler && len(l.Workers) > 1 {
@@ -169,7 +178,7 @@ func (l *Launch) leftByEarlierTry(pod, want *corev1.Pod, rank int) bool {
 	switch {
 	case podset.Deleting(pod) || pod.Annotations[podset.AnnotationPlacement] != want.Annotations[podset.AnnotationPlacement]:
 		return true
-	case l.Ungated:
+	case l.ungated:
 		return !l.unanswered[rank]
 	}
 	return podset.Launched(pod) || l.needsStatusBeforeBind && !podset.Gated(pod)
@@ -185,7 +194,7 @@ func (e Launcher) checkAdmitted(l *Launch, grant Grant) error {
 	if !l.viaKubeScheduler && slices.ContainsFunc(l.Pods, e.needsKubeScheduler) {
 		return ErrNeedsKubeScheduler
 	}
-	if l.Ungated {
+	if l.ungated {
 		return nil // It may be running already. If it does not fit, kube-scheduler says so and the job moves.
 	}
 	return err

@@ -33,8 +33,8 @@ func (s *jobSync) launch(ctx context.Context, observed *lifecycle.Observation, p
 		}
 		state.dryRun.Store(nil) // Its answer must not replace that of the real pods.
 		state.turn, state.admission.Kind = queue.Turn, grant.Kind
-		state.launch = s.launcher.NewLaunch(job, observed.Number, grant.Kind, lifecycle.PromiseOf(grant, observed.Spec.Revision), state.admission.NeedsKubeScheduler)
-		state.launch.Ungated = plan.Ungated
+		state.launch = s.launcher.NewLaunch(job, observed.Number, grant.Kind, lifecycle.PromiseOf(grant, observed.Spec.Revision),
+			launch.Options{Ungated: plan.Ungated, ViaKubeScheduler: state.admission.NeedsKubeScheduler})
 	}
 	err = s.launcher.Allocate(ctx, state.launch, launchGrant{s, observed})
 	if state.launch.MayStartLate() {

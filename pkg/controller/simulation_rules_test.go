@@ -20,7 +20,7 @@ const (
 	simRuleOneClaim     = "rule 1: a GPU belongs to at most one claim with a live pod"
 	simRuleOneAllocator = "rule 1: each node has one allocator at a time"
 	simRuleNoRivals     = "rule 1: workers never compete with each other at kube-scheduler"
-	simRuleBooks        = "rule 2: allocated claims are the record of who holds a GPU"
+	simRuleRecord       = "rule 2: allocated claims are the record of who holds a GPU"
 	simRuleLivePod      = "rule 2: a GPU is not free while its pod lives, even if the claim is deleted"
 	simRuleLeak         = "rule 2: nothing is held or remembered for a job that has ended"
 	simRuleGang         = "rule 3: no worker is bound until all have their GPUs, and two attempts never run at once"
@@ -67,9 +67,9 @@ func (s *simulation) afterStep() {
 	}
 	s.springAmbushes()
 	if l := s.leader; l != nil {
-		if l.tend(); l.begun && l.currentAt.Equal(s.now) && s.booksChecked.Before(s.lastChange) {
-			s.booksChecked = s.now
-			s.checkBooks()
+		if l.tend(); l.begun && l.currentAt.Equal(s.now) && s.occupancyChecked.Before(s.lastChange) {
+			s.occupancyChecked = s.now
+			s.checkOccupancy()
 		}
 	}
 }
@@ -111,11 +111,11 @@ func (s *simulation) checkUpToDate() {
 	}
 }
 
-// checkBooks runs whenever the controller has seen everything. A restarted
+// checkOccupancy runs whenever the controller has seen everything. A restarted
 // controller and one that has run all along are both held to the same truth.
-func (s *simulation) checkBooks() {
+func (s *simulation) checkOccupancy() {
 	sc := s.leader.c.scheduler
-	booked, passDue, may := sc.occupancy(), sc.scheduler.Dirty(), map[string]bool{}
+	occupied, passDue, may := sc.occupancy(), sc.scheduler.Dirty(), map[string]bool{}
 	for _, job := range s.everyJob {
 		for _, slot := range sc.grant(cluster.IDOf(job.object)).Slots {
 			for _, d := range slot.GPUs {
@@ -130,21 +130,21 @@ func (s *simulation) checkBooks() {
 			}
 		}
 	}
-	mustBook := func(rule string, w *simWorker, gpus []string) {
+	mustOccupy := func(rule string, w *simWorker, gpus []string) {
 		for _, gpu := range gpus {
 			may[gpu] = true
 			if w.live() && s.slices.get("", w.node) != nil && s.nodes.get("", w.node) != nil &&
-				!slices.Contains(booked[w.node], slices.Index(s.machine(w.node).gpus, gpu)) {
+				!slices.Contains(occupied[w.node], slices.Index(s.machine(w.node).gpus, gpu)) {
 				s.fail(rule, "%s holds %s, which the controller takes for free", w.pod.Name, gpu)
 			}
 		}
 	}
 	for _, claim := range s.claims.all {
-		mustBook(simRuleBooks, s.ownerOf(claim), s.gpusOf(claim))
+		mustOccupy(simRuleRecord, s.ownerOf(claim), s.gpusOf(claim))
 	}
 	for _, w := range s.workers {
 		if s.keepsGPUsWithoutClaim(w, s.leader) {
-			mustBook(simRuleLivePod, w, w.gpus)
+			mustOccupy(simRuleLivePod, w, w.gpus)
 		}
 		// A leader that need not know of a live pod's GPUs is still right to hold them.
 		for _, gpu := range w.gpus {
@@ -152,15 +152,15 @@ func (s *simulation) checkBooks() {
 		}
 	}
 	for _, m := range s.machines {
-		s.checkSharedBooks(m, booked[m.name])
-		for _, index := range booked[m.name] {
+		s.checkSharedOccupancy(m, occupied[m.name])
+		for _, index := range occupied[m.name] {
 			switch gpu := m.gpus[index]; {
 			case may[gpu] || m.kind == inventory.Counted:
 			case passDue:
 				// The grant of a job that was just edited is hidden until the pass, so this looks again after it.
-				s.booksChecked = time.Time{}
+				s.occupancyChecked = time.Time{}
 			default:
-				s.fail(simRuleBooks, "the controller takes %s for held, and no claim, pod or grant has it", gpu)
+				s.fail(simRuleRecord, "the controller takes %s for held, and no claim, pod or grant has it", gpu)
 			}
 		}
 	}
@@ -250,7 +250,7 @@ func (s *simulation) checkAllocation(claim *resourcev1.ResourceClaim) {
 		// A job may pass its own GPU on from a pod that is gone: it is not free in between.
 		holder := s.ownerOf(other)
 		if gpu := s.sharedGPU(claim, other); other != claim && gpu != "" && !simEnded(holder.pod) && (holder.job != w.job || !holder.gone) {
-			s.fail(simRuleBooks, "%s is given %s, while %s is allocated it and its pod has not ended", claim.Name, gpu, other.Name)
+			s.fail(simRuleRecord, "%s is given %s, while %s is allocated it and its pod has not ended", claim.Name, gpu, other.Name)
 		}
 	}
 }
@@ -463,7 +463,7 @@ func (s *simulation) checkLogKept(pod *corev1.Pod) {
 // checkClaimRemoval runs as the controller's deletion of a claim, or of its finalizer, lands.
 func (s *simulation) checkClaimRemoval(claim *resourcev1.ResourceClaim) {
 	if w := s.ownerOf(claim); w.job == nil || w.live() && simLaunched(w.pod) && !w.abandoned && claim.Status.Allocation != nil {
-		s.fail(simRuleBooks, "claim %s is removed from under its pod", claim.Name)
+		s.fail(simRuleRecord, "claim %s is removed from under its pod", claim.Name)
 	}
 }
 

@@ -355,7 +355,7 @@ func (s *simulation) noteStatusSent(job *v1alpha1.GPUJob, status *v1alpha1.GPUJo
 func (s *simulation) checkSharedRoom(w *simWorker) {
 	recordsItself := len(w.attempt.workers) == 1 && simCounted(w.pod) > 0
 	if !recordsItself && w.job.object.Status.AttemptStartTime == nil && w.attempt.recordedAt.IsZero() {
-		s.fail(simRuleBooks, "%s goes to kube-scheduler before a status records its room", w.pod.Name)
+		s.fail(simRuleRecord, "%s goes to kube-scheduler before a status records its room", w.pod.Name)
 	}
 	if w.asked().gpus == 0 || w.storedLate { // Not promised, "A create that is stored late".
 		return
@@ -372,11 +372,11 @@ func (s *simulation) checkSharedRoom(w *simWorker) {
 	}
 }
 
-// checkSharedBooks is checkBooks for a shared node, where the controller must count every pod's GPUs.
-func (s *simulation) checkSharedBooks(m *simMachine, booked []int) {
+// checkSharedOccupancy is checkOccupancy for a shared node, where the controller must count every pod's GPUs.
+func (s *simulation) checkSharedOccupancy(m *simMachine, occupied []int) {
 	node := s.nodes.get("", m.name)
-	if m.kind == inventory.Counted && node != nil && int64(len(booked)) < min(s.countedBound(m), int64(inventory.AllocatableGPUs(node))) {
-		s.fail(simRuleBooks, "pods have %d GPUs of %s, and the controller counts %d", s.countedBound(m), m.name, len(booked))
+	if m.kind == inventory.Counted && node != nil && int64(len(occupied)) < min(s.countedBound(m), int64(inventory.AllocatableGPUs(node))) {
+		s.fail(simRuleRecord, "pods have %d GPUs of %s, and the controller counts %d", s.countedBound(m), m.name, len(occupied))
 	}
 }
 

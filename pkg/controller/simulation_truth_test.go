@@ -17,7 +17,7 @@ import (
 )
 
 // simTruth is what has really happened. The rules are checked against it, and
-// nothing in it comes from the controller's books.
+// nothing in it comes from the controller's own state.
 type simTruth struct {
 	jobByUID    map[types.UID]*simJob
 	workerByUID map[types.UID]*simWorker
@@ -34,8 +34,8 @@ type simTruth struct {
 
 	ambushes []simAmbush
 	// unchecked is set once an object has changed, until the rules have been checked.
-	unchecked    bool
-	booksChecked time.Time
+	unchecked        bool
+	occupancyChecked time.Time
 }
 
 func newSimTruth() simTruth {

@@ -124,7 +124,7 @@ func TestTheFitIsThatOfTheAdmittedPod(t *testing.T) {
 			w.awaitNothingHeld()
 			other.deletePod("daemon", metav1.DeleteOptions{})
 			j.awaitCurrent()
-			w.expect(len(books.lives(j.uid)) == 1, "a pod was bound that did not fit")
+			w.expect(len(recorded.lives(j.uid)) == 1, "a pod was bound that did not fit")
 		})
 	}
 }
@@ -139,7 +139,7 @@ func TestUnderAQuotaOfFourPodsOneOfTwoJobsOfThreeRuns(t *testing.T) {
 		runs, waits = waits, runs
 	}
 	waits.awaitQueued("quota", "pods")
-	w.eventually("the other holds nothing", func() bool { return len(waits.pods()) == 0 && books.held(w.ns) == 3 })
+	w.eventually("the other holds nothing", func() bool { return len(waits.pods()) == 0 && recorded.held(w.ns) == 3 })
 	runs.delete(metav1.DeletePropagationBackground)
 	w.expect(waits.awaitCurrent().Failures == 0, "the quota spent a retry")
 }

@@ -63,7 +63,7 @@ func TestWhenKubeSchedulerRefusesOneWorkerNoneStarts(t *testing.T) {
 	first := j.pod(0)
 	s = j.awaitQueued()
 	w.expect(s.Failures == 0 && s.History[0].Reason == v1alpha1.ReasonUnschedulable, "status %s", w.asJSON(s))
-	w.expect(!strings.Contains(books.story(w.ns), first.Name+" "+first.Spec.NodeName+" Running"), "rank 0 ran")
+	w.expect(!strings.Contains(recorded.story(w.ns), first.Name+" "+first.Spec.NodeName+" Running"), "rank 0 ran")
 	w.awaitNothingHeld()
 }
 

@@ -221,7 +221,7 @@ func crashInEachWrite(t *testing.T, stories []story, kindsOfWrite ...string) {
 		var s status
 		p.w.eventually("nothing is left over from the "+p.name, func() bool {
 			s = p.job.status()
-			return p.ended(s) && books.held(p.w.ns) == p.held && len(p.job.pods()) == p.workers+p.inRoles+p.kept
+			return p.ended(s) && recorded.held(p.w.ns) == p.held && len(p.job.pods()) == p.workers+p.inRoles+p.kept
 		})
 		p.w.expect(s.Failures == 0, "the %s spent a retry", p.name)
 		if p.workers > 0 {

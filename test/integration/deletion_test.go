@@ -54,11 +54,11 @@ func TestNothingIsCreatedForAJobDeletedInTheForeground(t *testing.T) {
 	j.awaitSignal(0)
 	j.awaitSignal(1)
 	j.exit(0, exit{ExitCode: 1})
-	w.consistently("no pod is made", func() bool { return len(books.podsEver(j.uid)) == 2 })
+	w.consistently("no pod is made", func() bool { return len(recorded.podsEver(j.uid)) == 2 })
 	j.exit(1, exit{})
 	j.awaitGone()
 	w.awaitNothingHeld()
-	w.expect(len(books.podsEver(j.uid)) == 2, "a pod was made")
+	w.expect(len(recorded.podsEver(j.uid)) == 2, "a pod was made")
 }
 
 func TestAnOrphanedPodKeepsItsGPUsUntilItEnds(t *testing.T) {
@@ -89,7 +89,7 @@ func TestANamespaceWithJobsGoesAway(t *testing.T) {
 		return apierrors.IsNotFound(err)
 	})
 	w.run("next", 2)
-	w.expect(len(books.podsEver(running.uid)) == 2, "a pod was made")
+	w.expect(len(recorded.podsEver(running.uid)) == 2, "a pod was made")
 }
 
 func TestAFinalizerOnADeletedJobDoesNotKeepItsWorkersRunning(t *testing.T) {

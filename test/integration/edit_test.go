@@ -26,7 +26,7 @@ func TestAnEditReplacesTheWorkersAndKeepsTheirGPUsFromOthers(t *testing.T) {
 	s := j.awaitRestart(v1alpha1.ReasonEdited)
 	j.expectExactGPUs(s, 2, 1)
 	w.expect(slices.Contains(s.Workers[0].Devices, old) && isCurrent(s), "status %s", w.asJSON(s))
-	w.expect(len(books.podsEver(rival.uid)) == 0, "the rival slipped in")
+	w.expect(len(recorded.podsEver(rival.uid)) == 0, "the rival slipped in")
 }
 
 func TestEachKindOfChangeReplacesTheWorkersOnTheirOwnGPUs(t *testing.T) {
@@ -69,7 +69,7 @@ func TestABurstOfEditsEndsOnTheLastWithFewerReplacements(t *testing.T) {
 	j.awaitPhase(v1alpha1.PhaseStopping)
 	j.exit(0, exit{})
 	j.expectExactGPUs(j.awaitCurrent(), 6, 1)
-	w.expect(j.pod(0).Spec.Containers[0].Image == "train:6" && len(books.lives(j.uid)) == 2, "%d pods ran", len(books.lives(j.uid)))
+	w.expect(j.pod(0).Spec.Containers[0].Image == "train:6" && len(recorded.lives(j.uid)) == 2, "%d pods ran", len(recorded.lives(j.uid)))
 }
 
 func TestAnEditThatCannotStartLeavesTheWorkersAndGoingBackRestartsNothing(t *testing.T) {

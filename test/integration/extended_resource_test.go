@@ -23,14 +23,14 @@ func onOwnCluster(t *testing.T, options localcluster.Options) *world {
 	own, err := localcluster.Start(t.Context(), options)
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
-	sharedCluster, sharedBooks := cluster, books
+	sharedCluster, sharedRecorded := cluster, recorded
 	t.Cleanup(func() {
 		cancel()
-		cluster, books = sharedCluster, sharedBooks
+		cluster, recorded = sharedCluster, sharedRecorded
 		must(t, own.Stop())
 	})
 	cluster = own
-	books, err = watchCluster(ctx)
+	recorded, err = watchCluster(ctx)
 	must(t, err)
 	w := newWorld(t)
 	w.startController(localcluster.ControllerOptions{Binary: binary})
@@ -63,11 +63,11 @@ func TestWithDRAExtendedResourcePlainPodsGetTheOtherGPUsOfASharedAgent(t *testin
 	second.expectFirstAttemptOn(node)
 	third := w.submit("third", 2)
 	third.awaitQueued()
-	claim := books.pod(w.ns, plain.name).Status.ExtendedResourceClaimStatus.ResourceClaimName
+	claim := recorded.pod(w.ns, plain.name).Status.ExtendedResourceClaimStatus.ResourceClaimName
 	plain.finish()
 	// Kubernetes 1.34 frees such a claim only when its pod is deleted.
 	w.consistently("no worker is made while the finished pod's claim is allocated", func() bool {
-		made := len(books.podsEver(third.uid)) > 0
+		made := len(recorded.podsEver(third.uid)) > 0
 		now, err := cluster.Kube.ResourceV1().ResourceClaims(w.ns).Get(w.ctx, claim, metav1.GetOptions{})
 		return !made || apierrors.IsNotFound(err) || err == nil && now.Status.Allocation == nil
 	})

@@ -50,7 +50,7 @@ func TestAFinishedPodOfAttemptZeroDoesNotStopTheController(t *testing.T) {
 		pod.Spec.NodeName, pod.Spec.Containers[0].Command = node.Name, []string{"exit 0"}
 		w.ok(kube.CoreV1().Pods(w.ns).Create(w.ctx, pod, metav1.CreateOptions{}))
 		w.eventually("the pod has finished", func() bool {
-			now := books.pod(w.ns, pod.Name)
+			now := recorded.pod(w.ns, pod.Name)
 			return now != nil && now.Status.Phase == corev1.PodSucceeded
 		})
 		w.must(w.patchPod(kube, pod.Name, `{"metadata":{"ownerReferences":`+w.asJSON(j.asOwner())+`}}`))
@@ -122,7 +122,7 @@ func TestAPodThatCannotBeDeletedUnderAWorkersNameKeepsNoGPUsFromOthers(t *testin
 	pod.OwnerReferences, pod.Finalizers, pod.Spec.SchedulerName = blocked.asOwner(), []string{annotationForged}, "gpujob"
 	w.ok(kube.CoreV1().Pods(tenant.ns).Create(w.ctx, pod, metav1.CreateOptions{}))
 	w.eventually("the controller has tried to delete the pod", func() bool {
-		now := books.pod(tenant.ns, pod.Name)
+		now := recorded.pod(tenant.ns, pod.Name)
 		return now != nil && now.DeletionTimestamp != nil
 	})
 	other := w.neighbour().submit("other", 1)

@@ -24,9 +24,9 @@ import (
 	"github.com/gpujob/gpujob/pkg/generated/informers/externalversions"
 )
 
-// ledger remembers every version of every job, pod, claim and node. One etcd numbers them
+// history remembers every version of every job, pod, claim and node. One etcd numbers them
 // all, so resource versions order events across kinds, whatever the watches' lag.
-type ledger struct {
+type history struct {
 	mu     sync.Mutex
 	jobs   map[types.UID]*jobRecord
 	pods   map[types.UID]*podRecord
@@ -73,24 +73,24 @@ type claimRecord struct {
 	selects bool
 }
 
-func newLedger() *ledger {
-	return &ledger{
+func newHistory() *history {
+	return &history{
 		jobs: map[types.UID]*jobRecord{}, pods: map[types.UID]*podRecord{}, claims: map[types.UID]*claimRecord{},
 		nodes: map[string]*corev1.Node{}, byJob: map[types.UID][]*podRecord{}, byName: map[string]*corev1.Pod{}, lines: map[string][]string{},
 	}
 }
 
-func watchCluster(ctx context.Context) (*ledger, error) {
-	l := newLedger()
+func watchCluster(ctx context.Context) (*history, error) {
+	h := newHistory()
 	core, ours := informers.NewSharedInformerFactory(cluster.Kube, 0), externalversions.NewSharedInformerFactory(cluster.Jobs, 0)
 	for _, informer := range []cache.SharedIndexInformer{
 		core.Core().V1().Pods().Informer(), core.Resource().V1().ResourceClaims().Informer(), ours.GPUJob().V1alpha1().GPUJobs().Informer(),
 		core.Core().V1().Nodes().Informer(),
 	} {
 		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(object any) { l.record(object, false) },
-			UpdateFunc: func(_, object any) { l.record(object, false) },
-			DeleteFunc: func(object any) { l.record(object, true) },
+			AddFunc:    func(object any) { h.record(object, false) },
+			UpdateFunc: func(_, object any) { h.record(object, false) },
+			DeleteFunc: func(object any) { h.record(object, true) },
 		})
 		if err != nil {
 			return nil, err
@@ -98,28 +98,28 @@ func watchCluster(ctx context.Context) (*ledger, error) {
 		go informer.RunWithContext(ctx)
 		cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
 	}
-	return l, nil
+	return h, nil
 }
 
-func (l *ledger) record(object any, gone bool) {
+func (h *history) record(object any, gone bool) {
 	if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
 		object = tombstone.Obj
 	}
 	meta := object.(metav1.Object)
 	revision, _ := strconv.ParseInt(meta.GetResourceVersion(), 10, 64)
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	var line string
 	namespace := meta.GetNamespace()
 	switch object := object.(type) {
 	case *v1alpha1.GPUJob:
-		line = l.recordJob(object, revision)
+		line = h.recordJob(object, revision)
 	case *corev1.Pod:
-		line = l.recordPod(object, revision, gone)
+		line = h.recordPod(object, revision, gone)
 	case *resourcev1.ResourceClaim:
-		line = l.recordClaim(object, revision, gone)
+		line = h.recordClaim(object, revision, gone)
 	case *corev1.Node:
-		l.nodes[object.Name] = object
+		h.nodes[object.Name] = object
 		namespace, _, _ = strings.Cut(object.Name, "-")
 		line = fmt.Sprintf("node %s offers %d, reserved: %v", object.Name, inventory.AllocatableGPUs(object), isReserved(object))
 	}
@@ -128,17 +128,17 @@ func (l *ledger) record(object any, gone bool) {
 	} else if meta.GetDeletionTimestamp() != nil {
 		line += ", being deleted"
 	}
-	l.lines[namespace] = append(l.lines[namespace], fmt.Sprintf("%7d %s %.300s", revision, time.Now().Format("04:05.000"), line))
+	h.lines[namespace] = append(h.lines[namespace], fmt.Sprintf("%7d %s %.300s", revision, time.Now().Format("04:05.000"), line))
 }
 
-func (l *ledger) recordJob(object *v1alpha1.GPUJob, revision int64) string {
-	if l.jobs[object.UID] == nil {
-		l.jobs[object.UID] = &jobRecord{namespace: object.Namespace, name: object.Name, namedAt: map[placedPod]int64{}}
+func (h *history) recordJob(object *v1alpha1.GPUJob, revision int64) string {
+	if h.jobs[object.UID] == nil {
+		h.jobs[object.UID] = &jobRecord{namespace: object.Namespace, name: object.Name, namedAt: map[placedPod]int64{}}
 	}
 	s := object.Status
-	l.jobs[object.UID].statuses = append(l.jobs[object.UID].statuses, s)
+	h.jobs[object.UID].statuses = append(h.jobs[object.UID].statuses, s)
 	for _, worker := range s.Workers {
-		namedAt, placed := l.jobs[object.UID].namedAt, placedPod{worker.Pod, worker.Node}
+		namedAt, placed := h.jobs[object.UID].namedAt, placedPod{worker.Pod, worker.Node}
 		namedAt[placed] = cmp.Or(namedAt[placed], revision)
 	}
 	line := fmt.Sprintf("job %.30s generation %d/%d attempt %d %s %s %s", object.Name, s.ObservedGeneration, object.Generation, s.Attempt, s.Phase, s.Reason, s.Message)
@@ -150,19 +150,19 @@ func (l *ledger) recordJob(object *v1alpha1.GPUJob, revision int64) string {
 	return line
 }
 
-func (l *ledger) recordPod(pod *corev1.Pod, revision int64, gone bool) string {
-	r := l.pods[pod.UID]
+func (h *history) recordPod(pod *corev1.Pod, revision int64, gone bool) string {
+	r := h.pods[pod.UID]
 	if r == nil {
 		r = &podRecord{live: span{never, never}, startedAt: never, workers: envOf(gpuContainer(pod))["GPUJOB_WORKERS"]}
 		if pod.Labels[v1alpha1.LabelRole] != "" {
 			r.workers = strconv.Itoa(int(podset.PlacementOf(pod).Workers)) // The variable counts only its own role.
 		}
-		l.pods[pod.UID] = r
+		h.pods[pod.UID] = r
 		if uid := types.UID(pod.Labels[v1alpha1.LabelJobUID]); uid != "" && pod.Annotations[annotationForged] == "" {
-			l.byJob[uid] = append(l.byJob[uid], r)
+			h.byJob[uid] = append(h.byJob[uid], r)
 		}
 	}
-	r.last, l.byName[pod.Namespace+"/"+pod.Name] = pod, pod
+	r.last, h.byName[pod.Namespace+"/"+pod.Name] = pod, pod
 	if pod.Spec.NodeName != "" {
 		r.live.from = min(r.live.from, revision)
 	}
@@ -175,16 +175,16 @@ func (l *ledger) recordPod(pod *corev1.Pod, revision int64, gone bool) string {
 		r.live.to = min(r.live.to, revision)
 	}
 	if gone {
-		delete(l.byName, pod.Namespace+"/"+pod.Name)
+		delete(h.byName, pod.Namespace+"/"+pod.Name)
 	}
 	return fmt.Sprintf("  pod %s %s %s %s", pod.Name, pod.Spec.NodeName, pod.Status.Phase, pod.Status.Reason)
 }
 
-func (l *ledger) recordClaim(claim *resourcev1.ResourceClaim, revision int64, gone bool) string {
-	r := l.claims[claim.UID]
+func (h *history) recordClaim(claim *resourcev1.ResourceClaim, revision int64, gone bool) string {
+	r := h.claims[claim.UID]
 	if r == nil {
 		r = &claimRecord{namespace: claim.Namespace, name: claim.Name, allocated: span{never, never}}
-		l.claims[claim.UID] = r
+		h.claims[claim.UID] = r
 	}
 	if owner := metav1.GetControllerOf(claim); owner != nil {
 		r.pod = owner.UID
@@ -200,26 +200,26 @@ func (l *ledger) recordClaim(claim *resourcev1.ResourceClaim, revision int64, go
 	return fmt.Sprintf("    claim %s %s %.12s", claim.Name, node, devices)
 }
 
-func (l *ledger) statuses(job types.UID) []status {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.jobs[job] == nil {
+func (h *history) statuses(job types.UID) []status {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.jobs[job] == nil {
 		return nil
 	}
-	return slices.Clip(l.jobs[job].statuses)
+	return slices.Clip(h.jobs[job].statuses)
 }
 
-func (l *ledger) pod(namespace, name string) *corev1.Pod {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.byName[namespace+"/"+name]
+func (h *history) pod(namespace, name string) *corev1.Pod {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.byName[namespace+"/"+name]
 }
 
 // node returns the last version of a node, even of one that is gone.
-func (l *ledger) node(name string) *corev1.Node {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.nodes[name]
+func (h *history) node(name string) *corev1.Node {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.nodes[name]
 }
 
 func isReserved(node *corev1.Node) bool {
@@ -227,27 +227,27 @@ func isReserved(node *corev1.Node) bool {
 }
 
 // started reports whether a container of the pod has ever run.
-func (l *ledger) started(pod *corev1.Pod) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.pods[pod.UID].startedAt != never
+func (h *history) started(pod *corev1.Pod) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.pods[pod.UID].startedAt != never
 }
 
 // podsEver returns the last version of each pod that a job has had, oldest first.
-func (l *ledger) podsEver(job types.UID) (pods []*corev1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, r := range l.byJob[job] {
+func (h *history) podsEver(job types.UID) (pods []*corev1.Pod) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, r := range h.byJob[job] {
 		pods = append(pods, r.last)
 	}
 	return pods
 }
 
 // lives returns when each of a job's pods that was ever bound was live.
-func (l *ledger) lives(job types.UID) (spans []span) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, r := range l.byJob[job] {
+func (h *history) lives(job types.UID) (spans []span) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, r := range h.byJob[job] {
 		if r.live.from != never {
 			spans = append(spans, r.live)
 		}
@@ -256,15 +256,15 @@ func (l *ledger) lives(job types.UID) (spans []span) {
 }
 
 // held counts the GPUs in a namespace's allocated claims, and those of its live pods on counted nodes.
-func (l *ledger) held(namespace string) (count int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, claim := range l.claims {
+func (h *history) held(namespace string) (count int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, claim := range h.claims {
 		if claim.namespace == namespace && claim.allocated.to == never {
 			count += len(claim.devices)
 		}
 	}
-	for _, pod := range l.pods {
+	for _, pod := range h.pods {
 		if pod.last.Namespace == namespace && pod.live.from != never && pod.live.to == never && pod.last.Status.ExtendedResourceClaimStatus == nil {
 			count += countedGPUs(pod.last)
 		}
@@ -272,9 +272,9 @@ func (l *ledger) held(namespace string) (count int) {
 	return count
 }
 
-func (l *ledger) story(namespace string) string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	lines := slices.Sorted(slices.Values(l.lines[namespace]))
+func (h *history) story(namespace string) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	lines := slices.Sorted(slices.Values(h.lines[namespace]))
 	return strings.Join(lines[max(len(lines)-60, 0):], "\n")
 }

@@ -137,7 +137,7 @@ func (j *job) delete(policy metav1.DeletionPropagation) {
 
 // status is the latest, or empty while that answers an earlier spec.
 func (j *job) status() status {
-	if seen := books.statuses(j.uid); len(seen) > 0 && seen[len(seen)-1].ObservedGeneration >= j.generation {
+	if seen := recorded.statuses(j.uid); len(seen) > 0 && seen[len(seen)-1].ObservedGeneration >= j.generation {
 		return seen[len(seen)-1]
 	}
 	return status{}
@@ -210,7 +210,7 @@ func (j *job) staysQueued() {
 
 // undisturbed reports whether the job runs on the first pods that it ever had.
 func (j *job) undisturbed() bool {
-	pods := books.podsEver(j.uid)
+	pods := recorded.podsEver(j.uid)
 	s := j.status()
 	return s.Phase == v1alpha1.PhaseRunning && s.Attempt == 1 && len(pods) == len(s.Workers) &&
 		!slices.ContainsFunc(pods, toldToStop)
@@ -226,8 +226,8 @@ func (w *world) stayUndisturbed(jobs ...*job) {
 
 // pods returns the job's pods that exist now.
 func (j *job) pods() []*corev1.Pod {
-	return slices.DeleteFunc(books.podsEver(j.uid), func(pod *corev1.Pod) bool {
-		now := books.pod(pod.Namespace, pod.Name)
+	return slices.DeleteFunc(recorded.podsEver(j.uid), func(pod *corev1.Pod) bool {
+		now := recorded.pod(pod.Namespace, pod.Name)
 		return now == nil || now.UID != pod.UID
 	})
 }
@@ -243,8 +243,8 @@ func (j *job) hasStopped() bool {
 func (j *job) pod(rank int) (found *corev1.Pod) {
 	j.w.Helper()
 	j.w.eventually(fmt.Sprintf("%s has a bound pod of rank %d", j.name, rank), func() bool {
-		seen := books.statuses(j.uid)
-		for _, pod := range books.podsEver(j.uid) {
+		seen := recorded.statuses(j.uid)
+		for _, pod := range recorded.podsEver(j.uid) {
 			if len(seen) > 0 && pod.Spec.NodeName != "" && pod.Labels[v1alpha1.LabelRank] == strconv.Itoa(rank) &&
 				pod.Labels[v1alpha1.LabelAttempt] == strconv.Itoa(int(seen[len(seen)-1].Attempt)) {
 				found = pod

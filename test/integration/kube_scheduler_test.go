@@ -130,7 +130,7 @@ func (o *oracle) expectBound(job *v1alpha1.GPUJob, slots []scheduler.Slot) {
 		pods = append(pods, o.createPod(job, rank, slot.Node))
 	}
 	o.eventually("kube-scheduler binds all workers of "+o.asJSON(job.Spec), func() bool {
-		return !slices.ContainsFunc(pods, func(name string) bool { pod := books.pod(o.ns, name); return pod == nil || pod.Spec.NodeName == "" })
+		return !slices.ContainsFunc(pods, func(name string) bool { pod := recorded.pod(o.ns, name); return pod == nil || pod.Spec.NodeName == "" })
 	})
 }
 
@@ -138,9 +138,9 @@ func (o *oracle) expectBound(job *v1alpha1.GPUJob, slots []scheduler.Slot) {
 func (o *oracle) expectRefused(job *v1alpha1.GPUJob) {
 	name := o.createPod(job, 0, "")
 	o.eventually("kube-scheduler refuses "+o.asJSON(job.Spec), func() bool {
-		pod := books.pod(o.ns, name)
+		pod := recorded.pod(o.ns, name)
 		return pod != nil && podset.Condition(pod, corev1.PodScheduled, corev1.ConditionFalse) != nil
 	})
-	o.consistently("it has no node", func() bool { return books.pod(o.ns, name).Spec.NodeName == "" })
+	o.consistently("it has no node", func() bool { return recorded.pod(o.ns, name).Spec.NodeName == "" })
 	o.deletePod(name, metav1.DeleteOptions{})
 }

@@ -34,7 +34,7 @@ func TestAJobRunsOnExactlyTheGPUsInItsStatusAndSucceeds(t *testing.T) {
 
 	j.edit(gpus(1), image("train:2"))
 	j.awaitPhase(v1alpha1.PhaseSucceeded)
-	w.consistently("the finished pod stays, and no other comes", func() bool { return len(j.pods()) == 1 && len(books.podsEver(j.uid)) == 1 })
+	w.consistently("the finished pod stays, and no other comes", func() bool { return len(j.pods()) == 1 && len(recorded.podsEver(j.uid)) == 1 })
 }
 
 func TestAFailedJobSaysHowItEnded(t *testing.T) {
@@ -63,7 +63,7 @@ func TestAWaitingJobStartsWhenTheHolderIsDeleted(t *testing.T) {
 	first := w.run("first", 1)
 	whole := w.submit("whole", 4)
 	whole.awaitQueued("4", "3")
-	w.expect(len(books.podsEver(whole.uid)) == 0, "a waiting job has pods")
+	w.expect(len(recorded.podsEver(whole.uid)) == 0, "a waiting job has pods")
 	first.delete(metav1.DeletePropagationBackground)
 	whole.expectExactGPUs(whole.awaitCurrent(), 4, 1)
 }
@@ -79,7 +79,7 @@ func TestRetriesComeEverLaterAndKeepTheFailedPods(t *testing.T) {
 	}
 	pause := func(i int) time.Duration { return s.History[i+1].StartTime.Sub(s.History[i].EndTime.Time) }
 	var planned []time.Duration
-	for _, seen := range books.statuses(j.uid) {
+	for _, seen := range recorded.statuses(j.uid) {
 		if seen.RetryTime != nil && len(seen.History) > len(planned) {
 			planned = append(planned, seen.RetryTime.Sub(seen.History[len(planned)].EndTime.Time))
 		}
@@ -102,7 +102,7 @@ func TestAWorkerThatSavesAndExitsZeroOnSuspensionRunsAgain(t *testing.T) {
 	w.expect(pod.DeletionTimestamp == nil && *pod.Spec.TerminationGracePeriodSeconds == 600, "it is deleted, or gets %d s to save", *pod.Spec.TerminationGracePeriodSeconds)
 	w.expect(envOf(gpuContainer(pod))["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] != "", "torchrun is not told of the grace period")
 	j.awaitPhase(v1alpha1.PhaseStopping)
-	w.consistently("it holds its GPUs while it saves", func() bool { return books.held(w.ns) == 2 && j.status().Phase == v1alpha1.PhaseStopping })
+	w.consistently("it holds its GPUs while it saves", func() bool { return recorded.held(w.ns) == 2 && j.status().Phase == v1alpha1.PhaseStopping })
 
 	j.exit(0, exit{})
 	s := j.awaitPhase(v1alpha1.PhaseSuspended)
@@ -118,7 +118,7 @@ func TestAJobSubmittedSuspendedGetsNothing(t *testing.T) {
 	j := w.submit("job", 1, suspended(true))
 	j.awaitPhase(v1alpha1.PhaseSuspended)
 	w.run("other", 1)
-	w.expect(len(books.podsEver(j.uid)) == 0, "it has pods")
+	w.expect(len(recorded.podsEver(j.uid)) == 0, "it has pods")
 }
 
 func TestACancelledJobFailsWhateverItsExitCodeAndKeepsItsRecord(t *testing.T) {
@@ -150,7 +150,7 @@ func TestATimeLimitSumsOverAttempts(t *testing.T) {
 	used := j.awaitPhase(v1alpha1.PhaseSuspended).HeldSeconds
 	j.edit(timeLimit(int32(used)), suspended(false))
 	j.awaitFailure(v1alpha1.ReasonTimeLimit)
-	w.expect(len(books.podsEver(j.uid)) == 1, "it was started with no time left")
+	w.expect(len(recorded.podsEver(j.uid)) == 1, "it was started with no time left")
 }
 
 func TestAJobWaitsForThoseItRunsAfter(t *testing.T) {
@@ -181,7 +181,7 @@ func TestAJobSaysThatOneItRunsAfterHasFailedOrFormsACycle(t *testing.T) {
 		j.await("names the cycle", func(s status) bool { return strings.Contains(strings.ToLower(s.Reason+s.Message), "cycle") })
 	}
 	for _, j := range []*job{train, hen, egg, self} {
-		w.expect(len(books.podsEver(j.uid)) == 0, "%s has pods", j.name)
+		w.expect(len(recorded.podsEver(j.uid)) == 0, "%s has pods", j.name)
 	}
 }
 

@@ -21,7 +21,7 @@ var (
 	cluster *localcluster.Cluster
 	// proxy carries the requests of the shared controller.
 	proxy *localcluster.Proxy
-	books *ledger
+	recorded *history
 
 	sharedMu         sync.Mutex
 	sharedController *localcluster.Controller
@@ -64,7 +64,7 @@ func run(m *testing.M) (code int, err error) {
 	if proxy, err = cluster.NewProxy(); err != nil {
 		return 1, err
 	}
-	if books, err = watchCluster(ctx); err != nil {
+	if recorded, err = watchCluster(ctx); err != nil {
 		return 1, err
 	}
 	return m.Run(), stopSharedController()

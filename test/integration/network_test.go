@@ -72,10 +72,10 @@ func TestAPodWatchThatStallsPastTheExpectationsMakesNoSecondPod(t *testing.T) {
 	w.node("a", "dgx-h100:4")
 	resume := network.StallWatches(localcluster.Resources("pods"))
 	j := w.submit("job", 1, workers(2))
-	w.eventually("both pods are bound", func() bool { return len(books.lives(j.uid)) == 2 })
+	w.eventually("both pods are bound", func() bool { return len(recorded.lives(j.uid)) == 2 })
 	for limit := range int32(3) {
 		j.edit(retries(limit + 1)) // each makes it look again
-		w.consistently("there is one pod per rank", func() bool { return len(books.podsEver(j.uid)) == 2 })
+		w.consistently("there is one pod per rank", func() bool { return len(recorded.podsEver(j.uid)) == 2 })
 	}
 	resume()
 	j.awaitCurrent()

@@ -105,7 +105,7 @@ func TestAJobMovesOffAFailedGPUAndTheOthersKeepServing(t *testing.T) {
 	waits := w.submit("waits", 1)
 	waits.awaitQueued()
 	w.stayUndisturbed(neighbour)
-	w.expect(len(books.podsEver(waits.uid)) == 0, "the failed GPU was handed out")
+	w.expect(len(recorded.podsEver(waits.uid)) == 0, "the failed GPU was handed out")
 	w.must(node.SetFault(w.ctx, int(bad.Index), ""))
 	w.expect(waits.awaitCurrent().Workers[0].Devices[0] == bad, "the recovered GPU was not used")
 }
@@ -183,7 +183,7 @@ func TestAJobMovesWhenItsNodeIsCordonedBetweenChoiceAndBind(t *testing.T) {
 	spare := w.node("b", "dgx-h100:1")
 	close(release)
 	j.expectOn(spare)
-	for _, pod := range books.podsEver(j.uid) {
+	for _, pod := range recorded.podsEver(j.uid) {
 		w.expect(pod.Spec.NodeName != chosen.Name, "%s was bound to the cordoned node", pod.Name)
 	}
 	w.expect(j.status().Failures == 0, "it spent a retry")

@@ -87,7 +87,7 @@ func (w *world) runPod(name string, changes ...func(*corev1.Pod)) *otherPod {
 }
 
 func (p *otherPod) runs() bool {
-	pod := books.pod(p.w.ns, p.name)
+	pod := recorded.pod(p.w.ns, p.name)
 	return pod != nil && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil
 }
 
@@ -100,7 +100,7 @@ func (p *otherPod) awaitRunning() {
 func (p *otherPod) awaitRefused(words ...string) {
 	p.w.Helper()
 	p.w.eventually(fmt.Sprintf("kube-scheduler refuses %s and says %q", p.name, words), func() bool {
-		pod := books.pod(p.w.ns, p.name)
+		pod := recorded.pod(p.w.ns, p.name)
 		if pod == nil {
 			return false
 		}

@@ -65,7 +65,7 @@ func (j *job) awaitUntried(reason string, words ...string) {
 	j.w.Helper()
 	j.await("waits as "+reason, func(s status) bool { return s.Reason == reason && containsAll(s.Message, words) })
 	j.staysQueued()
-	j.w.expect(len(books.podsEver(j.uid)) == 0, "%s made pods", j.name)
+	j.w.expect(len(recorded.podsEver(j.uid)) == 0, "%s made pods", j.name)
 }
 
 // expectFirstAttemptOn takes the nodes in any order.
@@ -89,7 +89,7 @@ func TestAGangThatAntiAffinityKeepsOffOneNodeWaitsWhole(t *testing.T) {
 	urgent := w.run("urgent", 1, alone, w.priority(10, corev1.PreemptLowerPriority))
 	cheap.awaitQueued("anti-affinity")
 	cheap.staysQueued()
-	w.expect(len(books.podsEver(cheap.uid)) == 2 && urgent.undisturbed(), "a start was tried in vain")
+	w.expect(len(recorded.podsEver(cheap.uid)) == 2 && urgent.undisturbed(), "a start was tried in vain")
 	urgent.exit(0, exit{})
 	w.expect(cheap.awaitRestart(v1alpha1.ReasonPreempted).Attempt == 2, "it took more than one attempt")
 }
@@ -131,7 +131,7 @@ func TestAGatedJobNamesItsGateEvictsNobodyAndStartsWhole(t *testing.T) {
 
 	w.liftGate(s.Workers[0].Pod)
 	first := j.pod(0).Name
-	w.consistently("rank 0 waits for its peer", func() bool { return books.pod(w.ns, first).Status.Phase == corev1.PodPending })
+	w.consistently("rank 0 waits for its peer", func() bool { return recorded.pod(w.ns, first).Status.Phase == corev1.PodPending })
 	w.liftGate(s.Workers[1].Pod)
 	j.succeedsIn(1, 0, 1)
 	j.delete(metav1.DeletePropagationBackground)

@@ -62,7 +62,7 @@ func TestGPUsOfVictimsThatEndAtDifferentTimesWaitForThePreemptorAcrossARestart(t
 	opportunist.staysQueued()
 	slow.exit(0, exit{})
 	urgent.expectExactGPUs(urgent.awaitCurrent(), 4, 1)
-	w.expect(len(books.podsEver(quick.uid)) == 1 && len(books.podsEver(opportunist.uid)) == 0, "another job slipped in")
+	w.expect(len(recorded.podsEver(quick.uid)) == 1 && len(recorded.podsEver(opportunist.uid)) == 0, "another job slipped in")
 	w.expect(spared.undisturbed(), "a third victim was taken")
 }
 
@@ -72,7 +72,7 @@ func TestAVictimIsNotToldTheNameOfAnotherNamespacesJob(t *testing.T) {
 	victim := w.run("victim", 1)
 	w.neighbour().run("secret-project", 1, w.priority(10, corev1.PreemptLowerPriority))
 	s := victim.awaitQueued()
-	w.expect(s.History[0].Reason == v1alpha1.ReasonPreempted && !strings.Contains(w.asJSON(books.statuses(victim.uid)), "secret-project"), "status %s", w.asJSON(s))
+	w.expect(s.History[0].Reason == v1alpha1.ReasonPreempted && !strings.Contains(w.asJSON(recorded.statuses(victim.uid)), "secret-project"), "status %s", w.asJSON(s))
 }
 
 func TestARaisedPriorityProtectsARunningJobAtOnce(t *testing.T) {

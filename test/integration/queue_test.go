@@ -85,7 +85,7 @@ func TestOnlyAJobThatEndsInTimeIsBackfilled(t *testing.T) {
 	holder.exit(0, exit{})
 	short.exit(0, exit{})
 	large.awaitCurrent()
-	w.expect(len(books.podsEver(long.uid)) == 0, "the long job delayed the large one")
+	w.expect(len(recorded.podsEver(long.uid)) == 0, "the long job delayed the large one")
 }
 
 func TestAJobThatCanNeverFitOrIsOverItsQuotaHoldsBlocksAndEvictsNothing(t *testing.T) {
@@ -99,7 +99,7 @@ func TestAJobThatCanNeverFitOrIsOverItsQuotaHoldsBlocksAndEvictsNothing(t *testi
 	w.submit("wide", 8, workers(2), urgent).awaitQueued("empty cluster")
 	limited.submit("greedy", 8, urgent).awaitQueued("quota", "2")
 	w.stayUndisturbed(low, w.run("small", 4))
-	w.expect(books.held(w.ns) == 8 && books.held(limited.ns) == 0, "a waiting job holds GPUs")
+	w.expect(recorded.held(w.ns) == 8 && recorded.held(limited.ns) == 0, "a waiting job holds GPUs")
 }
 
 func TestAJobWaitsForItsNamespacesQuota(t *testing.T) {
@@ -167,7 +167,7 @@ func TestANewNodeUnderAThousandWaitingJobsCausesNoStormOfStatusWrites(t *testing
 	jobs := w.submitMany(1000, func(int) change { return gpus(8) })
 	count := func(match localcluster.Match) int { return len(proxy.Requests(match)) }
 	settle := func(running int) {
-		w.eventually("the jobs that fit run", func() bool { return books.held(w.ns) == 8*running })
+		w.eventually("the jobs that fit run", func() bool { return recorded.held(w.ns) == 8*running })
 		w.eventually("the writes have stopped", func() bool { before := count(w.writes); time.Sleep(2 * quiet); return count(w.writes) == before })
 	}
 	for _, j := range jobs {

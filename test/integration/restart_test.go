@@ -135,7 +135,7 @@ func TestALeaderThatWakesFromAPauseSendsNothing(t *testing.T) {
 	w.stayUndisturbed(j)
 }
 
-func TestALeaderThatIsCutOffExitsAndTheStandbyKeepsItsBooks(t *testing.T) {
+func TestALeaderThatIsCutOffExitsAndTheStandbyKeepsItsAllocations(t *testing.T) {
 	w := withoutController(t)
 	w.node("a", "dgx-h100:2")
 	leaderNet, standbyNet := w.newProxy(), w.newProxy()
@@ -150,7 +150,7 @@ func TestALeaderThatIsCutOffExitsAndTheStandbyKeepsItsBooks(t *testing.T) {
 		return http.StatusGatewayTimeout
 	}})
 	allocated := w.submit("allocated", 1)
-	w.eventually("the claim is allocated", func() bool { return books.held(w.ns) == 2 })
+	w.eventually("the claim is allocated", func() bool { return recorded.held(w.ns) == 2 })
 	rival := w.submit("rival", 1)
 	w.expect(len(standbyNet.Requests(w.writes)) == 0 || standby.Leads(), "the standby wrote")
 

@@ -38,7 +38,7 @@ func TestRolesStartTogetherOnTheirOwnModelsAndEndWithTheLauncher(t *testing.T) {
 			cpu, h100 := w.node("cpu", ""), w.node("h", "dgx-h100:2", ofKind(kind))
 			j := w.submit("rl", 0, retries(1), withRole("train", 1, 2, ofModel("H100")), withRole("roll-out", 2, 1, ofModel("A100")))
 			j.awaitQueued("for roll-out, ", "A100")
-			w.expect(len(books.podsEver(j.uid)) == 0, "some roles have pods")
+			w.expect(len(recorded.podsEver(j.uid)) == 0, "some roles have pods")
 
 			a100 := w.node("a", "dgx-a100:2", ofKind(kind))
 			s := j.awaitCurrent()
@@ -123,7 +123,7 @@ func TestARolesEditOrRefusalIsTheWholeJobs(t *testing.T) {
 	w.expect(j.awaitOutdated("would be refused", "image").Reason == lifecycle.ReasonRefused, "it is %s", w.asJSON(j.status()))
 	j.edit(func(s *spec) { s.Roles[0].Template, s.Roles[0].Workers = nil, 3 })
 	s := j.awaitCurrent()
-	w.expect(s.Attempt == 2 && len(s.Workers) == 4 && books.held(w.ns) == 4, "it is %s", w.asJSON(s))
+	w.expect(s.Attempt == 2 && len(s.Workers) == 4 && recorded.held(w.ns) == 4, "it is %s", w.asJSON(s))
 }
 
 func TestExitCodesAndASilentLogEndAnAttempt(t *testing.T) {

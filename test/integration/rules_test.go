@@ -21,22 +21,22 @@ import (
 
 // check returns the rules that a namespace's past breaks. A lagging watch can
 // make it report one wrongly, but only until the watch catches up.
-func (l *ledger) check(namespace string, attemptsMayOverlap bool) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	errs := slices.Concat(l.checkClaims(namespace), l.checkCounts(namespace))
+func (h *history) check(namespace string, attemptsMayOverlap bool) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	errs := slices.Concat(h.checkClaims(namespace), h.checkCounts(namespace))
 	allocatedAt, selects := map[types.UID]int64{}, map[types.UID]bool{}
-	for _, claim := range l.claims {
+	for _, claim := range h.claims {
 		if claim.devices != nil {
 			allocatedAt[claim.pod] = min(cmp.Or(allocatedAt[claim.pod], never), claim.allocated.from)
 			selects[claim.pod] = selects[claim.pod] || claim.selects
 		}
 	}
-	for uid, job := range l.jobs {
+	for uid, job := range h.jobs {
 		if job.namespace != namespace {
 			continue
 		}
-		pods := l.byJob[uid]
+		pods := h.byJob[uid]
 		errs = slices.Concat(errs, job.check(), checkAttempts(pods, attemptsMayOverlap))
 		for _, pod := range pods {
 			switch {
@@ -52,19 +52,19 @@ func (l *ledger) check(namespace string, attemptsMayOverlap bool) error {
 }
 
 // checkClaims: a GPU belongs to at most one claim with a live pod.
-func (l *ledger) checkClaims(namespace string) (errs []error) {
+func (h *history) checkClaims(namespace string) (errs []error) {
 	holding := func(claim *claimRecord) span {
 		held := claim.allocated
-		if pod := l.pods[claim.pod]; pod != nil {
+		if pod := h.pods[claim.pod]; pod != nil {
 			held.to = min(held.to, pod.live.to)
 		}
 		return held
 	}
-	for _, a := range l.claims {
+	for _, a := range h.claims {
 		if a.namespace != namespace {
 			continue
 		}
-		for _, b := range l.claims {
+		for _, b := range h.claims {
 			if a != b && a.node == b.node && holding(a).overlaps(holding(b)) && slices.ContainsFunc(a.devices, func(d string) bool { return slices.Contains(b.devices, d) }) {
 				errs = append(errs, fmt.Errorf("claims %s (%v) and %s/%s (%v) had a GPU at once", a.name, holding(a), b.namespace, b.name, holding(b)))
 			}
@@ -89,14 +89,14 @@ func (j *jobRecord) check() (errs []error) {
 }
 
 // checkCounts: a counted node's live pods never ask for more GPUs than it has, and its kubelet refuses none for want of them.
-func (l *ledger) checkCounts(namespace string) (errs []error) {
-	for _, a := range l.pods {
-		node := l.nodes[a.last.Spec.NodeName]
+func (h *history) checkCounts(namespace string) (errs []error) {
+	for _, a := range h.pods {
+		node := h.nodes[a.last.Spec.NodeName]
 		if a.last.Namespace != namespace || node == nil || countedGPUs(a.last) == 0 || a.last.Status.ExtendedResourceClaimStatus != nil {
 			continue
 		}
 		used := 0
-		for _, b := range l.pods {
+		for _, b := range h.pods {
 			if b.last.Spec.NodeName == node.Name && b.live.overlaps(span{a.live.from, a.live.from + 1}) {
 				used += countedGPUs(b.last)
 			}
@@ -169,7 +169,7 @@ func (j *jobRecord) checkSharedStart(a *podRecord, pods []*podRecord) (errs []er
 	return errs
 }
 
-func TestTheLedgerCatchesEachBrokenRule(t *testing.T) {
+func TestTheHistoryCatchesEachBrokenRule(t *testing.T) {
 	object := (&world{}).manifest("job", 1, workers(2))
 	object.Namespace, object.UID = "ns", "job"
 	podOf := func(attempt, rank int32) *corev1.Pod {
@@ -231,7 +231,7 @@ func TestTheLedgerCatchesEachBrokenRule(t *testing.T) {
 		`the reason ""`:              {says(status{Phase: v1alpha1.PhaseQueued})},
 		"went from Failed":           {says(status{Phase: v1alpha1.PhaseFailed, Reason: "R", Message: "m"}), says(status{Phase: v1alpha1.PhaseRunning})},
 	} {
-		l := newLedger()
+		l := newHistory()
 		for i, event := range append([]metav1.Object{says(status{})}, events...) {
 			event.SetResourceVersion(strconv.Itoa(i + 1))
 			l.record(event, false)

@@ -84,7 +84,7 @@ func TestOnALostSharedNodeOnlyWorkersAreGivenUp(t *testing.T) {
 		w.must(dead.PowerOff(w.ctx))
 		if kind == inventory.Counted {
 			// Kubernetes drops a pod past its grace period at the next recount, within five minutes. A change brings that forward.
-			for pods := 10; len(books.podsEver(j.uid)) < 2; pods++ {
+			for pods := 10; len(recorded.podsEver(j.uid)) < 2; pods++ {
 				w.quota(string(kind.QuotaKey()), "2", "pods", fmt.Sprint(pods))
 				if time.Sleep(time.Second); pods > 70 {
 					w.Fatal("the job has no new pod")

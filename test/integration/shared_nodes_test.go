@@ -142,7 +142,7 @@ func TestANodeWithNeitherLabelRunsNoWorker(t *testing.T) {
 			node := w.node("a", "dgx-h100:1", ofKind(kind), func(spec *localcluster.NodeSpec) { spec.Labels[v1alpha1.LabelShared] = "false" })
 			j := w.submit("job", 1)
 			j.staysQueued()
-			w.expect(len(books.podsEver(j.uid)) == 0, "it made pods")
+			w.expect(len(recorded.podsEver(j.uid)) == 0, "it made pods")
 			w.patchNode(node, `{"metadata":{"labels":{"gpujob.dev/shared":"true"}}}`)
 			j.expectFirstAttemptOn(node)
 		})

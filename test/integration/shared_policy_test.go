@@ -179,7 +179,7 @@ func TestForgedWorkersHoldNoGPUsOfASharedNode(t *testing.T) {
 		honest.expectFirstAttemptOn(node)
 		w.stayUndisturbed(honest)
 		for _, j := range jobs {
-			pod := books.pod(tenant.ns, j.workerName(1, 0))
+			pod := recorded.pod(tenant.ns, j.workerName(1, 0))
 			w.expect(podset.Gated(pod) && j.status().Phase != v1alpha1.PhaseRunning, "%s is %s, and its forged pod has the gates %v", j.name, j.status().Phase, pod.Spec.SchedulingGates)
 			w.must(tenant.patchPod(kube, pod.Name, noFinalizers))
 		}

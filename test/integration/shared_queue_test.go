@@ -62,7 +62,7 @@ func deploymentsStay(w *world, kind inventory.Kind) {
 	w.awaitChangesSeen()
 	j := w.submit("job", 3)
 	j.awaitUntried(scheduler.ReasonHeldByOtherPods, "always restart")
-	w.expect(j.status().ReservedNodes == nil && !isReserved(books.node(node.Name)), "it reserves %v", j.status().ReservedNodes)
+	w.expect(j.status().ReservedNodes == nil && !isReserved(recorded.node(node.Name)), "it reserves %v", j.status().ReservedNodes)
 	// Nothing stands idle for it.
 	small, other := w.run("small", 1), w.runPod("other", w.asksFor(kind, 1))
 	small.exit(0, exit{})
@@ -86,7 +86,7 @@ func backfillOnSharedNodes(w *world, kind inventory.Kind) {
 	holder.exit(0, exit{})
 	short.exit(0, exit{})
 	large.expectFirstAttemptOn(w.nodes[0])
-	w.expect(len(books.podsEver(long.uid)) == 0, "the long job delayed the large one")
+	w.expect(len(recorded.podsEver(long.uid)) == 0, "the long job delayed the large one")
 }
 
 func onlyJobsAreVictims(w *world, kind inventory.Kind) {
@@ -136,11 +136,11 @@ func lostRace(w *world, kind inventory.Kind) {
 	s := j.await("is back in the queue", func(s status) bool { return s.Phase == v1alpha1.PhaseQueued && len(s.History) > 0 })
 	w.expect(s.History[0].Reason == v1alpha1.ReasonGPUsTaken && s.Failures == 0 && s.UnstartedAttempts == 1 && s.RetryTime == nil, "status %s", w.asJSON(s))
 	w.eventually("its pods are gone", func() bool { return len(j.pods()) == 0 })
-	w.expect(!slices.ContainsFunc(books.podsEver(j.uid), books.started), "part of the gang started")
+	w.expect(!slices.ContainsFunc(recorded.podsEver(j.uid), recorded.started), "part of the gang started")
 	w.awaitTaint(true, a, b)
 	winner.expectUntouched()
 	winner.finish()
-	w.expect(j.awaitRestart(v1alpha1.ReasonGPUsTaken).Attempt == 2 && len(books.podsEver(rival.uid)) == 0, "it lost its place")
+	w.expect(j.awaitRestart(v1alpha1.ReasonGPUsTaken).Attempt == 2 && len(recorded.podsEver(rival.uid)) == 0, "it lost its place")
 }
 
 func streamOfOtherPods(w *world, kind inventory.Kind) {
@@ -182,9 +182,9 @@ func (w *world) awaitTaintSeen(node *localcluster.Node) {
 	w.eventually("kube-scheduler has seen the taint of "+node.Name, func() bool {
 		w.submitPod("probe", pinnedTo(node))
 		var pod *corev1.Pod
-		w.eventually("the probe has an answer", func() bool { pod = books.pod(w.ns, "probe"); return pod != nil && len(pod.Status.Conditions) > 0 })
+		w.eventually("the probe has an answer", func() bool { pod = recorded.pod(w.ns, "probe"); return pod != nil && len(pod.Status.Conditions) > 0 })
 		w.deletePod(pod.Name, *metav1.NewDeleteOptions(0))
-		w.eventually("the probe is gone", func() bool { return books.pod(w.ns, pod.Name) == nil })
+		w.eventually("the probe is gone", func() bool { return recorded.pod(w.ns, pod.Name) == nil })
 		return pod.Spec.NodeName == ""
 	})
 }
@@ -202,7 +202,7 @@ func taintGoesWithItsJob(w *world, kind inventory.Kind) {
 	j.delete(metav1.DeletePropagationBackground)
 	w.awaitTaint(false, node)
 	w.runPod("other", w.asksFor(kind, 1))
-	w.eventually("the node has just its own taint", func() bool { return slices.Equal(books.node(node.Name).Spec.Taints, []corev1.Taint{own}) })
+	w.eventually("the node has just its own taint", func() bool { return slices.Equal(recorded.node(node.Name).Spec.Taints, []corev1.Taint{own}) })
 }
 
 func daemonSetPassesTheTaint(w *world, kind inventory.Kind) {
@@ -226,7 +226,7 @@ func TestTheNextLeaderRemovesLeftoverTaintsAndKeepsThoseInUse(t *testing.T) {
 	for _, name := range []string{"left", "unlabelled", "kept"} {
 		node := w.node(name, "dgx-h100:2", ofKind(inventory.Counted))
 		w.submit("holder-"+name, 1, on(node))
-		w.eventually("the holder has its GPU", func() bool { return books.held(w.ns) == len(w.nodes) })
+		w.eventually("the holder has its GPU", func() bool { return recorded.held(w.ns) == len(w.nodes) })
 		jobs = append(jobs, w.submit(name, 2, on(node)))
 	}
 	left, unlabelled, kept := w.nodes[0], w.nodes[1], w.nodes[2]

@@ -18,7 +18,7 @@ import (
 	"github.com/gpujob/gpujob/test/localcluster"
 )
 
-// annotationForged keeps a test's imitations out of the ledger's list of a job's pods.
+// annotationForged keeps a test's imitations out of the history's list of a job's pods.
 const annotationForged = "test.gpujob.dev/forged"
 
 // editor signs in as a user with the edit role in this namespace alone.
@@ -64,7 +64,7 @@ func TestImitationsOfAnotherNamespacesWorkerDoNotTouchItsJob(t *testing.T) {
 		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: tenant.ns, Name: pod.Name, UID: j.pod(0).UID},
 	}, metav1.CreateOptions{}))
 	w.eventually("the imitation has failed", func() bool {
-		pod := books.pod(tenant.ns, pod.Name)
+		pod := recorded.pod(tenant.ns, pod.Name)
 		return pod != nil && pod.Status.Phase == corev1.PodFailed
 	})
 	w.stayUndisturbed(j)
@@ -101,7 +101,7 @@ func TestAUserCannotAllocateGPUsOrWriteAStatus(t *testing.T) {
 		pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpujob-gpus", ResourceClaimName: &claim.Name}}
 		w.ok(kube.CoreV1().Pods(tenant.ns).Create(w.ctx, pod, metav1.CreateOptions{}))
 	}
-	w.consistently("the claim gets nothing", func() bool { return books.held(tenant.ns) == 0 })
+	w.consistently("the claim gets nothing", func() bool { return recorded.held(tenant.ns) == 0 })
 	w.run("job", 1)
 }
 

@@ -29,7 +29,7 @@ func TestAnUngatedPodThatAdmissionMadeTooLargeGoesToAnotherNode(t *testing.T) {
 	w.mutatePods(`[{"op":"add","path":"/spec/containers/0/resources/requests","value":{"cpu":"3"}}]`)
 	j := w.run("job", 1)
 	j.expectOn(large)
-	w.expect(j.status().Failures == 0 && len(books.lives(j.uid)) == 1, "the job is %s", w.asJSON(j.status()))
+	w.expect(j.status().Failures == 0 && len(recorded.lives(j.uid)) == 1, "the job is %s", w.asJSON(j.status()))
 }
 
 func TestAnUngatedPodThatIsStoredLateMeetsNoSecondAttempt(t *testing.T) {
@@ -54,9 +54,9 @@ func TestAnUngatedPodThatIsStoredLateMeetsNoSecondAttempt(t *testing.T) {
 	waits := func(s status) bool { return s.Phase == v1alpha1.PhaseQueued && s.Reason == lifecycle.ReasonCleaningUp }
 	j.await("waits out the last leader's requests", waits)
 	w.eventually("the first pod is gone", func() bool { return len(j.pods()) == 0 })
-	// The ledger lets no rank run twice, so the late pod is left no room.
+	// The history lets no rank run twice, so the late pod is left no room.
 	w.bystander("other", node, w.asksFor(inventory.Counted, 2))
 	close(land)
-	w.eventually("the late pod has been deleted", func() bool { return len(books.podsEver(j.uid)) == 2 && len(j.pods()) == 0 })
+	w.eventually("the late pod has been deleted", func() bool { return len(recorded.podsEver(j.uid)) == 2 && len(j.pods()) == 0 })
 	w.expect(j.status().Attempt == 1, "the job is %s", w.asJSON(j.status()))
 }

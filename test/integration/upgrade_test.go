@@ -142,7 +142,7 @@ func upgradeReservation(u *upgrade) func() {
 	return func() {
 		holder.succeedsIn(1, 0)
 		large.awaitCurrent()
-		u.expect(len(books.podsEver(long.uid)) == 0, "a job took the reserved GPUs")
+		u.expect(len(recorded.podsEver(long.uid)) == 0, "a job took the reserved GPUs")
 		large.succeedsIn(1, 0)
 		long.succeedsIn(1, 0)
 	}
@@ -200,7 +200,7 @@ func upgradePreemption(u *upgrade) func() {
 	return func() {
 		victim.exit(0, exit{})
 		urgent.expectExactGPUs(urgent.awaitCurrent(), 2, 1)
-		u.expect(len(books.podsEver(small.uid)) == 0, "a job took the promised GPUs")
+		u.expect(len(recorded.podsEver(small.uid)) == 0, "a job took the promised GPUs")
 		urgent.succeedsIn(1, 0)
 		victim.awaitRestart(v1alpha1.ReasonPreempted)
 		victim.succeedsIn(2, 0)
@@ -306,7 +306,7 @@ func (j *job) stored() storedJob {
 	for _, w := range s.Workers {
 		stored.Workers = append(stored.Workers, v1alpha1.WorkerStatus{Rank: w.Rank, Pod: w.Pod, Node: w.Node, Phase: w.Phase, Devices: w.Devices})
 	}
-	for _, pod := range books.podsEver(j.uid) {
+	for _, pod := range recorded.podsEver(j.uid) {
 		stored.Deleted[pod.UID] = toldToStop(pod)
 	}
 	return stored

@@ -99,7 +99,7 @@ func TestABoundVolumeNarrowsTheChoiceOfNode(t *testing.T) {
 	j.expectOn(w.nodes[1])
 	second := w.submit("second", 1, w.mountsVolume)
 	second.expectOn(w.nodes[1])
-	w.expect(len(books.podsEver(second.uid)) == 1, "another node was tried first")
+	w.expect(len(recorded.podsEver(second.uid)) == 1, "another node was tried first")
 }
 
 func TestEachWorkerGoesWhereALocalVolumeIsFree(t *testing.T) {

@@ -35,7 +35,7 @@ func TestWorkersStartTogetherAndCanFindEachOther(t *testing.T) {
 	w.node("a", "dgx-h100:4")
 	j := w.submit("job", 4, workers(2))
 	j.staysQueued()
-	w.expect(books.held(w.ns) == 0, "part of the job holds GPUs")
+	w.expect(recorded.held(w.ns) == 0, "part of the job holds GPUs")
 	w.node("b", "dgx-h100:4")
 	j.expectExactGPUs(j.awaitCurrent(), 4, 2)
 	j.expectRendezvous()
@@ -57,7 +57,7 @@ func TestOneFailureStopsAllWorkersAndNamesItsRank(t *testing.T) {
 	culprit := j.pod(2)
 	j.exit(2, exit{ExitCode: 42, Output: "NCCL error"})
 	s := j.await("runs again", func(s status) bool { return s.Attempt == 2 && s.Phase == v1alpha1.PhaseRunning })
-	w.expect(s.Failures == 1 && *s.History[0].Rank == 2 && books.pod(w.ns, culprit.Name) != nil, "status %s", w.asJSON(s))
+	w.expect(s.Failures == 1 && *s.History[0].Rank == 2 && recorded.pod(w.ns, culprit.Name) != nil, "status %s", w.asJSON(s))
 
 	j.exit(1, exit{OOM: true, Output: "loading shard 7"})
 	w.expectText(strings.ToLower(j.awaitFailure(v1alpha1.ReasonOOMKilled).Message), "rank 1", "loading shard 7")
@@ -73,7 +73,7 @@ func TestARankThatSucceededAndWasCollectedIsNotRunAgain(t *testing.T) {
 	j.await("notes rank 1", func(s status) bool { return s.Workers[1].Phase == corev1.PodSucceeded })
 	w.deletePod(done.Name, metav1.DeleteOptions{})
 	w.eventually("the pod is gone", func() bool { return len(j.pods()) == 1 })
-	w.consistently("rank 0 runs on alone", func() bool { return j.status().Phase == v1alpha1.PhaseRunning && len(books.podsEver(j.uid)) == 2 })
+	w.consistently("rank 0 runs on alone", func() bool { return j.status().Phase == v1alpha1.PhaseRunning && len(recorded.podsEver(j.uid)) == 2 })
 	j.exit(0, exit{})
 	w.expect(j.awaitPhase(v1alpha1.PhaseSucceeded).Attempt == 1, "it ran again")
 }
@@ -97,7 +97,7 @@ func TestARefusalAtAnyStepTakesTheWholeAttemptBack(t *testing.T) {
 			j.awaitQueued("injected by the proxy")
 			// A worker that was bound before the refusal may have a log, and is kept for it.
 			w.eventually("nothing of it is left", func() bool {
-				return books.held(w.ns) == 0 && (len(j.pods()) == 0 || step == "create pods/binding" && j.hasStopped())
+				return recorded.held(w.ns) == 0 && (len(j.pods()) == 0 || step == "create pods/binding" && j.hasStopped())
 			})
 			allow()
 			s := j.awaitCurrent()

@@ -81,7 +81,7 @@ func (w *world) neighbour() *world {
 
 // finish checks the rules, and then takes the test's jobs and nodes out of the others' way.
 func (w *world) finish() {
-	if err := retry(patience/10, func() error { return books.check(w.ns, w.attemptsMayOverlap) }); err != nil {
+	if err := retry(patience/10, func() error { return recorded.check(w.ns, w.attemptsMayOverlap) }); err != nil {
 		w.Errorf("a rule was broken: %v", err)
 	}
 	for _, problem := range cluster.Kubelet.Problems() {
@@ -90,7 +90,7 @@ func (w *world) finish() {
 		}
 	}
 	if w.Failed() {
-		w.Logf("what happened in %s:\n%s", w.ns, books.story(w.ns))
+		w.Logf("what happened in %s:\n%s", w.ns, recorded.story(w.ns))
 		w.logController()
 	}
 	errs := []error{
@@ -229,7 +229,7 @@ func (w *world) bystander(name string, node *localcluster.Node, change func(*cor
 	pod.Spec.NodeName = node.Name
 	change(pod)
 	w.ok(cluster.Kube.CoreV1().Pods(w.ns).Create(w.ctx, pod, metav1.CreateOptions{}))
-	w.eventually(name+" runs", func() bool { pod := books.pod(w.ns, name); return pod != nil && pod.Status.Phase == corev1.PodRunning })
+	w.eventually(name+" runs", func() bool { pod := recorded.pod(w.ns, name); return pod != nil && pod.Status.Phase == corev1.PodRunning })
 }
 
 func (w *world) deletePod(name string, options metav1.DeleteOptions) {
@@ -269,7 +269,7 @@ func (w *world) awaitChangesSeen() {
 // awaitNothingHeld waits until the namespace holds no GPU.
 func (w *world) awaitNothingHeld() {
 	w.Helper()
-	w.eventually("no GPU is held", func() bool { return books.held(w.ns) == 0 })
+	w.eventually("no GPU is held", func() bool { return recorded.held(w.ns) == 0 })
 }
 
 // writes chooses the controller's writes in this namespace, events aside.
