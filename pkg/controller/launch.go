@@ -116,13 +116,17 @@ func (s *jobSync) replaceGrant() {
 }
 
 func (s *jobSync) rollBackIfUnwanted(ctx context.Context, job *v1alpha1.GPUJob) error {
-	l := s.state.launch
-	// A dead leader's late write may show that this attempt has been launched before.
-	if l == nil || !l.RollingBack && job != nil && lifecycle.MayStart(job) && job.Status.AttemptStartTime == nil &&
-		s.state.spec.Revision == l.Revision && lifecycle.NextAttempt(&job.Status) == l.Number {
+	if l := s.state.launch; l == nil || !l.RollingBack && s.wantsLaunch(job) {
 		return nil
 	}
 	return s.rollBack(ctx)
+}
+
+// wantsLaunch takes what getJob returned. A dead leader's late write may show that this attempt has been launched before.
+func (s *jobSync) wantsLaunch(job *v1alpha1.GPUJob) bool {
+	l := s.state.launch
+	return job != nil && lifecycle.MayStart(job) && job.Status.AttemptStartTime == nil &&
+		s.state.spec.Revision == l.Revision && lifecycle.NextAttempt(&job.Status) == l.Number
 }
 
 func (s *jobSync) rollBack(ctx context.Context) error {
@@ -139,7 +143,13 @@ type launchGrant struct {
 	observed *lifecycle.Observation
 }
 
-func (g launchGrant) Check() error { return checkReady(g.scheduler.grant(g.id)) }
+// Check reads the job again, since the writes of a large launch take seconds.
+func (g launchGrant) Check() error {
+	if !g.wantsLaunch(g.getJob()) {
+		return fmt.Errorf("%w: the job has changed", launch.ErrStartOver)
+	}
+	return checkReady(g.scheduler.grant(g.id))
+}
 
 func (g launchGrant) Refit(admitted []*corev1.Pod) error {
 	admission := &g.state.admission

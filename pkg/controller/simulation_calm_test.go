@@ -35,7 +35,8 @@ func (s *simulation) settle() {
 	for began := s.now; s.failure == nil; {
 		// Not promised, "A claim that an admin removes": jobs are sent to such an orphan's GPUs for as long as it lives.
 		for _, w := range s.workersWhere(func(w *simWorker) bool {
-			return w.torn && w.live() && len(w.pod.OwnerReferences) == 0 && w.node != "" && !s.machine(w.node).away && !s.keepsGPUsWithoutClaim(w, s.leader)
+			return w.torn && w.live() && len(w.pod.OwnerReferences) == 0 && w.node != "" && !s.machine(w.node).away &&
+				s.leader != nil && !s.keepsGPUsWithoutClaim(w, s.leader)
 		}) {
 			s.deletePod(w.pod, false)
 		}

@@ -213,6 +213,17 @@ func TestSimulatedLargeJobIsRolledBackThroughScatteredErrors(t *testing.T) {
 	})
 }
 
+func TestSimulatedJobThatIsSuspendedDuringItsLaunchBindsNoPod(t *testing.T) {
+	simulateStaged(t, 3, func(s *simulation) {
+		job := s.create("a", "large", s.plainSpec(24, 1, ""), s.drawHabits(time.Second))
+		s.stepUntil(func() bool { return len(s.pods.all) > 0 })
+		s.changeSpec(job.object, func(spec *v1alpha1.GPUJobSpec) { spec.Suspend = true })
+		if s.runUntil(func() bool { return job.object.Status.Phase == v1alpha1.PhaseSuspended }); len(job.attempts) > 0 {
+			s.fail(simRuleGang, "a launch went on to bind its pods after the job was suspended")
+		}
+	})
+}
+
 func TestSimulatedDeletedJobLeavesNoTimerForItsTimeLimit(t *testing.T) {
 	simulateStaged(t, 1, func(s *simulation) {
 		spec := s.plainSpec(1, 1, "")
