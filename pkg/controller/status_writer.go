@@ -18,6 +18,8 @@ import (
 const (
 	// statusDelay lets a change that nothing depends on be replaced by the next one. Most starts take less.
 	statusDelay = time.Second
+	// newJobAge covers the time for which kubectl gpujob run waits for an answer, and a creation time that is rounded down.
+	newJobAge = 3 * time.Second
 	// waitingWritesPerNamespace bounds the writes in flight for jobs that only wait.
 	// A sweep has thousands of those, and they compete with starts for the API server.
 	waitingWritesPerNamespace = 2
@@ -59,8 +61,7 @@ func (w *statusWriter) write(ctx context.Context, job *v1alpha1.GPUJob, plan *li
 		state.changedAt = timer.Now
 	}
 	if !plan.AwaitsStatus && !isUrgent(before, status) {
-		firstQueued := before.Phase == "" && status.Phase == v1alpha1.PhaseQueued // No start is about to replace that.
-		if !firstQueued && timer.WaitsFor(state.changedAt.Add(statusDelay)) {
+		if !answersSubmitter(job, status, timer.Now) && timer.WaitsFor(state.changedAt.Add(statusDelay)) {
 			return false, nil
 		}
 		if onlyWaits(before, status) && !w.limiter.acquire(jobKey(cluster.IDOf(job)), writeWaitingStatus, waitingWritesPerNamespace) {
@@ -98,6 +99,13 @@ func isUrgent(before, after *v1alpha1.GPUJobStatus) bool {
 		before.ObservedGeneration != after.ObservedGeneration && after.ObservedGeneration > 1 ||
 		!equality.Semantic.DeepEqual(before.Stopping, after.Stopping) ||
 		!equality.Semantic.DeepEqual(before.Promised, after.Promised)
+}
+
+// answersSubmitter reports whether a new job is told that it waits, or for how long. No start is about to replace that.
+// The estimate changes just after the first status if the job turns out to be allowed to evict others.
+func answersSubmitter(job *v1alpha1.GPUJob, after *v1alpha1.GPUJobStatus, now time.Time) bool {
+	newEstimate := now.Sub(job.CreationTimestamp.Time) < newJobAge && !job.Status.EstimatedStartTime.Equal(after.EstimatedStartTime)
+	return after.Phase == v1alpha1.PhaseQueued && (job.Status.Phase == "" || newEstimate)
 }
 
 // onlyWaits reports whether the job has no pods, and its place at the front of the queue is unchanged.

@@ -55,6 +55,30 @@ func TestSimulatedStatusFollowsEachPodWhileASweepStillStarts(t *testing.T) {
 	})
 }
 
+func TestSimulatedNewJobIsToldAtOnceWhenItCanReclaim(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		s.killLeader()
+		s.teams = true // Only the next leader watches GPUQuotas.
+		s.startLeader()
+		s.addNamespace("b", false)
+		s.setTeam("a", v1alpha1.GPUQuotaSpec{Guaranteed: []v1alpha1.Guarantee{{GPUs: 8}}})
+		spec := s.plainSpec(1, 8, "")
+		spec.TimeLimitSeconds = new(int32(4 * 3600))
+		s.create("b", "borrower", spec, s.drawHabits(2*time.Minute))
+		s.runFor(2 * time.Second)
+		s.beforeRequest = func(verb, _ string) {
+			if verb == "dry-run pod" {
+				s.leader.sleep(200 * time.Millisecond)
+			}
+		}
+		job := s.create("a", "owner", s.plainSpec(1, 8, ""), s.drawHabits(time.Second))
+		s.runFor(400 * time.Millisecond)
+		if at := job.object.Status.EstimatedStartTime; at == nil || at.After(s.now.Add(simReclaimAfter)) {
+			s.fail(simRuleSaysWhy, "a job that can reclaim in %s is to start at %v", simReclaimAfter, at)
+		}
+	})
+}
+
 func TestSimulatedMessageThatKeepsChangingIsWrittenOnceASecondAndArrives(t *testing.T) {
 	simulateStaged(t, 2, func(s *simulation) {
 		s.create("a", "running", s.plainSpec(2, 5, ""), s.drawHabits(5*time.Minute))
