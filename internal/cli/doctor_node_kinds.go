@@ -39,7 +39,7 @@ func (d *doctor) checkNodeLabels(nodes []*corev1.Node) {
 			}
 		}
 		if slices.Sort(names); len(names) > 0 {
-			d.addFinding("Nodes", resultWarning, "kubectl label node "+names[0]+" --overwrite "+key+"=true",
+			d.addFinding("Nodes", resultWarning, "kubectl label node "+names[0]+" --overwrite "+key+"=true; or, to leave the node out, "+key+"-",
 				"the label %s counts only with the value true, and has another on %s", key, display.Some(names, 5))
 		}
 	}

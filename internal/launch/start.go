@@ -50,7 +50,8 @@ type Launch struct {
 	failures   failures
 }
 
-// Grant is the room that the scheduler keeps for a launch. Both methods return ErrStartOver if it no longer does.
+// Grant is the room that the scheduler keeps for a launch. Both methods return ErrStartOver if it no longer does,
+// and Check also if the job no longer wants the launch.
 type Grant interface {
 	Check() error
 	// Refit has the room charged for what admission made of a pod of each set.
@@ -102,6 +103,9 @@ func (e Launcher) Allocate(ctx context.Context, l *Launch, grant Grant) error {
 		func() error { return e.createServiceIfNeeded(ctx, l) },
 		everyRank(e.createPod),
 		func() error { return e.checkAdmitted(l, grant) },
+	}
+	if !l.ungated {
+		steps = append(steps, grant.Check) // An ungated pod has started by now.
 	}
 	if l.Kind != inventory.Counted {
 		steps = append(steps, everyRank(e.createClaim), grant.Check)

@@ -24,7 +24,7 @@ type Plan struct {
 	// AwaitsStatus is set if the next step waits for Status to be stored.
 	AwaitsStatus bool
 
-	// Launch makes the next attempt. Nothing else is done in the same sync.
+	// Launch makes the next attempt. Beside that, the same sync only ends pods.
 	Launch bool
 	// Ungated is set if making its one pod is all that it takes; see ungated.go.
 	Ungated bool

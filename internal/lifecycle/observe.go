@@ -172,17 +172,28 @@ func (o *Observation) splitByAttempt(all cluster.Children) (current cluster.Chil
 }
 
 // HasLeftovers reports whether pods or claims must go before the next attempt can be made.
-// An earlier pod can still run if a dead leader's late write closed its attempt.
-func (o *Observation) HasLeftovers() bool {
-	return o.Attempt == nil && (!o.leftovers.Empty() || slices.ContainsFunc(o.earlierPods, func(p earlierPod) bool { return podset.Active(p.Pod) }))
-}
+func (o *Observation) HasLeftovers() bool { return !o.inTheWay().Empty() }
 
-// OverdueLeftovers are those of the current attempt, once they have been in the way for so long that the job gives up its room.
-func (o *Observation) OverdueLeftovers() cluster.Children {
-	if o.Now.Before(o.cleanUpDeadline()) {
+// inTheWay includes earlier pods, which can still run if a dead leader's late write closed their attempt.
+func (o *Observation) inTheWay() cluster.Children {
+	if o.Attempt != nil {
 		return cluster.Children{}
 	}
-	return o.leftovers
+	children := cluster.Children{Pods: slices.Clip(o.leftovers.Pods), Claims: o.leftovers.Claims}
+	for _, earlier := range o.earlierPods {
+		if podset.Active(earlier.Pod) {
+			children.Pods = append(children.Pods, earlier.Pod)
+		}
+	}
+	return children
+}
+
+// OverdueLeftovers returns them once they have stayed for so long that a job that wants to start gives up its room.
+func (o *Observation) OverdueLeftovers() cluster.Children {
+	if o.Now.Before(o.cleanUpDeadline()) || !MayStart(o.Job) {
+		return cluster.Children{}
+	}
+	return o.inTheWay()
 }
 
 func (o *Observation) cleanUpDeadline() time.Time {

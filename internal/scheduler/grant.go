@@ -112,18 +112,6 @@ func (s *Scheduler) Release(id JobID) {
 	}
 }
 
-// Restore enqueues a job with exactly the Slots and BackfillLimit of this grant, which an earlier scheduler gave
-// it. At the next pass, running jobs of lower priority in the room become its victims again.
-// If others keep the room, it gets the first try elsewhere.
-func (s *Scheduler) Restore(in Job, g Grant) {
-	s.Enqueue(in)
-	j := s.queuedJob(in.ID)
-	s.revoke(j)
-	s.assume(j, slices.Clone(g.Slots), nil)
-	j.grant.problem, j.grant.restored, j.grant.backfillLimit = j.grant.checkSlots(j.class), true, g.BackfillLimit
-	s.restored = append(s.restored, j)
-}
-
 // Refit changes the Demand and Usage of a job with a grant to those of its admitted pods.
 // If they do not fit the same slots, the grant is Broken.
 func (s *Scheduler) Refit(id JobID, d Demand, usage Usage) Grant {
@@ -242,7 +230,7 @@ func (s *Scheduler) revoke(j *job) {
 	}
 }
 
-// formerGrant is the room that a job had when its demand changed, or that it could not be given again. The next pass gives it the first try there.
+// formerGrant is the room that a job had when its demand changed. The next pass gives it the first try there.
 type formerGrant struct {
 	job           *job
 	gpus          int

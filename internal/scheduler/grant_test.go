@@ -104,18 +104,29 @@ func TestRestoreRefusesSlotsThatAreNotTheJobs(t *testing.T) {
 	w.wantGrant("nothing", Broken)
 }
 
-func TestAJobWhoseRestoredRoomIsTakenGetsTheFirstTryElsewhere(t *testing.T) {
-	w := newWorld(t, box("a", 2))
-	slots := []Slot{{Node: "a", GPUs: []gpu.Device{{UUID: "gpu-a-0"}}}}
-	w.submit("older", 1)
-	for _, id := range []JobID{"first", "moved", "third"} {
-		w.Restore(w.spec(id, 1), Grant{Slots: slots})
+func TestAJobWhoseRestoredRoomIsTakenIsFirstOfItsPriority(t *testing.T) {
+	for name, tc := range map[string]struct {
+		gpus    int
+		options []option
+		want    []JobID
+	}{
+		"ahead of an older job":                  {1, nil, []JobID{"first", "moved"}},
+		"behind a higher priority":               {1, []option{priority(1)}, []JobID{"first", "other"}},
+		"behind a higher priority's reservation": {2, []option{priority(1)}, []JobID{"first"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, box("a", 2))
+			w.submit("other", tc.gpus, tc.options...)
+			for _, id := range []JobID{"first", "moved"} {
+				w.Restore(w.spec(id, 1), Grant{Slots: []Slot{{Node: "a", GPUs: []gpu.Device{{UUID: "gpu-a-0"}}}}})
+			}
+			w.pass()
+			got := slices.DeleteFunc([]JobID{"first", "moved", "other"}, func(id JobID) bool { return w.Grant(id).State != Ready })
+			if !slices.Equal(got, tc.want) {
+				t.Errorf("%v have room, want %v", got, tc.want)
+			}
+		})
 	}
-	w.pass()
-	w.wantAt(w.wantGrant("first", Ready).Slots, "a[0]")
-	w.wantAt(w.wantGrant("moved", Ready).Slots, "a[1]")
-	w.wantGrant("older", NoGrant)
-	w.wantGrant("third", NoGrant)
 }
 
 func TestAnEditedJobKeepsItsOwnGPUsAndNobodyGetsThemInBetween(t *testing.T) {

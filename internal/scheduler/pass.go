@@ -26,8 +26,7 @@ func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	}
 	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byUser: map[*useTracker]*userHeads{}}}
 	s.updateBorrowers()
-	s.findVictimsOfRestored()
-	s.revokeTakenOfRestored()
+	s.resolveRestoredGrants()
 	hadReservations := s.clearReservations()
 	for _, former := range s.formerGrants {
 		s.regrant(former)

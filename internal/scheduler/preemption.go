@@ -134,59 +134,10 @@ func (s *Scheduler) spareVictims(j *job) {
 	}
 }
 
-// findVictimsOfRestored waits for a pass, so that holds, runs and grants may be reported in any order.
-func (s *Scheduler) findVictimsOfRestored() {
-	for _, j := range s.restored {
-		if !j.granted() || !j.grant.restored {
-			continue
-		}
-		s.checkWholeGrant(j)
-		if j.grant.restored = false; j.grant.problem == "" && j.grantStatus().State == Broken {
-			s.evict(j, s.victimsInGrant(j))
-			s.checkWholeGrant(j)
-		}
-	}
-}
-
-// revokeTakenOfRestored gives the first try at other room to each job whose restored room another has.
-// The last scheduler may have moved the job and given its old room away before the move was stored.
-func (s *Scheduler) revokeTakenOfRestored() {
-	taken := func(on *jobOnNode) bool { return on.hasGrant() && on.status.State == Broken && on.checkDevices() == "" }
-	for _, j := range s.restored {
-		if j.granted() && j.grant.problem == "" && slices.ContainsFunc(j.nodes, taken) {
-			s.revokeForRegrant(j)
-			s.updateJob(j)
-		}
-	}
-	s.restored = nil
-}
-
 // sharesVictims reports whether another grant may count on the room of a victim that could still be spared.
 func (j *job) sharesVictims() bool {
 	waits := func(on *jobOnNode) bool { return on.job != j && on.hasGrant() && on.status.Others }
 	return slices.ContainsFunc(j.grant.victims, func(v *job) bool {
 		return !v.run.Stopping && slices.ContainsFunc(v.nodes, func(on *jobOnNode) bool { return slices.ContainsFunc(on.node.jobs, waits) })
 	})
-}
-
-func (s *Scheduler) victimsInGrant(j *job) []*job {
-	nodes := slices.DeleteFunc(slices.Clone(j.nodes), func(on *jobOnNode) bool { return !on.hasGrant() })
-	if slices.ContainsFunc(nodes, func(on *jobOnNode) bool { return on.checkDevices() != "" }) {
-		return nil
-	}
-	chosen, mayEvict, c := map[*job]bool{}, s.evictableBy(j), s.constraintsOf(j)
-	for _, v := range s.jobs {
-		sharesNode := func(on *jobOnNode) bool { return v.on(on.node) != nil }
-		if mayEvict(v) && (!j.grant.hasQuota && v.chargedTo == j.chargedTo || c.involves(v) || slices.ContainsFunc(nodes, sharesNode)) {
-			chosen[v] = true
-		}
-	}
-	gone := func(v *job) bool { return v.leaving() || chosen[v] }
-	enough := func(*job) bool {
-		return !slices.ContainsFunc(nodes, func(on *jobOnNode) bool { return !on.couldFitIn(on.roomBesideOthers(gone)) }) && s.obstacleTo(j, gone, true) == ""
-	}
-	if !enough(nil) {
-		return nil
-	}
-	return s.reprieve(chosen, enough)
 }

@@ -122,11 +122,13 @@ func (s *jobSync) rollBackIfUnwanted(ctx context.Context, job *v1alpha1.GPUJob) 
 	return s.rollBack(ctx)
 }
 
-// wantsLaunch takes what getJob returned. A dead leader's late write may show that this attempt has been launched before.
 func (s *jobSync) wantsLaunch(job *v1alpha1.GPUJob) bool {
 	l := s.state.launch
-	return job != nil && lifecycle.MayStart(job) && job.Status.AttemptStartTime == nil &&
-		s.state.spec.Revision == l.Revision && lifecycle.NextAttempt(&job.Status) == l.Number
+	if job == nil || !lifecycle.MayStart(job) || s.state.spec.Updated(job, s.timer.Now).Revision != l.Revision {
+		return false
+	}
+	// A dead leader's late write may show that this attempt has been launched before.
+	return job.Status.AttemptStartTime == nil && lifecycle.NextAttempt(&job.Status) == l.Number
 }
 
 func (s *jobSync) rollBack(ctx context.Context) error {
@@ -145,7 +147,7 @@ type launchGrant struct {
 
 // Check reads the job again, since the writes of a large launch take seconds.
 func (g launchGrant) Check() error {
-	if !g.wantsLaunch(g.getJob()) {
+	if !g.wantsLaunch(g.state.status.latest(g.cache.Job(g.id))) {
 		return fmt.Errorf("%w: the job has changed", launch.ErrStartOver)
 	}
 	return checkReady(g.scheduler.grant(g.id))

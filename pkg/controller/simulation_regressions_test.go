@@ -213,15 +213,27 @@ func TestSimulatedLargeJobIsRolledBackThroughScatteredErrors(t *testing.T) {
 	})
 }
 
-func TestSimulatedJobThatIsSuspendedDuringItsLaunchBindsNoPod(t *testing.T) {
-	simulateStaged(t, 3, func(s *simulation) {
-		job := s.create("a", "large", s.plainSpec(24, 1, ""), s.drawHabits(time.Second))
-		s.stepUntil(func() bool { return len(s.pods.all) > 0 })
-		s.changeSpec(job.object, func(spec *v1alpha1.GPUJobSpec) { spec.Suspend = true })
-		if s.runUntil(func() bool { return job.object.Status.Phase == v1alpha1.PhaseSuspended }); len(job.attempts) > 0 {
-			s.fail(simRuleGang, "a launch went on to bind its pods after the job was suspended")
+func TestSimulatedJobThatChangesDuringItsLaunchIsRolledBack(t *testing.T) {
+	for name, change := range map[string]func(*v1alpha1.GPUJobSpec){
+		"suspended": func(spec *v1alpha1.GPUJobSpec) { spec.Suspend = true },
+		"edited":    func(spec *v1alpha1.GPUJobSpec) { spec.Workers = 2 },
+	} {
+		for kind := range inventory.NumKinds {
+			t.Run(fmt.Sprint(name, " on ", kind), func(t *testing.T) {
+				simulateStaged(t, 0, func(s *simulation) {
+					s.kinds = []inventory.Kind{kind}
+					s.addMachine("H100", 8)
+					s.addMachine("H100", 8)
+					job := s.create("a", "large", s.plainSpec(16, 1, ""), s.drawHabits(time.Second))
+					s.stepUntil(func() bool { return len(s.pods.all) > 0 })
+					s.changeSpec(job.object, change)
+					if s.runFor(time.Minute); len(job.attempts) > 0 && len(job.attempts[0].workers) == 16 {
+						s.fail(simRuleGang, "a launch went on after its job was %s", name)
+					}
+				})
+			})
 		}
-	})
+	}
 }
 
 func TestSimulatedDeletedJobLeavesNoTimerForItsTimeLimit(t *testing.T) {

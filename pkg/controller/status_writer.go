@@ -18,8 +18,6 @@ import (
 const (
 	// statusDelay lets a change that nothing depends on be replaced by the next one. Most starts take less.
 	statusDelay = time.Second
-	// newJobAge covers the time for which kubectl gpujob run waits for an answer, and a creation time that is rounded down.
-	newJobAge = 3 * time.Second
 	// waitingWritesPerNamespace bounds the writes in flight for jobs that only wait.
 	// A sweep has thousands of those, and they compete with starts for the API server.
 	waitingWritesPerNamespace = 2
@@ -38,6 +36,8 @@ type statusState struct {
 	staleVersions []string
 	// changedAt is since when the status has needed writing, or zero.
 	changedAt time.Time
+	// firstAt is when this leader wrote the job's first status, or zero.
+	firstAt time.Time
 }
 
 // latest returns our last write until the cache has it.
@@ -61,7 +61,7 @@ func (w *statusWriter) write(ctx context.Context, job *v1alpha1.GPUJob, plan *li
 		state.changedAt = timer.Now
 	}
 	if !plan.AwaitsStatus && !isUrgent(before, status) {
-		if !answersSubmitter(job, status, timer.Now) && timer.WaitsFor(state.changedAt.Add(statusDelay)) {
+		if !state.isEarlyQueuedStatus(before, status, timer.Now) && timer.WaitsFor(state.changedAt.Add(statusDelay)) {
 			return false, nil
 		}
 		if onlyWaits(before, status) && !w.limiter.acquire(jobKey(cluster.IDOf(job)), writeWaitingStatus, waitingWritesPerNamespace) {
@@ -85,7 +85,9 @@ func (w *statusWriter) writeNow(ctx context.Context, job *v1alpha1.GPUJob, statu
 		updated.ManagedFields = nil
 		state.written, state.staleVersions = updated, append(state.staleVersions, job.ResourceVersion)
 	}
-	state.changedAt = time.Time{}
+	if state.changedAt = (time.Time{}); job.Status.Phase == "" {
+		state.firstAt = w.clock.Now()
+	}
 	w.recordEvents(ctx, job, status)
 	return true, nil
 }
@@ -101,11 +103,11 @@ func isUrgent(before, after *v1alpha1.GPUJobStatus) bool {
 		!equality.Semantic.DeepEqual(before.Promised, after.Promised)
 }
 
-// answersSubmitter reports whether a new job is told that it waits, or for how long. No start is about to replace that.
+// isEarlyQueuedStatus reports whether a new job is told that it waits, or for how long. No start is about to replace that.
 // The estimate changes just after the first status if the job turns out to be allowed to evict others.
-func answersSubmitter(job *v1alpha1.GPUJob, after *v1alpha1.GPUJobStatus, now time.Time) bool {
-	newEstimate := now.Sub(job.CreationTimestamp.Time) < newJobAge && !job.Status.EstimatedStartTime.Equal(after.EstimatedStartTime)
-	return after.Phase == v1alpha1.PhaseQueued && (job.Status.Phase == "" || newEstimate)
+func (s *statusState) isEarlyQueuedStatus(before, after *v1alpha1.GPUJobStatus, now time.Time) bool {
+	newEstimate := now.Before(s.firstAt.Add(statusDelay)) && !before.EstimatedStartTime.Equal(after.EstimatedStartTime)
+	return after.Phase == v1alpha1.PhaseQueued && (before.Phase == "" || newEstimate)
 }
 
 // onlyWaits reports whether the job has no pods, and its place at the front of the queue is unchanged.

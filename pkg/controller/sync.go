@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
@@ -125,20 +121,28 @@ func (s *jobSync) isCurrent(ctx context.Context, observed *lifecycle.Observation
 		}
 	}
 	if overdue := observed.OverdueLeftovers(); !overdue.Empty() && s.scheduler.queued(s.id) {
-		return s.anyExists(ctx, overdue), nil
+		return s.watchesAreCurrent(ctx, overdue), nil
 	}
 	return true, nil
 }
 
-// anyExists asks the server. Only NotFound counts as gone, so that no error keeps GPUs idle.
-func (s *jobSync) anyExists(ctx context.Context, children cluster.Children) bool {
-	return slices.ContainsFunc(children.Pods, func(pod *corev1.Pod) bool {
-		_, err := s.client.GetPod(ctx, pod.Namespace, pod.Name)
-		return !apierrors.IsNotFound(err)
-	}) || slices.ContainsFunc(children.Claims, func(claim *resourcev1.ResourceClaim) bool {
-		_, err := s.client.GetClaim(ctx, claim.Namespace, claim.Name)
-		return !apierrors.IsNotFound(err)
-	})
+// watchesAreCurrent asks the server about one pod and one claim. An error counts as yes, so that it keeps no GPUs idle.
+func (s *jobSync) watchesAreCurrent(ctx context.Context, children cluster.Children) bool {
+	var samples []expectation
+	if pods := children.Pods; len(pods) > 0 {
+		samples = append(samples, expectation{namespace: pods[0].Namespace, name: pods[0].Name})
+	}
+	if claims := children.Claims; len(claims) > 0 {
+		samples = append(samples, expectation{namespace: claims[0].Namespace, name: claims[0].Name, isClaim: true})
+	}
+	for _, sample := range samples {
+		if current, err := sample.cacheIsCurrent(ctx, s.client, s.cache); err != nil {
+			klog.FromContext(ctx).Error(err, "Could not read a leftover again", "name", sample.name)
+		} else if !current {
+			return false
+		}
+	}
+	return true
 }
 
 // requestRoom tells the scheduler what the job holds and wants, and returns where it stands.
