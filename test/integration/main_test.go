@@ -20,7 +20,7 @@ var (
 
 	cluster *localcluster.Cluster
 	// proxy carries the requests of the shared controller.
-	proxy *localcluster.Proxy
+	proxy    *localcluster.Proxy
 	recorded *history
 
 	sharedMu         sync.Mutex

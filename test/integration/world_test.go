@@ -229,7 +229,10 @@ func (w *world) bystander(name string, node *localcluster.Node, change func(*cor
 	pod.Spec.NodeName = node.Name
 	change(pod)
 	w.ok(cluster.Kube.CoreV1().Pods(w.ns).Create(w.ctx, pod, metav1.CreateOptions{}))
-	w.eventually(name+" runs", func() bool { pod := recorded.pod(w.ns, name); return pod != nil && pod.Status.Phase == corev1.PodRunning })
+	w.eventually(name+" runs", func() bool {
+		pod := recorded.pod(w.ns, name)
+		return pod != nil && pod.Status.Phase == corev1.PodRunning
+	})
 }
 
 func (w *world) deletePod(name string, options metav1.DeleteOptions) {
