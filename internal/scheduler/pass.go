@@ -18,13 +18,14 @@ func (s *Scheduler) Pass(now time.Time) Outcome { return s.PassWithPauses(now, f
 // PassWithPauses calls pause before each job that it looks at. Any other method may be called
 // then, so a long pass need not hold up other work. Jobs that arrive and room that comes free
 // during a pause are left to the next pass, since the jobs ahead have had no chance at them.
+// A waiting job that changes keeps its place in this one.
 func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	s.now = instantOf(now)
 	s.Tick(now)
 	for _, q := range s.subQueues {
 		s.accrue(q.user)
 	}
-	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byUser: map[*useTracker]*userHeads{}}}
+	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byUser: map[*useTracker]*userHeads{}}, readmitted: map[*job]bool{}}
 	s.updateBorrowers()
 	s.resolveRestoredGrants()
 	hadReservations := s.clearReservations()
@@ -47,7 +48,7 @@ func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 		n.freedInPass = false
 	}
 	s.updateWaits(slices.Concat(front[:]...), starts)
-	s.dirty, s.freedInPass = p.again, nil
+	s.dirty, s.freedInPass, s.changedInPause = p.again, nil, nil
 	out := Outcome{Notify: s.TakeNotifications()}
 	if next := min(s.nextBackfillReview(), s.nextReclaim()); next != never {
 		out.Next = next.time()
@@ -60,6 +61,8 @@ type pass struct {
 	callerPause func()
 	// heads has the next job to try of each sub-queue, and the jobs whose grant waits for others to stop.
 	heads heads
+	// readmitted are the jobs that readmitChanged has let in. Once each, so that edits cannot make a pass endless.
+	readmitted map[*job]bool
 	// again is set if the pass has left something to the next.
 	again bool
 }
@@ -94,10 +97,14 @@ func (p *pass) refreshSubQueues() {
 	}
 	for _, q := range slices.Clone(p.subQueues) {
 		if p.pause(); q.first != nil {
-			p.refreshFit(q)
-			q.guaranteed = p.guaranteedModels(q.first) != nil
+			p.refreshSubQueue(q)
 		}
 	}
+}
+
+func (s *Scheduler) refreshSubQueue(q *subQueue) {
+	s.refreshFit(q)
+	q.guaranteed = s.guaranteedModels(q.first) != nil
 }
 
 func (p *pass) findHeads() {
@@ -111,6 +118,24 @@ func (p *pass) findHeads() {
 			p.heads.push(j)
 		}
 	}
+}
+
+// readmitChanged has the pass try the jobs that changed during a pause, in their new sub-queues.
+// Otherwise the jobs behind them would take their room, or what they had reserved.
+func (p *pass) readmitChanged() {
+	for i := 0; i < len(p.changedInPause); i++ { // A pause may add more.
+		j := p.changedInPause[i]
+		if !j.waiting() || p.readmitted[j] {
+			continue
+		}
+		p.readmitted[j], j.joinedInPass = true, false
+		q := j.subQueue
+		if p.refreshSubQueue(q); q.first == j && p.stateOf(q) <= waitsForQuota {
+			p.heads.push(j)
+		}
+		p.pause()
+	}
+	p.changedInPause = nil
 }
 
 // checkGrants returns the jobs that it set out to check.
@@ -130,8 +155,13 @@ func (p *pass) checkGrants() []*job {
 
 // scheduleInOrder makes reservations on the way, so each binds only the jobs behind it.
 func (p *pass) scheduleInOrder() {
-	for e := p.heads.pop(); e != nil; e = p.heads.pop() {
+	for {
 		p.pause()
+		p.readmitChanged()
+		e := p.heads.pop()
+		if e == nil {
+			return
+		}
 		j, next := e.job, (*job)(nil)
 		switch {
 		case j.queued == nil || j.subQueue != e.subQueue:

@@ -76,8 +76,10 @@ func TestChangesDuringAPassKeepTheRules(t *testing.T) {
 			c := newChaos(t, seed)
 			for range 60 {
 				c.change()
+				left := 20 // Changes make jobs, which make pauses, which would make ever more changes.
 				c.PassWithPauses(c.now, func() {
-					if c.random.IntN(8) == 0 {
+					if left > 0 && c.random.IntN(8) == 0 {
+						left--
 						c.change()
 					}
 				})

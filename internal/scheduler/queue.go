@@ -26,7 +26,7 @@ type queued struct {
 	subQueue *subQueue
 	// passesOtherTeams is set during reclaimReservedRoom.
 	passesOtherTeams bool
-	// joinedInPass is set if it joined its sub-queue while a pass was paused.
+	// joinedInPass is set if it joined its sub-queue while a pass was paused, and that pass leaves it out.
 	joinedInPass bool
 
 	// announced are its terms in antiAffinityTerms. repellers is what repellersOf found at repellersVersion.
@@ -148,6 +148,9 @@ func (s *Scheduler) joinSubQueue(j *job) {
 
 func (s *Scheduler) leaveSubQueue(j *job) {
 	if q := j.subQueue; q != nil {
+		if s.paused && !j.joinedInPass {
+			s.changedInPause = append(s.changedInPause, j)
+		}
 		if q.remove(j); q.first == nil {
 			s.subQueues = without(s.subQueues, q)
 			delete(s.subQueueByKey, q.key)

@@ -120,7 +120,9 @@ func (s *Scheduler) behindQuotaReservation(j *job) bool {
 // reserveQuota is for the first blocked job under a limit, and for one that has reserved nodes.
 func (s *Scheduler) reserveQuota(j *job) {
 	ns, holdsNodes := j.subQueue.ns, s.reservedNodes(j) != nil
-	if len(ns.limits) == 0 || !holdsNodes && s.behindQuotaReservation(j) {
+	// A job that changed during a pause may have its second try.
+	hasReserved := len(s.quotaReservationsAhead(j)) < len(ns.reservations)
+	if len(ns.limits) == 0 || hasReserved || !holdsNodes && s.behindQuotaReservation(j) {
 		return
 	}
 	r := &quotaReservation{job: j, spare: ns.left(j)}

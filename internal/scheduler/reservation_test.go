@@ -1,7 +1,9 @@
 package scheduler
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 )
@@ -277,5 +279,41 @@ func TestShortJobsOfMixedSizesKeepTheClusterBusy(t *testing.T) {
 	}
 	if took, ideal := w.now.Sub(epoch), work/64; took > ideal*115/100 {
 		t.Errorf("the jobs took %v of virtual time; the ideal is %v", took, ideal)
+	}
+}
+
+func TestAJobThatChangesDuringAPassKeepsItsPlace(t *testing.T) {
+	changes := map[string]func(*world, Job){
+		"its dry run ends":    func(w *world, j Job) { j.SureToStart = !j.SureToStart; w.enqueue(j) },
+		"its limit is edited": func(w *world, j Job) { j.Limit *= 2; w.enqueue(j) },
+		"its pod is edited":   func(w *world, j Job) { j.Demand = slices.Clone(j.Demand); cpus(2)(&j); w.enqueue(j) },
+		"its quota is raised": func(w *world, j Job) { w.setQuota(j.Namespace, gpuLimit(64)) },
+	}
+	for name, change := range changes {
+		for _, roomIsFree := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s, room is free: %t", name, roomIsFree), func(t *testing.T) {
+				for at, pauses := 1, 1; at <= pauses; at++ {
+					w := newWorld(t, boxes(1)...)
+					w.setQuota("red", gpuLimit(32))
+					w.run("holder", 4, limit(time.Hour))
+					w.submit("large", 8, in("red"), limit(3*time.Hour))
+					w.wantStarted()
+					w.submit("long", 1, limit(2*time.Hour))
+					if roomIsFree {
+						w.end("holder")
+					}
+					pauses = 0
+					w.PassWithPauses(w.now, func() {
+						if pauses++; pauses == at {
+							change(w, w.waiting["large"])
+						}
+					})
+					w.pass()
+					if slots := w.Grant("long").Slots; slots != nil {
+						t.Errorf("after a change in pause %d, the job behind is given %s", at, workersAt(slots))
+					}
+				}
+			})
+		}
 	}
 }

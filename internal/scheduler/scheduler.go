@@ -92,6 +92,8 @@ type Scheduler struct {
 	requeued, restored []*job
 	formerGrants       []formerGrant
 	passedOver         []*job
+	// changedInPause are the jobs that had a place in this pass, and left their sub-queue while it was paused.
+	changedInPause []*job
 	// detailed are the jobs that the last pass gave a detailed Wait.
 	detailed []*job
 	releases releaseTimes
