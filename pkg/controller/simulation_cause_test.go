@@ -147,7 +147,7 @@ func (s *simulation) cameTrue(job *simJob, a *simAttempt, cause v1alpha1.Attempt
 
 // wasLost reports whether somebody else took the worker's pod or claim before its success was certain.
 func (s *simulation) wasLost(w *simWorker) bool {
-	// Not promised, "A dead leader's last write": its status may tell of pods that the next has rolled back.
+	// Not promised, "A write that lands late": a dead leader's status may tell of pods that the next has rolled back.
 	if w.tornEarly || w.rolledBackBy != nil && w.rolledBackBy != w.creator && w.attempt.recordedLate {
 		return true
 	}
