@@ -55,7 +55,9 @@ func correction(job *v1alpha1.GPUJob) string {
 		return fmt.Sprintf("Take any model with 'kubectl gpujob resize %s', or name one in place of any.", job.Name+role+anyModel)
 	case status.Reason == scheduler.ReasonNoMatchingNode:
 		return rerun("", " with flags such as --node-selector KEY=VALUE or --nvlink=false")
-	case status.Reason == scheduler.ReasonTooLarge || overQuota(job):
+	case status.Reason == scheduler.ReasonNodesUnavailable:
+		return rerun("", " with flags that allow other nodes, such as --gpus MODEL:N or --node-selector KEY=VALUE")
+	case status.Reason == scheduler.ReasonTooLarge || status.Reason == scheduler.ReasonHeldByOtherPods || overQuota(job):
 		return rerun("", " with lower values for --gpus, --workers, --cpu or --memory")
 	}
 	return rerun("", " with the flags of run that should differ, such as --image, --secret or --volume")

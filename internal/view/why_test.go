@@ -132,6 +132,14 @@ func TestWhyAnswersFromTheStatusAlone(t *testing.T) {
 	}
 }
 
+func TestAJobThatFitsNowhereIsToldOfFlagsThatPlaceIt(t *testing.T) {
+	for _, why := range neverFitsReasons {
+		if got := correction(newJob("a/b", reason(why))); !strings.Contains(got, "--gpus") && !strings.Contains(got, "--node-selector") {
+			t.Errorf("%s: %s", why, got)
+		}
+	}
+}
+
 func TestWhyGivesTheStateOfEachDependencyWithFailuresFirst(t *testing.T) {
 	job := newJob("a/x", reason(lifecycle.ReasonDependencyMissing))
 	job.Spec.After, job.Status.AfterSucceeded = []string{"deleted", "running", "elsewhere", "failed"}, []string{"deleted"}
