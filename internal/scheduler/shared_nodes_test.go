@@ -50,6 +50,17 @@ func TestOnlyNodesThatWillComeFreeAreReservedAndTainted(t *testing.T) {
 	w.run("small", 3)
 }
 
+func TestAGangIsToldWhenFreeGPUsDoNotGoTogether(t *testing.T) {
+	for want, differs := range map[string]func(*Node){"not on one GPU model": ofA100, "not on one GPU model and kind of node": counted} {
+		w := newWorld(t, box("a", 8), box("b", 8))
+		w.run("holder", 8)
+		w.setNode(box("c", 8, differs))
+		w.submit("gang", 8, workers(2))
+		w.wantStarted()
+		w.wantWait("gang", ReasonInsufficientGPUs, "there is room for 1 of the 2", want)
+	}
+}
+
 func TestAWorkerLosesARaceOnlyToAnotherPod(t *testing.T) {
 	w := newWorld(t, box("a", 4, counted))
 	w.setHold("worker", Hold{Job: "job", Namespace: "lab", Node: "a", Requests: Resources{inventory.NVIDIAResource: 3}, Unbound: true})

@@ -128,6 +128,8 @@ type freeRoom struct {
 	most int
 	// gpus and workers are of the model and kind of node that have most. Counting stops at what the job needs.
 	gpus, workers int
+	// anyWorkers is on all models and kinds together.
+	anyWorkers int
 	// noResources has the GPUs for one more worker, but only resourcesLeft of the rest.
 	noResources   *node
 	resourcesLeft resourceVector
@@ -148,6 +150,7 @@ func (s *Scheduler) freeRoomFor(q search) (sum freeRoom) {
 			p := pool{model: model, kind: n.kind}
 			gpusByPool[p] += free
 			workersByPool[p] += workers
+			sum.anyWorkers += workers
 			sum.gpus, sum.workers = max(sum.gpus, gpusByPool[p]), max(sum.workers, workersByPool[p])
 			if free > sum.most || free == sum.most && free > 0 && n.name < sum.best.name {
 				sum.best, sum.most = n, free
@@ -207,6 +210,8 @@ func (s *Scheduler) whyNoRoomForSet(q search) (reason, cause string) {
 	switch {
 	case free.workers >= class.Workers:
 		return s.whyRoomWillNotDo(q)
+	case free.anyWorkers >= class.Workers:
+		return ReasonInsufficientGPUs, partly + "enough GPUs are free in total, but not " + s.describePool(class)
 	case free.noResources != nil:
 		wanted, has := free.resourcesLeft.firstShortfall(class.requests)
 		return ReasonInsufficientResources, fmt.Sprintf("%s%s has the GPUs free but only %s of the %s that a worker requests", partly, free.noResources.name, has.quantity(), wanted)
