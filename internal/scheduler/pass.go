@@ -25,7 +25,7 @@ func (s *Scheduler) PassWithPauses(now time.Time, pause func()) Outcome {
 	for _, q := range s.subQueues {
 		s.accrue(q.user)
 	}
-	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byUser: map[*useTracker]*userHeads{}}, readmitted: map[*job]bool{}}
+	p := &pass{Scheduler: s, callerPause: pause, heads: heads{byUser: map[*useTracker]*userHeads{}}, tried: map[*job]bool{}}
 	s.updateBorrowers()
 	s.resolveRestoredGrants()
 	hadReservations := s.clearReservations()
@@ -61,8 +61,8 @@ type pass struct {
 	callerPause func()
 	// heads has the next job to try of each sub-queue, and the jobs whose grant waits for others to stop.
 	heads heads
-	// readmitted are the jobs that readmitChanged has let in. Once each, so that edits cannot make a pass endless.
-	readmitted map[*job]bool
+	// tried jobs get no second try. The reservations made since, their own too, would hide room from them.
+	tried map[*job]bool
 	// again is set if the pass has left something to the next.
 	again bool
 }
@@ -85,7 +85,7 @@ func (s *Scheduler) leaveToNextPass(n *node) {
 func (p *pass) refreshSubQueues() {
 	for _, j := range p.requeued {
 		if j.queued != nil {
-			j.joinedInPass = false
+			j.leftToNextPass = false
 		}
 	}
 	for _, q := range slices.Clone(p.subQueues) {
@@ -97,14 +97,10 @@ func (p *pass) refreshSubQueues() {
 	}
 	for _, q := range slices.Clone(p.subQueues) {
 		if p.pause(); q.first != nil {
-			p.refreshSubQueue(q)
+			p.refreshFit(q)
+			q.guaranteed = p.guaranteedModels(q.first) != nil
 		}
 	}
-}
-
-func (s *Scheduler) refreshSubQueue(q *subQueue) {
-	s.refreshFit(q)
-	q.guaranteed = s.guaranteedModels(q.first) != nil
 }
 
 func (p *pass) findHeads() {
@@ -118,24 +114,6 @@ func (p *pass) findHeads() {
 			p.heads.push(j)
 		}
 	}
-}
-
-// readmitChanged has the pass try the jobs that changed during a pause, in their new sub-queues.
-// Otherwise the jobs behind them would take their room, or what they had reserved.
-func (p *pass) readmitChanged() {
-	for i := 0; i < len(p.changedInPause); i++ { // A pause may add more.
-		j := p.changedInPause[i]
-		if !j.waiting() || p.readmitted[j] {
-			continue
-		}
-		p.readmitted[j], j.joinedInPass = true, false
-		q := j.subQueue
-		if p.refreshSubQueue(q); q.first == j && p.stateOf(q) <= waitsForQuota {
-			p.heads.push(j)
-		}
-		p.pause()
-	}
-	p.changedInPause = nil
 }
 
 // checkGrants returns the jobs that it set out to check.
@@ -153,31 +131,60 @@ func (p *pass) checkGrants() []*job {
 	return jobs
 }
 
+// pushChangedJobs puts the jobs that changed during a pause back into this pass, in their new sub-queues.
+// Otherwise the jobs behind them would take their room, or what they had reserved in the last.
+func (p *pass) pushChangedJobs() {
+	pushed := map[*subQueue]bool{}
+	for _, j := range p.changedInPause {
+		switch {
+		case !j.waiting():
+		case p.tried[j]:
+			// It has its nodes, but new limits drop what was reserved under the old.
+			p.selectKinds(j)
+			p.reserveQuota(j)
+		default:
+			j.leftToNextPass = false
+			if q := j.subQueue; q.first == j || q.first.leftToNextPass && !pushed[q] {
+				q.guaranteed, pushed[q] = p.guaranteedModels(j) != nil, true
+				p.heads.push(j)
+			}
+		}
+	}
+	p.changedInPause = nil
+}
+
+// nextHead pauses, and returns the first entry that still holds, or nil at the end.
+func (p *pass) nextHead() *queueEntry {
+	p.pause()
+	p.pushChangedJobs()
+	for e := p.heads.pop(); e != nil; e = p.heads.pop() {
+		if e.job.queued != nil && e.job.subQueue == e.subQueue {
+			return e
+		}
+		// The job has left this sub-queue, and those behind it go on.
+		if e.subQueue != nil && e.subQueue.first != nil {
+			p.heads.push(e.subQueue.first)
+		}
+	}
+	return nil
+}
+
 // scheduleInOrder makes reservations on the way, so each binds only the jobs behind it.
 func (p *pass) scheduleInOrder() {
-	for {
-		p.pause()
-		p.readmitChanged()
-		e := p.heads.pop()
-		if e == nil {
-			return
-		}
+	for e := p.nextHead(); e != nil; e = p.nextHead() {
 		j, next := e.job, (*job)(nil)
 		switch {
-		case j.queued == nil || j.subQueue != e.subQueue:
-			// It has changed during a pause. The jobs behind it in its sub-queue go on.
-			if e.subQueue != nil {
-				next = e.subQueue.first
-			}
 		case j.granted():
 			p.moveToFreeRoom(j)
-		case j.joinedInPass:
+		case j.leftToNextPass:
 			next = j.subQueue.next(j, anyLimit)
+		case p.tried[j]:
 		case e.key.Guaranteed && p.guaranteedModels(j) == nil:
 			// Jobs ahead have taken the guarantee, so it goes back to its place among the borrowers.
 			j.subQueue.guaranteed, next = false, j
 		default:
 			next = p.schedule(j)
+			p.tried[j] = next != j
 			// A job ahead may not have been allowed these victims, and can still use what is left of their room.
 			// Or its spread or affinity may be met now.
 			p.again = p.again || j.granted() && (p.teams > 0 && len(j.grant.victims) > 0 || p.mayEaseRulesOfOthers(j))
@@ -191,7 +198,7 @@ func (p *pass) scheduleInOrder() {
 // schedule grants or reserves room for a job. It returns the next job of its sub-queue that is worth trying.
 func (s *Scheduler) schedule(j *job) *job {
 	q := j.subQueue
-	if s.stateOf(q) > waitsForQuota {
+	if s.refreshFit(q); s.stateOf(q) > waitsForQuota {
 		return nil
 	}
 	s.selectKinds(j)

@@ -26,8 +26,8 @@ type queued struct {
 	subQueue *subQueue
 	// passesOtherTeams is set during reclaimReservedRoom.
 	passesOtherTeams bool
-	// joinedInPass is set if it joined its sub-queue while a pass was paused, and that pass leaves it out.
-	joinedInPass bool
+	// leftToNextPass is set if it joined its sub-queue while a pass was paused, and that pass is not to try it.
+	leftToNextPass bool
 
 	// announced are its terms in antiAffinityTerms. repellers is what repellersOf found at repellersVersion.
 	announced        []*term
@@ -143,12 +143,12 @@ func (s *Scheduler) joinSubQueue(j *job) {
 		s.subQueues, s.subQueueByKey[key] = append(s.subQueues, q), q
 	}
 	q.add(j)
-	s.requeued, s.dirty, j.joinedInPass = append(s.requeued, j), true, s.paused
+	s.requeued, s.dirty, j.leftToNextPass = append(s.requeued, j), true, s.paused
 }
 
 func (s *Scheduler) leaveSubQueue(j *job) {
 	if q := j.subQueue; q != nil {
-		if s.paused && !j.joinedInPass {
+		if s.paused && !j.leftToNextPass {
 			s.changedInPause = append(s.changedInPause, j)
 		}
 		if q.remove(j); q.first == nil {

@@ -120,8 +120,7 @@ func (s *Scheduler) behindQuotaReservation(j *job) bool {
 // reserveQuota is for the first blocked job under a limit, and for one that has reserved nodes.
 func (s *Scheduler) reserveQuota(j *job) {
 	ns, holdsNodes := j.subQueue.ns, s.reservedNodes(j) != nil
-	// A job that changed during a pause may have its second try.
-	hasReserved := len(s.quotaReservationsAhead(j)) < len(ns.reservations)
+	hasReserved := slices.ContainsFunc(ns.reservations, func(r *quotaReservation) bool { return r.job == j })
 	if len(ns.limits) == 0 || hasReserved || !holdsNodes && s.behindQuotaReservation(j) {
 		return
 	}

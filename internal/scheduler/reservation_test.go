@@ -287,13 +287,12 @@ func TestAJobThatChangesDuringAPassKeepsItsPlace(t *testing.T) {
 		"its dry run ends":    func(w *world, j Job) { j.SureToStart = !j.SureToStart; w.enqueue(j) },
 		"its limit is edited": func(w *world, j Job) { j.Limit *= 2; w.enqueue(j) },
 		"its pod is edited":   func(w *world, j Job) { j.Demand = slices.Clone(j.Demand); cpus(2)(&j); w.enqueue(j) },
-		"its quota is raised": func(w *world, j Job) { w.setQuota(j.Namespace, gpuLimit(64)) },
+		"it gets a CPU quota": func(w *world, j Job) { w.setQuota(j.Namespace, gpuLimit(32), cpuLimit(64)) },
 	}
 	for name, change := range changes {
 		for _, roomIsFree := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, room is free: %t", name, roomIsFree), func(t *testing.T) {
-				for at, pauses := 1, 1; at <= pauses; at++ {
-					w := newWorld(t, boxes(1)...)
+				inEachPause(t, func(w *world) {
 					w.setQuota("red", gpuLimit(32))
 					w.run("holder", 4, limit(time.Hour))
 					w.submit("large", 8, in("red"), limit(3*time.Hour))
@@ -302,18 +301,72 @@ func TestAJobThatChangesDuringAPassKeepsItsPlace(t *testing.T) {
 					if roomIsFree {
 						w.end("holder")
 					}
-					pauses = 0
-					w.PassWithPauses(w.now, func() {
-						if pauses++; pauses == at {
-							change(w, w.waiting["large"])
-						}
-					})
-					w.pass()
-					if slots := w.Grant("long").Slots; slots != nil {
-						t.Errorf("after a change in pause %d, the job behind is given %s", at, workersAt(slots))
-					}
-				}
+				}, func(w *world) { change(w, w.waiting["large"]) }, func(w *world) bool { return !w.HasGrant("long") })
 			})
+		}
+	}
+}
+
+func TestANewQuotaDuringAPassKeepsWhatWasReserved(t *testing.T) {
+	inEachPause(t, func(w *world) {
+		w.setQuota("red", gpuLimit(4))
+		w.run("holder", 2, in("red"), limit(time.Hour))
+		w.submit("large", 4, in("red"))
+		w.wantStarted()
+		w.submit("long", 1, in("red"), limit(2*time.Hour))
+	}, func(w *world) { w.setQuota("red", gpuLimit(4), cpuLimit(64)) }, func(w *world) bool { return !w.HasGrant("long") })
+}
+
+func TestAJobThatChangesAfterItsTryEvictsNobodyBesideItsOwnReservation(t *testing.T) {
+	inEachPause(t, func(w *world) {
+		w.setNode(box("other", 8))
+		w.run("small", 1, on("n0000"), limit(time.Hour))
+		w.run("whole", 8, on("other"))
+		w.submit("urgent", 8, priority(1))
+		w.submit("behind", 8, workers(2))
+	}, func(w *world) {
+		j := w.waiting["urgent"]
+		j.MayPreempt = true
+		w.enqueue(j)
+	}, func(w *world) bool { return slices.Equal(w.victims(), []JobID{"small"}) })
+}
+
+func TestAPassEndsAlthoughJobsChangeInEveryPause(t *testing.T) {
+	w := newWorld(t, boxes(1)...)
+	w.run("holder", 4)
+	for i := range 3 {
+		w.submit(numbered("edited", i), 8, limit(time.Hour))
+	}
+	pauses := 0
+	w.PassWithPauses(w.now, func() {
+		if pauses++; pauses > 100 {
+			t.Fatal("the pass does not end")
+		}
+		for _, id := range sorted(w.waiting) {
+			j := w.waiting[id]
+			j.SureToStart = !j.SureToStart
+			w.enqueue(j)
+		}
+	})
+	if nodes := w.reservedNodes(w.queuedJob("edited0")); len(nodes) != 1 {
+		t.Errorf("the first job has reserved %v", nodes)
+	}
+}
+
+// inEachPause plays a story on one node once for each pause of a pass, with the change in that pause.
+func inEachPause(t *testing.T, setUp, change func(*world), holds func(*world) bool) {
+	t.Helper()
+	for at, pauses := 1, 1; at <= pauses; at++ {
+		w := newWorld(t, boxes(1)...)
+		setUp(w)
+		pauses = 0
+		w.PassWithPauses(w.now, func() {
+			if pauses++; pauses == at {
+				change(w)
+			}
+		})
+		if w.pass(); !holds(w) {
+			t.Errorf("it does not hold after a change in pause %d; the victims are %v", at, w.victims())
 		}
 	}
 }

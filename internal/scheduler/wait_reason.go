@@ -210,7 +210,7 @@ func (s *Scheduler) whyNoRoomForSet(q search) (reason, cause string) {
 	switch {
 	case free.workers >= class.Workers:
 		return s.whyRoomWillNotDo(q)
-	case free.anyWorkers >= class.Workers:
+	case free.anyWorkers >= class.Workers && free.gpus < class.totalGPUs():
 		return ReasonInsufficientGPUs, partly + "enough GPUs are free in total, but not " + s.describePool(class)
 	case free.noResources != nil:
 		wanted, has := free.resourcesLeft.firstShortfall(class.requests)

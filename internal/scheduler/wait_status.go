@@ -31,7 +31,7 @@ func (s *Scheduler) Explain(id JobID, now time.Time) (Wait, bool) {
 }
 
 // untried reports whether the job left the queue, or joined it, while the pass was paused. It is told nothing yet.
-func (j *job) untried() bool { return !j.waiting() || j.joinedInPass }
+func (j *job) untried() bool { return !j.waiting() || j.leftToNextPass }
 
 // updateWaits ends a pass. It notifies each job whose Wait has changed.
 func (s *Scheduler) updateWaits(front []*job, starts map[*job]instant) {
