@@ -163,7 +163,7 @@ func (s *simulation) checkStopForTeam(job *simJob, a *simAttempt, cause v1alpha1
 	quotas := s.gpuQuotas.history[namespace+"/"+v1alpha1.QuotaName].believedSince(born)
 	changed := func(v *simVersion) bool { return v.gone || v.obj.GetGeneration() != quotas[0].obj.GetGeneration() }
 	// A job without GPUs always borrows.
-	if len(quotas) > 0 && quotas[0].seenBefore(born) && !quotas.some(changed) && a.totalGPUs() > 0 {
+	if len(quotas) > 0 && quotas[0].seenBefore(born) && !quotas.some(changed) && a.totalGPUs() > 0 && len(quotas[0].obj.(*v1alpha1.GPUQuota).Spec.Guaranteed) > 0 {
 		s.count("stop held against a guarantee")
 		// Not promised, "A guarantee that has just come free": a teammate counts until its end has reached the controller.
 		taken := a.totalGPUs()
