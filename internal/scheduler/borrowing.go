@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 )
@@ -34,81 +33,6 @@ func (j *job) borrows() bool {
 	return !j.guaranteed || j.granted() && j.preemptor != nil && j.preemptor.namespace != j.namespace
 }
 
-// guaranteeUse is what a job would take of its team's guarantee.
-type guaranteeUse struct {
-	gpus  []ModelGPUs
-	state guaranteeState
-}
-
-// AddGPUs changes the list, and keeps it in order of model.
-func AddGPUs(list []ModelGPUs, model string, gpus int) []ModelGPUs {
-	i, found := slices.BinarySearchFunc(list, model, func(m ModelGPUs, model string) int { return cmp.Compare(m.Model, model) })
-	if !found {
-		list = slices.Insert(list, i, ModelGPUs{Model: model})
-	}
-	list[i].GPUs += gpus
-	return list
-}
-
-type guaranteeState uint8
-
-const (
-	// takesNothing is for a job whose GPUs are going, or going to a teammate.
-	takesNothing guaranteeState = iota
-	mayBecomeGuaranteed
-	// staysAsItIs is for a job that is stopping.
-	staysAsItIs
-	// cannotBeReclaimed is for pods without a run, such as orphans. They take what they can, lest a team keep them and reclaim as well.
-	cannotBeReclaimed
-)
-
-func (j *job) currentGuaranteeUse() guaranteeUse {
-	switch {
-	case j.granted():
-		return guaranteeUse{j.grant.gpus, mayBecomeGuaranteed}
-	case j.terminating || j.preemptor != nil && j.preemptor.namespace == j.namespace:
-		return guaranteeUse{}
-	case j.run == nil:
-		return guaranteeUse{j.heldByModel(), cannotBeReclaimed}
-	}
-	use := guaranteeUse{j.run.GPUs, mayBecomeGuaranteed}
-	if len(use.gpus) == 0 {
-		use.gpus = j.heldByModel()
-	}
-	if j.run.Stopping {
-		use.state = staysAsItIs
-	}
-	return use
-}
-
-// heldByModel counts GPUs that their node does not list under the model with no name.
-func (j *job) heldByModel() (gpus []ModelGPUs) {
-	for _, on := range j.nodes {
-		unlisted := on.heldCount
-		for _, g := range on.node.groups {
-			if held := (on.held.gpus & g.gpus).Len(); held > 0 {
-				gpus, unlisted = AddGPUs(gpus, g.sample.Model, held), unlisted-held
-			}
-		}
-		if unlisted > 0 {
-			gpus = AddGPUs(gpus, on.node.modelOf(on.held.gpus), unlisted)
-		}
-	}
-	return gpus
-}
-
-// trackGuaranteeUse follows any change of a job that has been charged.
-func (s *Scheduler) trackGuaranteeUse(j *job, former *namespace) {
-	ns := cmp.Or(j.chargedTo, former)
-	if ns == nil || !ns.guarantee.exists() {
-		return
-	}
-	if use := j.currentGuaranteeUse(); use.state != j.guaranteeUse.state || !slices.Equal(use.gpus, j.guaranteeUse.gpus) || j.chargedTo != former {
-		j.guaranteeUse = use
-		s.guaranteeChanged(ns)
-	}
-}
-
 // guaranteeChanged leaves the work to updateBorrowers, so that holds, runs and grants may be reported in any order.
 func (s *Scheduler) guaranteeChanged(ns *namespace) {
 	if s.dirty = true; !slices.Contains(s.changedGuarantees, ns) {
@@ -123,75 +47,53 @@ func (s *Scheduler) updateBorrowers() {
 		for _, j := range ns.divideGuarantee() {
 			s.notify(j)
 		}
-		for _, j := range ns.jobsWhere(func(j *job) bool { return j.preemptor != nil || j.granted() && len(j.grant.victims) > 0 }) {
-			if j.preemptor != nil {
-				s.checkVictims(j.preemptor)
-			}
-			s.checkVictims(j)
-		}
+		s.checkPreemptionsIn(ns)
 	}
 }
 
 // divideGuarantee returns the jobs that have become guaranteed, or stopped being so.
 func (ns *namespace) divideGuarantee() (changed []*job) {
-	for j := range ns.jobs {
-		j.guaranteeUse = j.currentGuaranteeUse()
+	offer := func(j *job, left GuaranteeLeft) {
+		if guaranteed := left.takeFor(j); guaranteed != j.guaranteed {
+			j.guaranteed, changed = guaranteed, append(changed, j)
+			j.setGuaranteeEntry(j.currentGuaranteeEntry())
+		}
 	}
-	left, allFit := ns.guaranteeLeftWithout(nobody)
+	left, allFit := ns.guaranteeLeftWithout()
 	if !allFit {
-		left = ns.guarantee.whole()
-		for _, j := range ns.jobsWhere((*job).takesGuarantee) {
-			if j.guaranteed = left.takeFor(j); !j.guaranteed {
-				changed = append(changed, j)
-			}
+		whole := ns.guarantee.whole()
+		for _, j := range jobsWhere(ns.jobs, func(j *job) bool { return j.guaranteeEntry.takesGuarantee() }) {
+			offer(j, whole)
 		}
-		left, _ = ns.guaranteeLeftWithout(nobody)
+		left, _ = ns.guaranteeLeftWithout()
 	}
-	for _, j := range ns.jobsWhere(func(j *job) bool { return !j.guaranteed && j.guaranteeUse.state == mayBecomeGuaranteed && left.fits(j) }) {
-		if j.guaranteed = left.takeFor(j); j.guaranteed {
-			changed = append(changed, j)
-		}
+	for _, j := range jobsWhere(ns.borrowers, left.fits) {
+		offer(j, left)
 	}
 	ns.guarantee = left
 	return changed
 }
 
-func nobody(*job) bool { return false }
+func (g GuaranteeLeft) fits(j *job) bool { return g.Fits(j.guaranteeEntry.gpus) }
 
-func (j *job) takesGuarantee() bool { return j.guaranteed && j.guaranteeUse.state != takesNothing }
-
-func (g GuaranteeLeft) fits(j *job) bool { return g.Fits(j.guaranteeUse.gpus) }
-
-func (g GuaranteeLeft) takeFor(j *job) bool { return g.fits(j) && g.TakeAll(j.guaranteeUse.gpus) }
+func (g GuaranteeLeft) takeFor(j *job) bool { return g.fits(j) && g.TakeAll(j.guaranteeEntry.gpus) }
 
 // guaranteeLeftWithout also reports whether the guaranteed jobs all fit.
-func (ns *namespace) guaranteeLeftWithout(except func(*job) bool) (left GuaranteeLeft, allFit bool) {
-	guaranteed, unreclaimable := map[string]int{}, map[string]int{}
-	for j := range ns.jobs {
-		for _, use := range j.guaranteeUse.gpus {
-			switch {
-			case except(j):
-			case j.takesGuarantee():
-				guaranteed[use.Model] += use.GPUs
-			case j.guaranteeUse.state == cannotBeReclaimed:
-				unreclaimable[use.Model] += use.GPUs
-			}
-		}
+func (ns *namespace) guaranteeLeftWithout(jobs ...*job) (left GuaranteeLeft, allFit bool) {
+	totals := guaranteeTotals{slices.Clone(ns.totals.guaranteed), slices.Clone(ns.totals.unreclaimable)}
+	for _, j := range jobs {
+		totals.add(j.guaranteeEntry, -1)
 	}
-	left, allFit = ns.guarantee.whole(), true
-	for _, model := range slices.Sorted(maps.Keys(guaranteed)) {
-		allFit = left.Take(model, guaranteed[model]) && allFit
-	}
-	for _, model := range slices.Sorted(maps.Keys(unreclaimable)) {
-		left.Take(model, unreclaimable[model])
-	}
+	left = ns.guarantee.whole()
+	allFit = left.TakeAll(totals.guaranteed)
+	left.TakeAll(totals.unreclaimable)
 	return left, allFit
 }
 
 // jobsWhere is in the order of their right to the guarantee. A grant is first, since it may have
 // been given on the strength of that. Then come priority, and the most work to lose.
-func (ns *namespace) jobsWhere(keep func(*job) bool) (jobs []*job) {
-	for j := range ns.jobs {
+func jobsWhere(among map[*job]bool, keep func(*job) bool) (jobs []*job) {
+	for j := range among {
 		if keep(j) {
 			jobs = append(jobs, j)
 		}

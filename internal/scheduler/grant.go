@@ -175,7 +175,8 @@ func (g *grant) checkSlots(class *requestClass) string {
 func (s *Scheduler) assume(j *job, slots []Slot, victims []*job) {
 	j.grant = &grant{slots: slots, serial: s.nextSerial(), expectedUse: s.expectedUse(j), reclaimableAt: s.now.add(s.sharing.ReclaimAfter)}
 	// Whether the new room is guaranteed is for updateBorrowers to say.
-	j.guaranteed, j.guaranteeUse = false, guaranteeUse{}
+	j.guaranteed = false
+	j.setGuaranteeEntry(guaranteeEntry{})
 	for _, set := range j.class.gpuSets() {
 		var model string
 		if set.firstRank < len(slots) && s.nodes[slots[set.firstRank].Node] != nil {

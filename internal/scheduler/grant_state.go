@@ -143,6 +143,8 @@ func (on *jobOnNode) checkGrant() Grant {
 	return Grant{State: Ready}
 }
 
+func nobody(*job) bool { return false }
+
 func (on *jobOnNode) fitsIn(r room) bool {
 	return on.granted.gpus&^r.gpus == 0 && r.resources.fits(on.granted.resources) > 0
 }

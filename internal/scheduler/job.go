@@ -41,8 +41,8 @@ type job struct {
 	useEntry useEntry
 
 	// guaranteed is as of the last updateBorrowers.
-	guaranteed   bool
-	guaranteeUse guaranteeUse
+	guaranteed     bool
+	guaranteeEntry guaranteeEntry
 	// reclaimableAt counts from the first of the attempts that followed each other with no wait, so an edit buys no time.
 	reclaimableAt instant
 
@@ -72,10 +72,9 @@ func (s *Scheduler) updateJob(j *job) {
 	if j.run == nil && !j.granted() && (j.terminating || len(j.nodes) == 0) {
 		j.guaranteed, j.reclaimableAt = false, never
 	}
-	former := j.chargedTo
 	s.charge(j)
 	s.updateRecentUse(j)
-	s.trackGuaranteeUse(j, former)
+	s.trackGuaranteeUse(j)
 	s.releases.track(j)
 	if len(j.nodes) == 0 && j.usages == 0 {
 		j.terminating = false
@@ -114,7 +113,7 @@ func (s *Scheduler) SetRun(r Run) {
 	}
 	// A run that was stopping and no longer is must be a new attempt.
 	if by := j.preemptor; by != nil && (!by.mayKeepEvicting(j) || old.Stopping && !r.Stopping) {
-		j.cancelEviction()
+		s.cancelEviction(j)
 	}
 	s.runChanged(j)
 }
@@ -133,7 +132,7 @@ func (s *Scheduler) EndRun(id JobID, now time.Time, finished bool) {
 	if j.run, j.terminating = nil, finished || j.run.Stopping; j.preemptor != nil {
 		j.reclaimableAt = never
 	}
-	j.cancelEviction()
+	s.cancelEviction(j)
 	s.runChanged(j)
 }
 

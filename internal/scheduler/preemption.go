@@ -43,6 +43,14 @@ func (s *Scheduler) checkVictims(j *job) {
 	}
 }
 
+// checkPreemptionsIn is checkVictims for the preemptors of a namespace, and of its jobs.
+func (s *Scheduler) checkPreemptionsIn(ns *namespace) {
+	isIn := func(j *job) bool { return j.chargedTo == ns }
+	for _, j := range jobsWhere(s.preemptors, func(j *job) bool { return isIn(j) || slices.ContainsFunc(j.grant.victims, isIn) }) {
+		s.checkVictims(j)
+	}
+}
+
 // evictableBy leaves out a job with a grant, whose workers are about to change anyway,
 // and one on which the pod affinity of this job or of any grant rests.
 func (s *Scheduler) evictableBy(j *job) func(v *job) bool {
@@ -111,7 +119,7 @@ func (s *Scheduler) findPreemption(j *job) (offers []offer, victims []*job) {
 func (s *Scheduler) evict(j *job, victims []*job) {
 	j.grant.victims = append(j.grant.victims, victims...)
 	for _, v := range victims {
-		v.preemptor = j
+		v.preemptor, s.preemptors[j] = j, true
 	}
 	for _, v := range victims {
 		s.notify(v)
@@ -119,16 +127,20 @@ func (s *Scheduler) evict(j *job, victims []*job) {
 	}
 }
 
-func (j *job) cancelEviction() {
-	if j.preemptor != nil {
-		j.preemptor.grant.victims = without(j.preemptor.grant.victims, j)
-		j.preemptor = nil
+func (s *Scheduler) cancelEviction(v *job) {
+	j := v.preemptor
+	if j == nil {
+		return
+	}
+	v.preemptor, j.grant.victims = nil, without(j.grant.victims, v)
+	if len(j.grant.victims) == 0 {
+		delete(s.preemptors, j)
 	}
 }
 
 func (s *Scheduler) spareVictims(j *job) {
 	for _, v := range slices.Clone(j.grant.victims) {
-		v.cancelEviction()
+		s.cancelEviction(v)
 		s.notify(v)
 		s.runChanged(v)
 	}

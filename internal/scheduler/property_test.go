@@ -307,6 +307,7 @@ func (c *chaos) checkedPass() {
 	c.checkRoom(fresh)
 	c.checkVictims(oldVictims)
 	c.checkTeams(fresh)
+	c.checkGuaranteeTotals()
 	c.checkAgainstRebuild()
 }
 

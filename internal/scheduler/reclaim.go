@@ -17,7 +17,7 @@ func (s *Scheduler) guaranteedModels(j *job) modelsBySet {
 		return nil
 	}
 	if j.guaranteed {
-		left, _ = q.ns.guaranteeLeftWithout(func(other *job) bool { return other == j }) // Its old workers would go.
+		left, _ = q.ns.guaranteeLeftWithout(j) // Its old workers would go.
 	}
 	// On a model whose guarantee has room for the whole job, any set may go.
 	fitting, models := s.modelsThatFit(q), make(modelsBySet, len(q.class.sets))
@@ -94,7 +94,8 @@ func (j *job) displaces(v *job) bool { return v.guaranteed && v.run != nil && j.
 // fitsGuaranteeByPriority reports whether the job would be guaranteed if those that it outranks gave way. Only then may it
 // displace any. As a borrower it could be evicted for another team, from which its victim would reclaim, round and round.
 func (j *job) fitsGuaranteeByPriority(offers []offer) bool {
-	left, _ := j.subQueue.ns.guaranteeLeftWithout(func(other *job) bool { return other == j || !other.granted() && j.displaces(other) })
+	ns := j.subQueue.ns
+	left, _ := ns.guaranteeLeftWithout(jobsWhere(ns.jobs, func(other *job) bool { return other == j || !other.granted() && j.displaces(other) })...)
 	var gpus []ModelGPUs
 	for _, o := range offers {
 		gpus = AddGPUs(gpus, o.model, o.workers*o.set.GPUs)

@@ -76,6 +76,8 @@ type Scheduler struct {
 	limitRaised []*job
 	// granted has the jobs with a grant, the oldest grant first.
 	granted *btree.BTreeG[*job]
+	// preemptors are those of them that have victims.
+	preemptors map[*job]bool
 	// toRecheck are those of them that a pass can change or move, as of recheckVersion of antiAffinity.
 	toRecheck      *btree.BTreeG[*job]
 	recheckVersion uint64
@@ -141,6 +143,7 @@ func New(networkLabels ...string) *Scheduler {
 		freeVolumes:     map[string]freeVolume{},
 		constraints:     map[*job]*jobConstraints{},
 		granted:         btree.NewG(btreeDegree, byGrant),
+		preemptors:      map[*job]bool{},
 		toRecheck:       btree.NewG(btreeDegree, byGrant),
 		reservingJobs:   map[reservationKind]int{},
 		forCPUSets:      newOrdered[cpuRank](),

@@ -77,6 +77,9 @@ func (s *Scheduler) SetTeam(namespace string, team *Team) {
 		}
 	}
 	ns.team, ns.guarantee = team, NewGuaranteeLeft(team)
+	for j := range ns.jobs {
+		s.trackGuaranteeUse(j)
+	}
 	s.guaranteeChanged(ns)
 	s.updateLimits(ns)
 }

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -43,12 +44,12 @@ func (c *chaos) checkTeams(fresh []JobID) {
 		var borrowers []*job
 		for _, j := range c.Scheduler.jobs {
 			switch {
-			case j.chargedTo != c.namespaces[namespace] || j.guaranteeUse.state == takesNothing:
+			case j.chargedTo != c.namespaces[namespace] || j.guaranteeEntry.state == takesNothing:
 			case j.guaranteed:
-				for _, m := range j.guaranteeUse.gpus {
+				for _, m := range j.guaranteeEntry.gpus {
 					guaranteed[m.Model] += m.GPUs
 				}
-			case j.guaranteeUse.state == mayBecomeGuaranteed:
+			case j.guaranteeEntry.state == mayBecomeGuaranteed:
 				borrowers = append(borrowers, j)
 			}
 		}
@@ -56,7 +57,7 @@ func (c *chaos) checkTeams(fresh []JobID) {
 			c.Fatalf("%s has %v guaranteed, of %v", namespace, guaranteed, team.Guaranteed)
 		}
 		for _, j := range borrowers {
-			if use := j.guaranteeUse.gpus; len(use) > 0 && use[0].Model != "" && guaranteed[""] == 0 && fits(use) {
+			if use := j.guaranteeEntry.gpus; len(use) > 0 && use[0].Model != "" && guaranteed[""] == 0 && fits(use) {
 				c.Fatalf("%s borrows %v, and fits %v beside %v", j.key.id, use, team.Guaranteed, guaranteed)
 			}
 		}
@@ -73,6 +74,33 @@ func (c *chaos) checkTeams(fresh []JobID) {
 	}
 	for _, id := range fresh {
 		c.checkCaps(c.waiting[id])
+	}
+}
+
+// checkGuaranteeTotals counts again what the scheduler keeps up to date one job at a time.
+func (c *chaos) checkGuaranteeTotals() {
+	preemptors := map[*job]bool{}
+	for _, j := range c.Scheduler.jobs {
+		if want := j.currentGuaranteeEntry(); !want.equal(j.guaranteeEntry) {
+			c.Fatalf("%s is counted as %+v, and is %+v", j.key.id, j.guaranteeEntry, want)
+		}
+		if j.preemptor != nil {
+			preemptors[j.preemptor] = true
+		}
+	}
+	if !maps.Equal(preemptors, c.preemptors) {
+		c.Fatalf("%d jobs are known as preemptors, and %d have victims", len(c.preemptors), len(preemptors))
+	}
+	for _, ns := range c.namespaces {
+		left, borrowers := guaranteeTotals{slices.Clone(ns.totals.guaranteed), slices.Clone(ns.totals.unreclaimable)}, map[*job]bool{}
+		for j := range ns.jobs {
+			if left.add(j.guaranteeEntry, -1); !j.guaranteed && j.guaranteeEntry.state == mayBecomeGuaranteed {
+				borrowers[j] = true
+			}
+		}
+		if slices.ContainsFunc(slices.Concat(left.guaranteed, left.unreclaimable), func(m ModelGPUs) bool { return m.GPUs != 0 }) || !maps.Equal(borrowers, ns.borrowers) {
+			c.Fatalf("%s has the totals %v, which are off by %v, and %d of %d borrowers", ns.name, ns.totals, left, len(ns.borrowers), len(borrowers))
+		}
 	}
 }
 
