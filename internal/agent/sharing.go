@@ -118,11 +118,7 @@ func (s *sharing) current(ctx context.Context) (inventory.Mode, error) {
 	if err != nil {
 		return inventory.Mode{}, fmt.Errorf("reading the node's ResourceSlices: %w", err)
 	}
-	var all []*resourcev1.ResourceSlice
-	for i := range list.Items {
-		all = append(all, &list.Items[i])
-	}
-	if published, ok := inventory.ModeOf(s.cfg.Node, all); ok {
+	if published, ok := inventory.ModeOf(s.cfg.Node, inventory.DecodeSlices(list)); ok {
 		s.state.restoreShared(published.Shared)
 	} else if len(s.state.snapshot().Claims) == 0 {
 		// The agent may have been away while a device plugin gave the GPUs to pods that still run.

@@ -14,7 +14,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/display"
 	"github.com/gpujob/gpujob/internal/inventory"
@@ -123,10 +122,9 @@ func (d *doctor) checkAgentWarnings(ctx context.Context, nodes []view.Node) {
 	if d.readFailed(check, "their ResourceSlices", err) {
 		return
 	}
-	published := map[string][]*resourcev1.ResourceSlice{}
-	for _, slice := range pointers(list.Items) {
-		node := ptr.Deref(slice.Spec.NodeName, "")
-		published[node] = append(published[node], slice)
+	published := map[string][]*inventory.Slice{}
+	for _, slice := range inventory.DecodeSlices(list) {
+		published[slice.Node] = append(published[slice.Node], slice)
 	}
 	warnings := byCause{}
 	for _, n := range nodes {

@@ -19,6 +19,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 	joblisters "github.com/gpujob/gpujob/pkg/generated/listers/gpujob/v1alpha1"
@@ -45,11 +46,22 @@ var (
 	Events            = reflect.TypeFor[*corev1.Event]()
 )
 
-// Cache reads objects from indexers. Its pods must have passed through TrimPod.
+// Cache reads objects from indexers. They must have passed through Trim.
 // Lists come in order of name, a missing object is nil, and nothing that it returns may be changed.
 type Cache struct {
 	indexers map[Resource]cache.Indexer
 	jobs     joblisters.GPUJobLister
+}
+
+// Trim returns what a Cache holds in an object's place. It changes nothing, and may be applied twice.
+func Trim(obj any) any {
+	switch obj := obj.(type) {
+	case *corev1.Pod:
+		return TrimPod(obj)
+	case *resourcev1.ResourceSlice:
+		return inventory.DecodeSlice(obj)
+	}
+	return obj
 }
 
 func NewCache(indexerOf func(Resource) cache.Indexer) *Cache {
@@ -78,10 +90,7 @@ func NewSnapshot(objects ...runtime.Object) *Cache {
 // Add is for a snapshot. It replaces objects of the same names.
 func (c *Cache) Add(objects ...runtime.Object) {
 	for _, obj := range objects {
-		if pod, ok := obj.(*corev1.Pod); ok {
-			obj = TrimPod(pod)
-		}
-		utilruntime.Must(c.indexers[reflect.TypeOf(obj)].Update(obj)) // Every such object has a key.
+		utilruntime.Must(c.indexers[reflect.TypeOf(obj)].Update(Trim(obj))) // Every such object has a key.
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
@@ -56,7 +56,7 @@ var indexes = map[Resource]cache.Indexers{
 		return nil
 	})},
 	Slices: {
-		byNode:         indexOne(func(slice *resourcev1.ResourceSlice) string { return ptr.Deref(slice.Spec.NodeName, "") }),
+		byNode:         indexOne(func(slice *inventory.Slice) string { return slice.Node }),
 		byChangingNode: indexOne(nodeChangedBy),
 	},
 	Nodes:  {byTaintedNode: indexOne(nameIfTainted)},

@@ -36,20 +36,17 @@ func (c *Cache) KindOf(node *corev1.Node) inventory.Kind {
 	return inventory.Exclusive
 }
 
-func hasDriver(published []*resourcev1.ResourceSlice, driver string) bool {
-	return slices.ContainsFunc(published, func(s *resourcev1.ResourceSlice) bool { return s.Spec.Driver == driver })
+func hasDriver(published []*inventory.Slice, driver string) bool {
+	return slices.ContainsFunc(published, func(s *inventory.Slice) bool { return s.Driver == driver })
 }
 
 // GPUs returns the GPUs that a node offers to gpujob, with an admin's cordons marked as faults.
 func (c *Cache) GPUs(node *corev1.Node) []gpu.Device {
-	switch c.KindOf(node) {
-	case inventory.Counted:
+	kind := c.KindOf(node)
+	if kind == inventory.Counted {
 		return inventory.CountedGPUs(node)
-	case inventory.SharedNVIDIA:
-		return inventory.WithCordons(node, inventory.DecodeNVIDIA(node.Name, c.slicesOn(node.Name)))
-	default:
-		return inventory.WithCordons(node, inventory.Decode(node.Name, c.slicesOn(node.Name)))
 	}
+	return inventory.WithCordons(node, inventory.GPUsOf(node.Name, kind, c.slicesOn(node.Name)))
 }
 
 // ModeOf is the zero value for a node with no agent.
@@ -68,9 +65,9 @@ func (c *Cache) ChangingNodes() (nodes []*corev1.Node) {
 	return nodes
 }
 
-func nodeChangedBy(slice *resourcev1.ResourceSlice) string {
-	if inventory.AnnouncesChange(slice) {
-		return slice.Spec.Pool.Name
+func nodeChangedBy(slice *inventory.Slice) string {
+	if slice.Mode != nil && slice.Mode.Change != "" {
+		return slice.Pool.Name
 	}
 	return ""
 }
@@ -85,8 +82,9 @@ func nameIfTainted(node *corev1.Node) string {
 	return ""
 }
 
-func (c *Cache) slicesOn(node string) []*resourcev1.ResourceSlice {
-	return byIndex[*resourcev1.ResourceSlice](c, byNode, node)
+func (c *Cache) slicesOn(node string) []*inventory.Slice {
+	found, _ := c.indexers[Slices].ByIndex(byNode, node) // The index exists.
+	return sorted[*inventory.Slice](found)
 }
 
 // ClosedReason says why no new worker with GPUs may go to a node, worded to follow its name. It is empty for an open node.

@@ -25,8 +25,8 @@ import (
 type Config struct {
 	// Resync is as in Options.
 	Resync time.Duration
-	// PodTransform, if set, is the Transform of Options for pods.
-	PodTransform cache.TransformFunc
+	// Trim, if set, returns what to store in an object's place. If that is of another type, the resource's lister cannot read it.
+	Trim func(obj any) any
 	// OnList and OnWatch are as in Observer.
 	OnList, OnWatch func(resource string)
 }
@@ -43,52 +43,52 @@ const setUpEvents = "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduli
 // type wins, silently, and asking for a lister registers the stock one.
 func NewFactories(kube kubernetes.Interface, jobs versioned.Interface, config Config) (informers.SharedInformerFactory, externalversions.SharedInformerFactory) {
 	coreFactory := informers.NewSharedInformerFactory(kube, config.Resync)
-	register := func(resource string, example runtime.Object, lw cache.ListerWatcher, transform cache.TransformFunc) {
+	register := func(resource string, example runtime.Object, lw cache.ListerWatcher) {
 		coreFactory.InformerFor(example, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
-			return New(lw, example, config.options(resource, transform))
+			return New(lw, example, config.options(resource))
 		})
 	}
 	const all = metav1.NamespaceAll
 	core, dra := kube.CoreV1(), kube.ResourceV1()
-	register("pods", &corev1.Pod{}, listWatch(core.Pods(all), filter{}), config.PodTransform)
-	register("nodes", &corev1.Node{}, listWatch(core.Nodes(), filter{}), nil)
-	register("namespaces", &corev1.Namespace{}, listWatch(core.Namespaces(), filter{}), nil)
-	register("resourcequotas", &corev1.ResourceQuota{}, listWatch(core.ResourceQuotas(all), filter{}), nil)
-	register("persistentvolumes", &corev1.PersistentVolume{}, listWatch(core.PersistentVolumes(), filter{}), nil)
-	register("persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, listWatch(core.PersistentVolumeClaims(all), filter{}), nil)
-	register("services", &corev1.Service{}, listWatch(core.Services(all), filter{labels: v1alpha1.LabelJobUID}), nil)
-	register("events", &corev1.Event{}, listWatch(core.Events(all), filter{fields: setUpEvents}), nil)
-	register("resourceclaims", &resourcev1.ResourceClaim{}, listWatch(dra.ResourceClaims(all), filter{}), nil)
-	register("resourceslices", &resourcev1.ResourceSlice{}, listWatch(dra.ResourceSlices(), filter{}), nil)
-	register("priorityclasses", &schedulingv1.PriorityClass{}, listWatch(kube.SchedulingV1().PriorityClasses(), filter{}), nil)
-	register("storageclasses", &storagev1.StorageClass{}, listWatch(kube.StorageV1().StorageClasses(), filter{}), nil)
-	register("poddisruptionbudgets", &policyv1.PodDisruptionBudget{}, listWatch(kube.PolicyV1().PodDisruptionBudgets(all), filter{}), nil)
+	register("pods", &corev1.Pod{}, listWatch(core.Pods(all), filter{}))
+	register("nodes", &corev1.Node{}, listWatch(core.Nodes(), filter{}))
+	register("namespaces", &corev1.Namespace{}, listWatch(core.Namespaces(), filter{}))
+	register("resourcequotas", &corev1.ResourceQuota{}, listWatch(core.ResourceQuotas(all), filter{}))
+	register("persistentvolumes", &corev1.PersistentVolume{}, listWatch(core.PersistentVolumes(), filter{}))
+	register("persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, listWatch(core.PersistentVolumeClaims(all), filter{}))
+	register("services", &corev1.Service{}, listWatch(core.Services(all), filter{labels: v1alpha1.LabelJobUID}))
+	register("events", &corev1.Event{}, listWatch(core.Events(all), filter{fields: setUpEvents}))
+	register("resourceclaims", &resourcev1.ResourceClaim{}, listWatch(dra.ResourceClaims(all), filter{}))
+	register("resourceslices", &resourcev1.ResourceSlice{}, listWatch(dra.ResourceSlices(), filter{}))
+	register("priorityclasses", &schedulingv1.PriorityClass{}, listWatch(kube.SchedulingV1().PriorityClasses(), filter{}))
+	register("storageclasses", &storagev1.StorageClass{}, listWatch(kube.StorageV1().StorageClasses(), filter{}))
+	register("poddisruptionbudgets", &policyv1.PodDisruptionBudget{}, listWatch(kube.PolicyV1().PodDisruptionBudgets(all), filter{}))
 
 	jobFactory := externalversions.NewSharedInformerFactory(jobs, config.Resync)
 	jobFactory.InformerFor(&v1alpha1.GPUJob{}, func(versioned.Interface, time.Duration) cache.SharedIndexInformer {
-		return New(listWatch(jobs.GPUJobV1alpha1().GPUJobs(all), filter{}), &v1alpha1.GPUJob{}, config.options("gpujobs", nil))
+		return New(listWatch(jobs.GPUJobV1alpha1().GPUJobs(all), filter{}), &v1alpha1.GPUJob{}, config.options("gpujobs"))
 	})
 	jobFactory.InformerFor(&v1alpha1.GPUQuota{}, func(versioned.Interface, time.Duration) cache.SharedIndexInformer {
-		return New(listWatch(jobs.GPUJobV1alpha1().GPUQuotas(all), filter{}), &v1alpha1.GPUQuota{}, config.options("gpuquotas", nil))
+		return New(listWatch(jobs.GPUJobV1alpha1().GPUQuotas(all), filter{}), &v1alpha1.GPUQuota{}, config.options("gpuquotas"))
 	})
 	return coreFactory, jobFactory
 }
 
-func (c Config) options(resource string, then cache.TransformFunc) Options {
-	return Options{Resource: resource, Resync: c.Resync, Observer: Observer{OnList: c.OnList, OnWatch: c.OnWatch}, Transform: DropManagedFields(then)}
+func (c Config) options(resource string) Options {
+	return Options{Resource: resource, Resync: c.Resync, Observer: Observer{OnList: c.OnList, OnWatch: c.OnWatch}, Transform: DropManagedFields(c.Trim)}
 }
 
-// DropManagedFields comes before the transform then, which may be nil. Nothing reads managedFields,
+// DropManagedFields comes before trim, which may be nil. Nothing reads managedFields,
 // and they can be half of an object. An update that leaves them out keeps the server's.
-func DropManagedFields(then cache.TransformFunc) cache.TransformFunc {
+func DropManagedFields(trim func(obj any) any) cache.TransformFunc {
 	return func(obj any) (any, error) {
 		if m, ok := obj.(metav1.Object); ok {
 			m.SetManagedFields(nil)
 		}
-		if then == nil {
+		if trim == nil {
 			return obj, nil
 		}
-		return then(obj)
+		return trim(obj), nil
 	}
 }
 

@@ -47,9 +47,11 @@ func TestListersReadTrimmedObjectsFromOneFilteredListEach(t *testing.T) {
 	var mu sync.Mutex
 	var listed []string
 	core, jobs := NewFactories(kube, jobsfake.NewSimpleClientset(&v1alpha1.GPUJob{ObjectMeta: object}), Config{
-		PodTransform: func(obj any) (any, error) {
-			obj.(*corev1.Pod).Spec.Hostname = ""
-			return obj, nil
+		Trim: func(obj any) any {
+			if pod, ok := obj.(*corev1.Pod); ok {
+				pod.Spec.Hostname = ""
+			}
+			return obj
 		},
 		OnList: func(resource string) {
 			mu.Lock()

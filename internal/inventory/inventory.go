@@ -4,7 +4,6 @@ package inventory
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	resourcev1 "k8s.io/api/resource/v1"
@@ -65,45 +64,6 @@ func Encode(d gpu.Device) resourcev1.Device {
 func text(s string) resourcev1.DeviceAttribute {
 	s = strings.ToValidUTF8(s[:min(len(s), resourcev1.DeviceAttributeMaxValueLength)], "")
 	return resourcev1.DeviceAttribute{StringValue: &s}
-}
-
-// Decode returns the GPUs of a node in index order, given the slices that name
-// that node. It reads the highest generation of the node's own pool, and
-// returns nothing while that generation is incomplete.
-func Decode(node string, all []*resourcev1.ResourceSlice) []gpu.Device {
-	return decodePool(currentPool(Driver, node, all), decodeDevice)
-}
-
-func currentPool(driver, node string, all []*resourcev1.ResourceSlice) (newest []*resourcev1.ResourceSlice) {
-	for _, slice := range all {
-		switch pool := slice.Spec.Pool; {
-		case slice.Spec.Driver != driver || pool.Name != node || ptr.Deref(slice.Spec.NodeName, "") != node:
-		case len(newest) == 0 || pool.Generation > newest[0].Spec.Pool.Generation:
-			newest = []*resourcev1.ResourceSlice{slice}
-		case pool.Generation == newest[0].Spec.Pool.Generation:
-			newest = append(newest, slice)
-		}
-	}
-	if len(newest) == 0 || int64(len(newest)) < newest[0].Spec.Pool.ResourceSliceCount {
-		return nil
-	}
-	return newest
-}
-
-func decodePool(pool []*resourcev1.ResourceSlice, decode func(*resourcev1.Device) (gpu.Device, bool)) (devices []gpu.Device) {
-	seen := map[string]bool{}
-	for _, slice := range pool {
-		for i := range slice.Spec.Devices {
-			if d, ok := decode(&slice.Spec.Devices[i]); ok && !seen[slice.Spec.Devices[i].Name] {
-				seen[slice.Spec.Devices[i].Name] = true
-				devices = append(devices, d)
-			}
-		}
-	}
-	slices.SortFunc(devices, func(a, b gpu.Device) int {
-		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.UUID, b.UUID))
-	})
-	return devices
 }
 
 func decodeDevice(in *resourcev1.Device) (gpu.Device, bool) {

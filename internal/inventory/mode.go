@@ -28,17 +28,15 @@ func (m Mode) Mark(d resourcev1.Device) resourcev1.Device {
 	return d
 }
 
-// AnnouncesChange reports whether the slice is an agent's whose Mode has a Change.
-func AnnouncesChange(slice *resourcev1.ResourceSlice) bool {
-	return slice.Spec.Driver == Driver && len(slice.Spec.Devices) > 0 && slice.Spec.Devices[0].Attributes["change"].StringValue != nil
+func decodeMode(d *resourcev1.Device) Mode {
+	return Mode{Shared: ptr.Deref(d.Attributes["shared"].BoolValue, false), Change: ptr.Deref(d.Attributes["change"].StringValue, "")}
 }
 
-// ModeOf takes slices as Decode does. It reports false if the agent publishes no device.
-func ModeOf(node string, all []*resourcev1.ResourceSlice) (Mode, bool) {
+// ModeOf reads slices as GPUsOf does. It reports false if the agent publishes no device.
+func ModeOf(node string, all []*Slice) (Mode, bool) {
 	for _, slice := range currentPool(Driver, node, all) {
-		if len(slice.Spec.Devices) > 0 {
-			attributes := slice.Spec.Devices[0].Attributes
-			return Mode{Shared: ptr.Deref(attributes["shared"].BoolValue, false), Change: ptr.Deref(attributes["change"].StringValue, "")}, true
+		if slice.Mode != nil {
+			return *slice.Mode, true
 		}
 	}
 	return Mode{}, false

@@ -91,19 +91,16 @@ func SharingStrategy(node *corev1.Node) string {
 	return ""
 }
 
-// DecodeNVIDIA is Decode for NVIDIA's DRA driver. It returns whole GPUs only. The driver
-// publishes no links, and the index is the number in the device's name.
-func DecodeNVIDIA(node string, all []*resourcev1.ResourceSlice) []gpu.Device {
-	return decodePool(currentPool(NVIDIADriver, node, all), func(in *resourcev1.Device) (gpu.Device, bool) {
-		number, named := strings.CutPrefix(in.Name, "gpu-")
-		index, err := strconv.ParseUint(number, 10, 16)
-		uuid, memory := ptr.Deref(in.Attributes["uuid"].StringValue, ""), in.Capacity["memory"].Value
-		d := gpu.Device{UUID: uuid, Index: int(index), Model: ptr.Deref(in.Attributes["productName"].StringValue, ""), Memory: memory.Value(), NUMA: -1}
-		if i := slices.IndexFunc(in.Taints, func(t resourcev1.DeviceTaint) bool { return t.Effect != resourcev1.DeviceTaintEffectNone }); i >= 0 {
-			d.Fault = "has the device taint " + cmp.Or(in.Taints[i].Key, "with no key")
-		}
-		return d, named && err == nil && uuid != "" && ptr.Deref(in.Attributes["type"].StringValue, "") == "gpu"
-	})
+// decodeNVIDIADevice accepts whole GPUs only. The driver publishes no links, and the index is the number in the device's name.
+func decodeNVIDIADevice(in *resourcev1.Device) (gpu.Device, bool) {
+	number, named := strings.CutPrefix(in.Name, "gpu-")
+	index, err := strconv.ParseUint(number, 10, 16)
+	uuid, memory := ptr.Deref(in.Attributes["uuid"].StringValue, ""), in.Capacity["memory"].Value
+	d := gpu.Device{UUID: uuid, Index: int(index), Model: ptr.Deref(in.Attributes["productName"].StringValue, ""), Memory: memory.Value(), NUMA: -1}
+	if i := slices.IndexFunc(in.Taints, func(t resourcev1.DeviceTaint) bool { return t.Effect != resourcev1.DeviceTaintEffectNone }); i >= 0 {
+		d.Fault = "has the device taint " + cmp.Or(in.Taints[i].Key, "with no key")
+	}
+	return d, named && err == nil && uuid != "" && ptr.Deref(in.Attributes["type"].StringValue, "") == "gpu"
 }
 
 // NameOn is the name of a GPU in the slices and claims of a node of this kind. It is empty for Counted.

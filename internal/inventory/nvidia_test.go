@@ -73,7 +73,7 @@ spec:
   - name: gpu-2
     attributes: {type: {string: gpu}}`)
 	want := []gpu.Device{{UUID: "GPU-3", Index: 3, Model: "NVIDIA H100 80GB HBM3", Memory: 81559 << 20, NUMA: -1}}
-	if got := DecodeNVIDIA("a", []*resourcev1.ResourceSlice{slice}); !reflect.DeepEqual(got, want) {
+	if got := GPUsOf("a", SharedNVIDIA, []*Slice{DecodeSlice(slice)}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }

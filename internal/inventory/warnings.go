@@ -26,11 +26,18 @@ func WithWarnings(d resourcev1.Device, warnings []string) resourcev1.Device {
 	return d
 }
 
-// WarningsOf takes slices as Decode does.
-func WarningsOf(node string, all []*resourcev1.ResourceSlice) []string {
+func decodeWarnings(d *resourcev1.Device) []string {
+	if joined := d.Attributes["warnings"].StringValue; joined != nil {
+		return strings.Split(*joined, ",")
+	}
+	return nil
+}
+
+// WarningsOf reads slices as GPUsOf does.
+func WarningsOf(node string, all []*Slice) []string {
 	for _, slice := range currentPool(Driver, node, all) {
-		if len(slice.Spec.Devices) > 0 && slice.Spec.Devices[0].Attributes["warnings"].StringValue != nil {
-			return strings.Split(*slice.Spec.Devices[0].Attributes["warnings"].StringValue, ",")
+		if slice.Warnings != nil {
+			return slice.Warnings
 		}
 	}
 	return nil

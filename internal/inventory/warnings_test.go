@@ -14,7 +14,7 @@ func TestAllWarningsFitASlice(t *testing.T) {
 		Driver: Driver, NodeName: new("a"), Pool: resourcev1.ResourcePool{Name: "a"},
 		Devices: []resourcev1.Device{WithWarnings(Encode(gpu.Device{UUID: "GPU-1"}), AllWarnings)},
 	}}
-	if got := WarningsOf("a", []*resourcev1.ResourceSlice{slice}); !slices.Equal(got, AllWarnings) {
+	if got := WarningsOf("a", []*Slice{DecodeSlice(slice)}); !slices.Equal(got, AllWarnings) {
 		t.Errorf("got %q", got)
 	}
 }

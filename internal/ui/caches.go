@@ -54,7 +54,7 @@ func startCaches(ctx context.Context, sources []source, scopes []scope, own stri
 		if scopes[i] == noScope {
 			continue
 		}
-		inSystemNamespace, transform := s.namespace != "", informer.DropManagedFields(trimPod)
+		inSystemNamespace, transform := s.namespace != "", informer.DropManagedFields(cluster.Trim)
 		if inSystemNamespace {
 			transform = informer.DropManagedFields(nil)
 		} else if scopes[i] == ownNamespace {
@@ -99,13 +99,6 @@ func startCaches(ctx context.Context, sources []source, scopes []scope, own stri
 		}()
 	}
 	return c
-}
-
-func trimPod(obj any) (any, error) {
-	if pod, ok := obj.(*corev1.Pod); ok {
-		return cluster.TrimPod(pod), nil
-	}
-	return obj, nil
 }
 
 // err is why some watch is failing, or nil.

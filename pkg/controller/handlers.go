@@ -12,7 +12,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/array"
 	"github.com/gpujob/gpujob/internal/cluster"
@@ -44,7 +43,7 @@ func newHandlers(c *controller) map[cluster.Resource]cache.ResourceEventHandler 
 		cluster.Nodes:     onChange(h.nodeChanged),
 		cluster.Quotas:    onChange(h.quotaChanged),
 		cluster.GPUQuotas: onChange(h.gpuQuotaChanged),
-		cluster.Slices:    onAny(func(s *resourcev1.ResourceSlice) { h.gpusChanged(ptr.Deref(s.Spec.NodeName, "")) }),
+		cluster.Slices:    onAny(func(s *inventory.Slice) { h.gpusChanged(s.Node) }),
 		cluster.Namespaces: onAny(func(ns *corev1.Namespace) {
 			h.scheduler.namespaceChanged(ns.Name)
 			h.namespaceChanged(ns.Name)

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	kubeinformers "k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
@@ -38,9 +37,9 @@ type informers map[cluster.Resource]cache.SharedIndexInformer
 
 func informerConfig(metrics *metrics) informer.Config {
 	return informer.Config{
-		PodTransform: func(obj any) (any, error) { return cluster.TrimPod(obj.(*corev1.Pod)), nil },
-		OnList:       func(resource string) { metrics.lists.WithLabelValues(resource).Inc() },
-		OnWatch:      func(resource string) { metrics.watches.WithLabelValues(resource).Inc() },
+		Trim:    cluster.Trim,
+		OnList:  func(resource string) { metrics.lists.WithLabelValues(resource).Inc() },
+		OnWatch: func(resource string) { metrics.watches.WithLabelValues(resource).Inc() },
 	}
 }
 

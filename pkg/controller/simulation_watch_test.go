@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -129,10 +128,7 @@ func (f *simFeed) pop() {
 }
 
 func (f *simFeed) apply(d simDelta) {
-	var obj any = d.obj
-	if pod, ok := obj.(*corev1.Pod); ok {
-		obj = cluster.TrimPod(pod)
-	}
+	obj := cluster.Trim(d.obj)
 	key := simKey(d.obj)
 	if s := f.leader.s; s.tracing {
 		s.logf("        cache: %s %s @%s gone=%t", f.kind, key, d.obj.GetResourceVersion(), d.gone)

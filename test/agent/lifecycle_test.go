@@ -160,7 +160,7 @@ func TestWithJobsEndedFirstAnUninstallLeavesNothingStuck(t *testing.T) {
 		}
 	}
 	// The kubelet deletes the slice of a plugin that has gone, unless a finalizer holds it.
-	if finalizers := n.slices()[0].Finalizers; len(finalizers) > 0 {
+	if finalizers := n.resourceSlices().Items[0].Finalizers; len(finalizers) > 0 {
 		t.Errorf("the slice has the finalizers %v", finalizers)
 	}
 	eventually(t, func() error {

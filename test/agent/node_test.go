@@ -167,21 +167,20 @@ func (n *node) setMetadata(field, key, value string) {
 	must(n.t, err)
 }
 
-func (n *node) slices() (all []*resourcev1.ResourceSlice) {
+func (n *node) resourceSlices() *resourcev1.ResourceSliceList {
 	list, err := cluster.Kube.ResourceV1().ResourceSlices().List(n.t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + n.name})
 	must(n.t, err)
-	for i := range list.Items {
-		all = append(all, &list.Items[i])
-	}
-	return all
+	return list
 }
+
+func (n *node) slices() []*inventory.Slice { return inventory.DecodeSlices(n.resourceSlices()) }
 
 // awaitFaults waits until the slice has one card for each text, whose fault
 // starts with that text. An empty one stands for a healthy card.
 func (n *node) awaitFaults(want ...string) (got []gpu.Device) {
 	n.t.Helper()
 	eventually(n.t, func() error {
-		got = inventory.Decode(n.name, n.slices())
+		got = inventory.GPUsOf(n.name, inventory.Exclusive, n.slices())
 		if !slices.EqualFunc(got, want, func(d gpu.Device, text string) bool {
 			return strings.HasPrefix(d.Fault, text) && (d.Fault == "") == (text == "")
 		}) {

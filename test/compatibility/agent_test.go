@@ -22,7 +22,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	dra "k8s.io/kubelet/pkg/apis/dra/v1"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
@@ -150,11 +149,7 @@ func (n *node) awaitFaults(want ...string) (cards []gpu.Device) {
 	eventually(n.t, func() error {
 		list, err := n.cluster.Kube.ResourceV1().ResourceSlices().List(n.t.Context(), metav1.ListOptions{})
 		must(n.t, err)
-		var all []*resourcev1.ResourceSlice
-		for _, slice := range list.Items {
-			all = append(all, &slice)
-		}
-		if cards = inventory.Decode(nodeName, all); !slices.EqualFunc(cards, want, func(card gpu.Device, text string) bool {
+		if cards = inventory.GPUsOf(nodeName, inventory.Exclusive, inventory.DecodeSlices(list)); !slices.EqualFunc(cards, want, func(card gpu.Device, text string) bool {
 			return strings.HasPrefix(card.Fault, text) && (card.Fault == "") == (text == "")
 		}) {
 			return fmt.Errorf("want the faults %q, got %+v", want, cards)

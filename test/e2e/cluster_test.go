@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -64,20 +63,17 @@ func kill(t *testing.T, pod corev1.Pod) {
 	docker(t, "exec", pod.Spec.NodeName, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", id)
 }
 
-func allSlices(t *testing.T) (slices []*resourcev1.ResourceSlice) {
+func allSlices(t *testing.T) []*inventory.Slice {
 	t.Helper()
 	list, err := kube.ResourceV1().ResourceSlices().List(ctx, metav1.ListOptions{})
 	must(t, err)
-	for i := range list.Items {
-		slices = append(slices, &list.Items[i])
-	}
-	return slices
+	return inventory.DecodeSlices(list)
 }
 
 func awaitHealthyGPUs(t *testing.T, node string, want int) {
 	t.Helper()
 	eventually(t, fmt.Sprintf("%d healthy GPUs on %s", want, node), func() error {
-		healthy, devices := 0, inventory.Decode(node, allSlices(t))
+		healthy, devices := 0, inventory.GPUsOf(node, inventory.Exclusive, allSlices(t))
 		for _, device := range devices {
 			if device.Fault == "" {
 				healthy++

@@ -22,11 +22,11 @@ func asksFor(gpus int64) func(*corev1.Pod) {
 	}
 }
 
-func slicesOf(t *testing.T, node *Node) []*resourcev1.ResourceSlice {
+func sliceOf(t *testing.T, node *Node) *resourcev1.ResourceSlice {
 	t.Helper()
 	slice, err := shared.Kube.ResourceV1().ResourceSlices().Get(t.Context(), node.sliceName(), metav1.GetOptions{})
 	must(t, err)
-	return []*resourcev1.ResourceSlice{slice}
+	return slice
 }
 
 func TestACountedNodeOffersItsHealthyGPUsAndRejectsAPodBeyondThem(t *testing.T) {
@@ -48,12 +48,12 @@ func TestACountedNodeOffersItsHealthyGPUsAndRejectsAPodBeyondThem(t *testing.T) 
 
 func TestNVIDIAsSlicesServeKubeSchedulerAndAreReadWithoutTheMIGDevice(t *testing.T) {
 	node := placeKind(t, "nvidia", inventory.SharedNVIDIA)
-	published := slicesOf(t, node)
+	published := sliceOf(t, node)
 	same := func(a, b gpu.Device) bool {
 		return a.UUID == b.UUID && a.Index == b.Index && a.Model == b.Model && a.Memory == b.Memory
 	}
-	if got := inventory.DecodeNVIDIA(node.Name, published); len(published[0].Spec.Devices) != 3 || !slices.EqualFunc(got, node.Devices(), same) {
-		t.Errorf("read %+v from %+v", got, published[0].Spec.Devices)
+	if got := inventory.GPUsOf(node.Name, inventory.SharedNVIDIA, []*inventory.Slice{inventory.DecodeSlice(published)}); len(published.Spec.Devices) != 3 || !slices.EqualFunc(got, node.Devices(), same) {
+		t.Errorf("read %+v from %+v", got, published.Spec.Devices)
 	}
 	for kind, want := range map[string][]string{"gpu": {"gpu-0", "gpu-1"}, "mig": {"gpu-2-mig-19-0-1"}} {
 		_, err := shared.Kube.ResourceV1().ResourceClaims(node.Name).Create(t.Context(), &resourcev1.ResourceClaim{
@@ -82,7 +82,7 @@ func TestTheAgentChangesItsModeOnlyOnTheControllersAnswer(t *testing.T) {
 	await := func(isShared, changing bool) (mode inventory.Mode) {
 		t.Helper()
 		eventually(t, fmt.Sprintf("shared is %v and changing is %v", isShared, changing), func() bool {
-			mode, _ = inventory.ModeOf(node.Name, slicesOf(t, node))
+			mode, _ = inventory.ModeOf(node.Name, []*inventory.Slice{inventory.DecodeSlice(sliceOf(t, node))})
 			return mode.Shared == isShared && (mode.Change != "") == changing
 		})
 		return mode
