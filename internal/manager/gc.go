@@ -14,7 +14,7 @@ import (
 // which wastes memory in a large cluster and collects all the time in a small one.
 const (
 	minHeadroomBytes   = 48 << 20
-	minHeadroomPercent = 20
+	minHeadroomPercent = 30
 	maxHeadroomPercent = 400
 )
 

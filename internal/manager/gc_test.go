@@ -10,7 +10,7 @@ import (
 )
 
 func TestGCPercentGivesSmallHeapsMoreHeadroom(t *testing.T) {
-	for mebibytes, want := range map[uint64]int{0: 400, 12: 400, 24: 200, 48: 100, 96: 50, 240: 20, 1 << 20: 20} {
+	for mebibytes, want := range map[uint64]int{0: 400, 12: 400, 24: 200, 48: 100, 96: 50, 160: 30, 1 << 20: 30} {
 		if got := gcPercent(mebibytes << 20); got != want {
 			t.Errorf("a live heap of %d MiB gets GOGC=%d, want %d", mebibytes, got, want)
 		}

@@ -7,11 +7,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/internal/apiclient"
 	"github.com/gpujob/gpujob/internal/cluster"
+	"github.com/gpujob/gpujob/internal/inventory"
 	"github.com/gpujob/gpujob/internal/launch"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
@@ -91,7 +93,7 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 	for _, role := range l.Job.Spec.Roles {
 		state.launched.Roles = append(state.launched.Roles, v1alpha1.RoleStatus{Name: role.Name, GPUs: role.GPUs})
 	}
-	state.committed = &committedLaunch{l, cluster.RunningJob(job, state.launched.Priority, started, state.launched.BackfillEnd)}
+	state.committed = &committedLaunch{l.Kind, l.Workers, l.Claims, cluster.RunningJob(job, state.launched.Priority, started, state.launched.BackfillEnd)}
 	state.launch, state.status.changedAt = nil, time.Time{}
 	state.admission.ResetBackoff()
 	state.panics = panicBackoff{}
@@ -102,15 +104,19 @@ func (s *jobSync) commitLaunch(ctx context.Context, job *v1alpha1.GPUJob) error 
 	return s.bind(ctx, bindings)
 }
 
+// committedLaunch leaves out the pods. They are large, and in a burst a thousand jobs may wait for their next sync.
 type committedLaunch struct {
-	*launch.Launch
-	run scheduler.Run
+	kind    inventory.Kind
+	workers []v1alpha1.WorkerStatus
+	// claims are the server's replies by rank, or nil.
+	claims []*resourcev1.ResourceClaim
+	run    scheduler.Run
 }
 
 // replaceGrant gives up a grant that has been used. The job's expectations must have been met.
 func (s *jobSync) replaceGrant() {
 	if l := s.state.committed; l != nil {
-		s.scheduler.replaceGrant(l.Launch, l.run)
+		s.scheduler.replaceGrant(l)
 		s.state.committed = nil
 	}
 }

@@ -16,7 +16,6 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cluster"
 	"github.com/gpujob/gpujob/internal/inventory"
-	"github.com/gpujob/gpujob/internal/launch"
 	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/scheduler"
@@ -109,18 +108,18 @@ func (sc *schedulerCache) volumeChanged(name string) {
 
 // replaceGrant swaps a grant for its run, pods and claims in one step, so that the room is never seen as free,
 // or as held with no time limit. It takes the claims as they were allocated, in case one was deleted before the cache had its pod.
-func (sc *schedulerCache) replaceGrant(l *launch.Launch, run scheduler.Run) {
-	id := run.ID
+func (sc *schedulerCache) replaceGrant(l *committedLaunch) {
+	id := l.run.ID
 	defer sc.lock()()
-	if sc.translator.SetWorkers(id, l.Kind, l.Workers); !l.Kind.Shared() {
-		for _, claim := range l.Claims {
+	if sc.translator.SetWorkers(id, l.kind, l.workers); !l.kind.Shared() {
+		for _, claim := range l.claims {
 			if claim != nil {
 				sc.translator.SyncClaim(claim)
 			}
 		}
 	}
 	sc.dequeue(id)
-	sc.scheduler.SetRun(run)
+	sc.scheduler.SetRun(l.run)
 }
 
 // reportRun says whether the job has an attempt, and reports whether it has a grant.

@@ -85,7 +85,8 @@ func (w *statusWriter) writeNow(ctx context.Context, job *v1alpha1.GPUJob, statu
 		updated.ManagedFields = nil
 		state.written, state.staleVersions = updated, append(state.staleVersions, job.ResourceVersion)
 	}
-	if state.changedAt = (time.Time{}); job.Status.Phase == "" {
+	state.changedAt = time.Time{}
+	if job.Status.Phase == "" {
 		state.firstAt = w.clock.Now()
 	}
 	w.recordEvents(ctx, job, status)
