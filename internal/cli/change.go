@@ -18,8 +18,8 @@ type change struct {
 	dryRun bool
 	// endedIsFine is set where a job that has ended is what the user wanted.
 	endedIsFine bool
-	// notesCaps is set if a GPUQuota can limit the change, so that the user is told of that.
-	notesCaps bool
+	// checksOutcome is set if a GPUQuota or the cluster's size can keep the change from taking effect. A user who changes one job is told of that.
+	checksOutcome bool
 	// check, if set, may refuse a job.
 	check func(*v1alpha1.GPUJob) error
 	// plan returns the fields to set, or none, and the words for the outcome.
@@ -70,8 +70,11 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 			s.printErr("error: %s: %s", c.title(job), explainError(err))
 			result = exitFailed
 		default:
-			if s.printOut("%s %s", c.title(job), outcome); c.notesCaps && changed != nil && len(jobs) == 1 {
+			if s.printOut("%s %s", c.title(job), outcome); c.checksOutcome && changed != nil && len(jobs) == 1 {
 				s.noteCaps(ctx, changed)
+				if !c.dryRun {
+					s.warnIfNeverFits(ctx, changed)
+				}
 			}
 			if c.done != nil && changed != nil {
 				c.done(job, changed)

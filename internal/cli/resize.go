@@ -2,11 +2,15 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
@@ -15,6 +19,9 @@ import (
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
+
+// editStatusTimeout is how long resize waits for the controller's answer. That first waits for further edits, and then has the new pod checked.
+const editStatusTimeout = 3 * time.Second
 
 type resizeOptions struct {
 	gpus             *int32
@@ -66,7 +73,7 @@ size, and is then restarted. A new time limit restarts nothing.`,
 	cmd.Flags().Int32Var(&o.workers, "workers", 0, "Number of workers")
 	addRoleFlag(cmd, s, &o.role, "The role that --gpus and --workers change")
 	cmd.Flags().StringVar(&limit, "time", "", "Time limit, counting what is already used")
-	c := &change{plan: o.plan, notesCaps: true, done: s.noteFixedCounts, check: func(job *v1alpha1.GPUJob) error {
+	c := &change{plan: o.plan, checksOutcome: true, done: s.noteFixedCounts, check: func(job *v1alpha1.GPUJob) error {
 		// "--time 2h" is easily meant as two hours more.
 		if used := usage.HeldTime(&job.Status, s.now()); o.seconds != 0 && used >= seconds(o.seconds) {
 			return fmt.Errorf("it has already used %s, so a limit of %s would end it now: --time is the total", display.Duration(used), limit)
@@ -117,6 +124,20 @@ func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 		outcome += backfillWarning(&v1alpha1.GPUJob{Spec: *next, Status: job.Status})
 	}
 	return patch, outcome
+}
+
+// warnIfNeverFits waits a moment for the controller's answer to an edit. It never fails, since the edit has been made.
+func (s *session) warnIfNeverFits(ctx context.Context, edited *v1alpha1.GPUJob) {
+	_ = wait.PollUntilContextTimeout(ctx, statusPollInterval, editStatusTimeout, true, func(ctx context.Context) (bool, error) {
+		job, err := s.jobs(edited.Namespace).Get(ctx, edited.Name, metav1.GetOptions{})
+		if err != nil || job.Status.ObservedGeneration < edited.Generation || view.EditIsBeingChecked(job) {
+			return false, err
+		}
+		if why := view.WhyNeverFits(job); why != "" {
+			s.printErr("warning: %s cannot start at that size: %s", job.Name, why)
+		}
+		return true, nil
+	})
 }
 
 // backfillWarning takes the job as it will be.

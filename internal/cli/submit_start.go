@@ -18,6 +18,8 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
+const statusPollInterval = 50 * time.Millisecond
+
 // firstStatusTimeout is how long run waits for the controller to write a job's status.
 const firstStatusTimeout = 1500 * time.Millisecond
 
@@ -75,7 +77,7 @@ func (sub *submission) noteStallWithoutRetries(job *v1alpha1.GPUJob) {
 // firstStatus returns the job as the controller has answered it, or else as it was. It is nil if it cannot be read.
 func (s *session) firstStatus(ctx context.Context, job *v1alpha1.GPUJob) *v1alpha1.GPUJob {
 	var answeredAt time.Time
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, firstStatusTimeout, true, func(ctx context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(ctx, statusPollInterval, firstStatusTimeout, true, func(ctx context.Context) (bool, error) {
 		live, err := s.jobs(job.Namespace).Get(ctx, job.Name, metav1.GetOptions{})
 		if err != nil {
 			if ctx.Err() == nil {
