@@ -84,13 +84,13 @@ func (b *bench) burst(ctx context.Context, t *testbed, r *report) error {
 }
 
 // recordCPUUntilRunning shows what limits a rate, since the cores are busy until then.
-func (t *testbed) recordCPUUntilRunning(r *report, prefix string, used footprint) {
+func (s setup) recordCPUUntilRunning(r *report, prefix string, used footprint) {
 	name, kubernetes := prefix+"CPU until the last is Running, s: ", used.controllers.cpuSeconds
-	t.record(r, name+"API server and etcd", nil, used.server.cpuSeconds)
-	if t.system.isGPUJob() {
-		t.record(r, name+"gpujob's controller", nil, used.own.cpuSeconds)
+	s.record(r, name+"API server and etcd", nil, used.server.cpuSeconds)
+	if s.system.isGPUJob() {
+		s.record(r, name+"gpujob's controller", nil, used.own.cpuSeconds)
 		kubernetes -= used.own.cpuSeconds
 	}
-	t.record(r, name+"Kubernetes' controllers", nil, kubernetes)
-	t.record(r, name+"submitters and kubelets", nil, used.self.cpuSeconds)
+	s.record(r, name+"Kubernetes' controllers", nil, kubernetes)
+	s.record(r, name+"submitters and kubelets", nil, used.self.cpuSeconds)
 }

@@ -79,16 +79,16 @@ func (r *report) add(name string, t *target, run, column int, value float64) {
 }
 
 // record adds a value of the testbed's system and run, and shows it at once.
-func (t *testbed) record(r *report, name string, goal *target, value float64) {
-	progress("%s: %s: %s", t.setup, name, number(value))
-	r.add(name, goal, t.run, t.system.column(), value)
+func (s setup) record(r *report, name string, goal *target, value float64) {
+	progress("%s: %s: %s", s, name, number(value))
+	r.add(name, goal, s.run, s.system.column(), value)
 }
 
 // compare adds gpujob's value together with what it is measured against.
-func (t *testbed) compare(r *report, name string, goal *target, value, against float64) {
-	progress("%s: %s: %s against %s", t.setup, name, number(value), number(against))
-	r.add(name, goal, t.run, ours, value)
-	r.add(name, goal, t.run, reference, against)
+func (s setup) compare(r *report, name string, goal *target, value, against float64) {
+	progress("%s: %s: %s against %s", s, name, number(value), number(against))
+	r.add(name, goal, s.run, ours, value)
+	r.add(name, goal, s.run, reference, against)
 }
 
 func (f *figure) column(column int) (values []float64) {
