@@ -14,7 +14,7 @@ func (p *pass) estimateStarts(jobs []*job) map[*job]instant {
 	f := forecast{basis: limitsOnly, planned: map[*node][]plannedUse{}, plannedQuota: map[*namespace][]quotaRelease{}}
 	var unknown []*requestClass
 	for _, j := range slices.SortedFunc(slices.Values(jobs), compareInQueue) {
-		if p.pause(); j.untried() {
+		if p.pause(); j.missedPass() {
 			continue
 		}
 		p.selectKinds(j)

@@ -30,21 +30,21 @@ func (s *Scheduler) Explain(id JobID, now time.Time) (Wait, bool) {
 	return wait, true
 }
 
-// untried reports whether the job left the queue, or joined it, while the pass was paused. It is told nothing yet.
-func (j *job) untried() bool { return !j.waiting() || j.leftToNextPass }
+// missedPass reports whether the job left the queue, or joined it, while the pass was paused. It is told nothing yet.
+func (j *job) missedPass() bool { return !j.waiting() || j.leftToNextPass }
 
 // updateWaits ends a pass. It notifies each job whose Wait has changed.
 func (s *Scheduler) updateWaits(front []*job, starts map[*job]instant) {
 	stale := slices.Concat(s.requeued, s.detailed)
 	for _, q := range s.subQueues {
-		if q.first.untried() {
+		if q.first.missedPass() {
 			continue
 		}
 		if wait := s.briefWait(q); !wait.equal(q.wait) {
 			q.wait, stale = wait, slices.AppendSeq(stale, func(yield func(*job) bool) { q.jobs.Ascend(yield) })
 		}
 	}
-	s.requeued, s.detailed = nil, slices.DeleteFunc(front, (*job).untried)
+	s.requeued, s.detailed = nil, slices.DeleteFunc(front, (*job).missedPass)
 	for _, j := range s.detailed {
 		wait := s.detailedWait(j)
 		if at, known := starts[j]; known {
@@ -55,7 +55,7 @@ func (s *Scheduler) updateWaits(front []*job, starts map[*job]instant) {
 	for _, j := range stale {
 		switch {
 		case !j.waiting() || slices.Contains(s.detailed, j):
-		case j.untried() || j.subQueue.first.untried():
+		case j.missedPass() || j.subQueue.first.missedPass():
 			s.requeued = append(s.requeued, j)
 		default:
 			s.setWait(j, j.subQueue.wait)
@@ -78,12 +78,12 @@ func (w Wait) equal(other Wait) bool {
 // jobsToDetail returns the first jobs in each eligibility, in queue order, and those with a reservation.
 func (s *Scheduler) jobsToDetail() (front [unfit + 1][]*job) {
 	for _, q := range s.subQueues {
-		if q.first.untried() {
+		if q.first.missedPass() {
 			continue
 		}
 		list, taken := &front[s.stateOf(q)], 0
 		for j := range q.jobs.Ascend {
-			if taken++; taken > maxDetailedPerSubQueue || j.untried() || len(*list) == maxDetailed && compareInQueue(j, (*list)[maxDetailed-1]) > 0 {
+			if taken++; taken > maxDetailedPerSubQueue || j.missedPass() || len(*list) == maxDetailed && compareInQueue(j, (*list)[maxDetailed-1]) > 0 {
 				break
 			}
 			at, _ := slices.BinarySearchFunc(*list, j, compareInQueue)
@@ -91,7 +91,7 @@ func (s *Scheduler) jobsToDetail() (front [unfit + 1][]*job) {
 		}
 	}
 	add := func(j *job) {
-		if j.untried() {
+		if j.missedPass() {
 			return
 		}
 		if list := &front[s.stateOf(j.subQueue)]; !slices.Contains(*list, j) {
