@@ -25,7 +25,7 @@ import (
 	joblisters "github.com/gpujob/gpujob/pkg/generated/listers/gpujob/v1alpha1"
 )
 
-// Resource is a type of object that a Cache holds.
+// Resource is a type of object that a Cache holds. For Slices it holds an inventory.Slice of each.
 type Resource = reflect.Type
 
 var (
@@ -54,7 +54,7 @@ type Cache struct {
 }
 
 // Trim returns what a Cache holds in an object's place. It changes nothing, and may be applied twice.
-func Trim(obj any) any {
+func Trim(obj runtime.Object) runtime.Object {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
 		return TrimPod(obj)

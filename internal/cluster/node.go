@@ -82,6 +82,7 @@ func nameIfTainted(node *corev1.Node) string {
 	return ""
 }
 
+// slicesOn cannot use byIndex, which finds the indexer by the type that it holds.
 func (c *Cache) slicesOn(node string) []*inventory.Slice {
 	found, _ := c.indexers[Slices].ByIndex(byNode, node) // The index exists.
 	return sorted[*inventory.Slice](found)

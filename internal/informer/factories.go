@@ -26,7 +26,7 @@ type Config struct {
 	// Resync is as in Options.
 	Resync time.Duration
 	// Trim, if set, returns what to store in an object's place. If that is of another type, the resource's lister cannot read it.
-	Trim func(obj any) any
+	Trim func(runtime.Object) runtime.Object
 	// OnList and OnWatch are as in Observer.
 	OnList, OnWatch func(resource string)
 }
@@ -80,7 +80,7 @@ func (c Config) options(resource string) Options {
 
 // DropManagedFields comes before trim, which may be nil. Nothing reads managedFields,
 // and they can be half of an object. An update that leaves them out keeps the server's.
-func DropManagedFields(trim func(obj any) any) cache.TransformFunc {
+func DropManagedFields(trim func(runtime.Object) runtime.Object) cache.TransformFunc {
 	return func(obj any) (any, error) {
 		if m, ok := obj.(metav1.Object); ok {
 			m.SetManagedFields(nil)
@@ -88,7 +88,7 @@ func DropManagedFields(trim func(obj any) any) cache.TransformFunc {
 		if trim == nil {
 			return obj, nil
 		}
-		return trim(obj), nil
+		return trim(obj.(runtime.Object)), nil
 	}
 }
 

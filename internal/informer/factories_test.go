@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/cache"
@@ -47,7 +48,7 @@ func TestListersReadTrimmedObjectsFromOneFilteredListEach(t *testing.T) {
 	var mu sync.Mutex
 	var listed []string
 	core, jobs := NewFactories(kube, jobsfake.NewSimpleClientset(&v1alpha1.GPUJob{ObjectMeta: object}), Config{
-		Trim: func(obj any) any {
+		Trim: func(obj runtime.Object) runtime.Object {
 			if pod, ok := obj.(*corev1.Pod); ok {
 				pod.Spec.Hostname = ""
 			}

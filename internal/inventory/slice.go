@@ -6,6 +6,7 @@ import (
 
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpujob/gpujob/pkg/gpu"
@@ -14,6 +15,7 @@ import (
 // Slice is what gpujob reads of a ResourceSlice. Caches hold it in that one's place,
 // because the attributes of a device take ten times the memory of a gpu.Device.
 type Slice struct {
+	metav1.TypeMeta
 	metav1.ObjectMeta
 	Driver, Node string
 	Pool         resourcev1.ResourcePool
@@ -22,6 +24,19 @@ type Slice struct {
 	// Mode and Warnings are the agent's. Mode is nil if it publishes no device.
 	Mode     *Mode
 	Warnings []string
+}
+
+// DeepCopyObject makes it a runtime.Object, so that an informer can decode each page of a list as it comes.
+func (s *Slice) DeepCopyObject() runtime.Object {
+	out := *s
+	out.ObjectMeta, out.GPUs, out.Warnings = *s.DeepCopy(), slices.Clone(s.GPUs), slices.Clone(s.Warnings)
+	for i := range out.GPUs {
+		out.GPUs[i].Links = slices.Clone(s.GPUs[i].Links)
+	}
+	if s.Mode != nil {
+		out.Mode = new(*s.Mode)
+	}
+	return &out
 }
 
 func DecodeSlice(in *resourcev1.ResourceSlice) *Slice {

@@ -21,7 +21,7 @@ func TestDecodeSliceKeepsOnlyWhatIsRead(t *testing.T) {
 		want.ObjectMeta, want.Driver, want.Node, want.Pool = metav1.ObjectMeta{Name: "s", UID: "u", ResourceVersion: "7"}, driver, "a", pool
 		in := &resourcev1.ResourceSlice{ObjectMeta: want.ObjectMeta, Spec: resourcev1.ResourceSliceSpec{Driver: driver, NodeName: new("a"), Pool: pool, Devices: devices}}
 		in.Labels = map[string]string{"not": "read"}
-		if diff := cmp.Diff(&want, DecodeSlice(in)); diff != "" {
+		if diff := cmp.Diff(&want, DecodeSlice(in).DeepCopyObject()); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", driver, diff)
 		}
 	}

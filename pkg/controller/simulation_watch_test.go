@@ -6,6 +6,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/gpujob/gpujob/internal/cluster"
@@ -128,7 +129,7 @@ func (f *simFeed) pop() {
 }
 
 func (f *simFeed) apply(d simDelta) {
-	obj := cluster.Trim(d.obj)
+	var obj any = cluster.Trim(d.obj.(runtime.Object))
 	key := simKey(d.obj)
 	if s := f.leader.s; s.tracing {
 		s.logf("        cache: %s %s @%s gone=%t", f.kind, key, d.obj.GetResourceVersion(), d.gone)
