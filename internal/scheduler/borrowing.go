@@ -62,12 +62,12 @@ func (ns *namespace) divideGuarantee() (changed []*job) {
 	left, allFit := ns.guaranteeLeftWithout()
 	if !allFit {
 		whole := ns.guarantee.whole()
-		for _, j := range jobsWhere(ns.jobs, func(j *job) bool { return j.guaranteeEntry.takesGuarantee() }) {
+		for _, j := range sortedJobsWhere(ns.jobs, func(j *job) bool { return j.guaranteeEntry.takesGuarantee() }) {
 			offer(j, whole)
 		}
 		left, _ = ns.guaranteeLeftWithout()
 	}
-	for _, j := range jobsWhere(ns.borrowers, left.fits) {
+	for _, j := range sortedJobsWhere(ns.guaranteeCandidates, left.fits) {
 		offer(j, left)
 	}
 	ns.guarantee = left
@@ -90,9 +90,9 @@ func (ns *namespace) guaranteeLeftWithout(jobs ...*job) (left GuaranteeLeft, all
 	return left, allFit
 }
 
-// jobsWhere is in the order of their right to the guarantee. A grant is first, since it may have
+// sortedJobsWhere is in the order of their right to the guarantee. A grant is first, since it may have
 // been given on the strength of that. Then come priority, and the most work to lose.
-func jobsWhere(among map[*job]bool, keep func(*job) bool) (jobs []*job) {
+func sortedJobsWhere(among map[*job]bool, keep func(*job) bool) (jobs []*job) {
 	for j := range among {
 		if keep(j) {
 			jobs = append(jobs, j)

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// This file sums what a team's jobs take of its guarantee, so that a change of one job needs no walk over the others.
+// This file sums what a team's jobs take of its guarantee, so that a change of one job needs no walk over the guaranteed ones.
 
 // guaranteeUse is what a job would take of its team's guarantee.
 type guaranteeUse struct {
@@ -70,7 +70,7 @@ func (j *job) heldByModel() (gpus []ModelGPUs) {
 	return gpus
 }
 
-// guaranteeEntry is how a job is counted in a namespace's totals and borrowers. It is zero for a job that is in none.
+// guaranteeEntry is how a job is counted in a namespace's totals and guaranteeCandidates. It is zero for a job that is in none.
 type guaranteeEntry struct {
 	ns         *namespace
 	guaranteed bool
@@ -94,19 +94,19 @@ func (j *job) currentGuaranteeEntry() guaranteeEntry {
 func (j *job) setGuaranteeEntry(e guaranteeEntry) {
 	if former := j.guaranteeEntry; former.ns != nil {
 		former.ns.totals.add(former, -1)
-		delete(former.ns.borrowers, j)
+		delete(former.ns.guaranteeCandidates, j)
 	}
 	j.guaranteeEntry = e
 	if e.ns != nil {
 		e.ns.totals.add(e, 1)
 		if !e.guaranteed && e.state == mayBecomeGuaranteed {
-			e.ns.borrowers[j] = true
+			e.ns.guaranteeCandidates[j] = true
 		}
 	}
 }
 
-// trackGuaranteeUse must follow any change that currentGuaranteeEntry would see.
-func (s *Scheduler) trackGuaranteeUse(j *job) {
+// updateGuaranteeEntry must follow any change that currentGuaranteeEntry would see.
+func (s *Scheduler) updateGuaranteeEntry(j *job) {
 	if former, e := j.guaranteeEntry, j.currentGuaranteeEntry(); !e.equal(former) {
 		j.setGuaranteeEntry(e)
 		s.guaranteeChanged(cmp.Or(e.ns, former.ns))

@@ -74,7 +74,7 @@ func (s *Scheduler) updateJob(j *job) {
 	}
 	s.charge(j)
 	s.updateRecentUse(j)
-	s.trackGuaranteeUse(j)
+	s.updateGuaranteeEntry(j)
 	s.releases.track(j)
 	if len(j.nodes) == 0 && j.usages == 0 {
 		j.terminating = false

@@ -152,7 +152,7 @@ func (s *Scheduler) setNodeInfo(n *node, info nodeInfo) {
 	s.forgetConstraints()
 	s.updateNode(n)
 	for _, on := range n.jobs {
-		s.trackGuaranteeUse(on.job) // Its model may be known only now.
+		s.updateGuaranteeEntry(on.job) // Its model may be known only now.
 	}
 }
 

@@ -272,7 +272,7 @@ func (s *Scheduler) block(j *job, hasQuota bool) *job {
 func (s *Scheduler) grantRoom(j *job, offers []offer, victims []*job) {
 	s.assume(j, j.class.pickGPUs(offers), victims)
 	j.guaranteed = slices.ContainsFunc(victims, j.displaces)
-	s.trackGuaranteeUse(j)
+	s.updateGuaranteeEntry(j)
 	s.updateBorrowers()
 	j.grant.backfillLimit = s.backfillLimitOf(j)
 	if s.blockingReservation(j) == nil && !s.behindQuotaReservation(j) {

@@ -43,10 +43,10 @@ func (s *Scheduler) checkVictims(j *job) {
 	}
 }
 
-// checkPreemptionsIn is checkVictims for the preemptors of a namespace, and of its jobs.
+// checkPreemptionsIn checks each preemptor that is in the namespace or has a victim there.
 func (s *Scheduler) checkPreemptionsIn(ns *namespace) {
 	isIn := func(j *job) bool { return j.chargedTo == ns }
-	for _, j := range jobsWhere(s.preemptors, func(j *job) bool { return isIn(j) || slices.ContainsFunc(j.grant.victims, isIn) }) {
+	for _, j := range sortedJobsWhere(s.preemptors, func(j *job) bool { return isIn(j) || slices.ContainsFunc(j.grant.victims, isIn) }) {
 		s.checkVictims(j)
 	}
 }

@@ -37,9 +37,9 @@ type namespace struct {
 	// team is nil without a GPUQuota. guarantee is as of the last updateBorrowers.
 	team      *Team
 	guarantee GuaranteeLeft
-	// totals and borrowers follow from the guaranteeEntry of its jobs. borrowers has only those that may become guaranteed.
-	totals    guaranteeTotals
-	borrowers map[*job]bool
+	// totals and guaranteeCandidates follow from the guaranteeEntry of its jobs. A candidate borrows, and may become guaranteed.
+	totals              guaranteeTotals
+	guaranteeCandidates map[*job]bool
 
 	// limits are resourceQuotas, and then the team's caps.
 	limits, resourceQuotas []QuotaLimit
@@ -50,7 +50,7 @@ type namespace struct {
 
 func (s *Scheduler) namespace(name string) *namespace {
 	if s.namespaces[name] == nil {
-		s.namespaces[name] = &namespace{name: name, jobs: map[*job]bool{}, borrowers: map[*job]bool{}}
+		s.namespaces[name] = &namespace{name: name, jobs: map[*job]bool{}, guaranteeCandidates: map[*job]bool{}}
 	}
 	return s.namespaces[name]
 }

@@ -95,7 +95,8 @@ func (j *job) displaces(v *job) bool { return v.guaranteed && v.run != nil && j.
 // displace any. As a borrower it could be evicted for another team, from which its victim would reclaim, round and round.
 func (j *job) fitsGuaranteeByPriority(offers []offer) bool {
 	ns := j.subQueue.ns
-	left, _ := ns.guaranteeLeftWithout(jobsWhere(ns.jobs, func(other *job) bool { return other == j || !other.granted() && j.displaces(other) })...)
+	stays := func(other *job) bool { return other != j && (other.granted() || !j.displaces(other)) }
+	left, _ := ns.guaranteeLeftWithout(slices.DeleteFunc(slices.Collect(maps.Keys(ns.jobs)), stays)...)
 	var gpus []ModelGPUs
 	for _, o := range offers {
 		gpus = AddGPUs(gpus, o.model, o.workers*o.set.GPUs)

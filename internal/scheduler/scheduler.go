@@ -9,7 +9,7 @@
 //
 // Room must also be within the namespace's quotas (quota.go), keep the rules between
 // pods (pod_filters.go), and span as few domains of the network as it can (domains.go).
-// Teams (team.go) have caps (quota_caps.go) and a guarantee, beyond which their jobs borrow (borrowing.go) until they are
+// Teams (team.go) have caps (quota_caps.go) and a guarantee, beyond which their jobs borrow (borrowing.go, guarantee_use.go) until they are
 // reclaimed (reclaim.go). Fair share goes by recent_use.go.
 // What differs on nodes that other pods use too is in other_pods.go, node_taints.go, lost_race.go, counted.go and quota_kinds.go.
 // roles.go places a job of several pod sets, and cpu_sets.go has what differs for a set without GPUs.

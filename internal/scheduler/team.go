@@ -78,7 +78,7 @@ func (s *Scheduler) SetTeam(namespace string, team *Team) {
 	}
 	ns.team, ns.guarantee = team, NewGuaranteeLeft(team)
 	for j := range ns.jobs {
-		s.trackGuaranteeUse(j)
+		s.updateGuaranteeEntry(j)
 	}
 	s.guaranteeChanged(ns)
 	s.updateLimits(ns)

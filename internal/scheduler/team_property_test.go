@@ -98,8 +98,8 @@ func (c *chaos) checkGuaranteeTotals() {
 				borrowers[j] = true
 			}
 		}
-		if slices.ContainsFunc(slices.Concat(left.guaranteed, left.unreclaimable), func(m ModelGPUs) bool { return m.GPUs != 0 }) || !maps.Equal(borrowers, ns.borrowers) {
-			c.Fatalf("%s has the totals %v, which are off by %v, and %d of %d borrowers", ns.name, ns.totals, left, len(ns.borrowers), len(borrowers))
+		if slices.ContainsFunc(slices.Concat(left.guaranteed, left.unreclaimable), func(m ModelGPUs) bool { return m.GPUs != 0 }) || !maps.Equal(borrowers, ns.guaranteeCandidates) {
+			c.Fatalf("%s has the totals %v, which are off by %v, and %d of %d borrowers", ns.name, ns.totals, left, len(ns.guaranteeCandidates), len(borrowers))
 		}
 	}
 }

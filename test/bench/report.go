@@ -78,7 +78,7 @@ func (r *report) add(name string, t *target, run, column int, value float64) {
 	f.runs[run][column] = value
 }
 
-// record adds a value of the testbed's system and run, and shows it at once.
+// record adds a value of the setup's system and run, and shows it at once.
 func (s setup) record(r *report, name string, goal *target, value float64) {
 	progress("%s: %s: %s", s, name, number(value))
 	r.add(name, goal, s.run, s.system.column(), value)
