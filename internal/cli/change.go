@@ -18,14 +18,14 @@ type change struct {
 	dryRun bool
 	// endedIsFine is set where a job that has ended is what the user wanted.
 	endedIsFine bool
-	// checksOutcome is set if a GPUQuota or the cluster's size can keep the change from taking effect. A user who changes one job is told of that.
-	checksOutcome bool
 	// check, if set, may refuse a job.
 	check func(*v1alpha1.GPUJob) error
 	// plan returns the fields to set, or none, and the words for the outcome.
 	plan func(*v1alpha1.GPUJob) (spec map[string]any, outcome string)
 	// done, if set, is told of each change that the server took.
 	done func(before, after *v1alpha1.GPUJob)
+	// doneAlone is like done, for what takes requests of its own. It is called only if one job was selected.
+	doneAlone func(ctx context.Context, before, after *v1alpha1.GPUJob)
 }
 
 func (c *change) addTo(cmd *cobra.Command, s *session) {
@@ -70,11 +70,8 @@ func (c *change) apply(ctx context.Context, s *session, args []string) error {
 			s.printErr("error: %s: %s", c.title(job), explainError(err))
 			result = exitFailed
 		default:
-			if s.printOut("%s %s", c.title(job), outcome); c.checksOutcome && changed != nil && len(jobs) == 1 {
-				s.noteCaps(ctx, changed)
-				if !c.dryRun {
-					s.warnIfNeverFits(ctx, changed)
-				}
+			if s.printOut("%s %s", c.title(job), outcome); c.doneAlone != nil && changed != nil && len(jobs) == 1 {
+				c.doneAlone(ctx, job, changed)
 			}
 			if c.done != nil && changed != nil {
 				c.done(job, changed)

@@ -14,13 +14,14 @@ import (
 
 	"github.com/gpujob/gpujob/internal/cli/parse"
 	"github.com/gpujob/gpujob/internal/display"
+	"github.com/gpujob/gpujob/internal/lifecycle"
 	"github.com/gpujob/gpujob/internal/podset"
 	"github.com/gpujob/gpujob/internal/usage"
 	"github.com/gpujob/gpujob/internal/view"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
-// editStatusTimeout is how long resize waits for the controller's answer. That first waits for further edits, and then has the new pod checked.
+// editStatusTimeout is how long resize waits for an answer. The controller first waits 500 ms for more edits, and dry-runs the new pod.
 const editStatusTimeout = 3 * time.Second
 
 type resizeOptions struct {
@@ -73,13 +74,18 @@ size, and is then restarted. A new time limit restarts nothing.`,
 	cmd.Flags().Int32Var(&o.workers, "workers", 0, "Number of workers")
 	addRoleFlag(cmd, s, &o.role, "The role that --gpus and --workers change")
 	cmd.Flags().StringVar(&limit, "time", "", "Time limit, counting what is already used")
-	c := &change{plan: o.plan, checksOutcome: true, done: s.noteFixedCounts, check: func(job *v1alpha1.GPUJob) error {
+	c := &change{plan: o.plan, done: s.noteFixedCounts, check: func(job *v1alpha1.GPUJob) error {
 		// "--time 2h" is easily meant as two hours more.
 		if used := usage.HeldTime(&job.Status, s.now()); o.seconds != 0 && used >= seconds(o.seconds) {
 			return fmt.Errorf("it has already used %s, so a limit of %s would end it now: --time is the total", display.Duration(used), limit)
 		}
 		return checkHasRole(job, view.WantedRoles(job), cmp.Or(o.role, v1alpha1.RoleMain))
 	}}
+	c.doneAlone = func(ctx context.Context, before, after *v1alpha1.GPUJob) {
+		if s.noteCaps(ctx, after); !c.dryRun && view.Size(&before.Spec) != view.Size(&after.Spec) {
+			s.warnIfStuck(ctx, after)
+		}
+	}
 	c.addTo(cmd, s)
 	return cmd
 }
@@ -107,10 +113,15 @@ func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 	}
 
 	outcome := "now asks for " + view.Size(next)
-	if len(patch) == 0 {
+	revision, _ := podset.Revision(&v1alpha1.GPUJob{ObjectMeta: job.ObjectMeta, Spec: *next}) // A job that cannot be read says so itself.
+	switch {
+	case len(patch) == 0:
 		outcome = "already asks for " + view.Size(next)
-	} else if view.HasAttempt(job) {
-		outcome += ", and restarts as soon as there is room"
+	case !view.HasAttempt(job):
+	case revision == job.Status.Revision:
+		outcome += ", as its workers have"
+	default:
+		outcome += ", and restarts if and when there is room"
 	}
 	if o.seconds != 0 {
 		limit := "has a time limit of " + display.Duration(seconds(o.seconds))
@@ -126,15 +137,19 @@ func (o *resizeOptions) plan(job *v1alpha1.GPUJob) (map[string]any, string) {
 	return patch, outcome
 }
 
-// warnIfNeverFits waits a moment for the controller's answer to an edit. It never fails, since the edit has been made.
-func (s *session) warnIfNeverFits(ctx context.Context, edited *v1alpha1.GPUJob) {
+// warnIfStuck waits a moment for the controller's answer to an edit. It never fails, since the edit has been made.
+func (s *session) warnIfStuck(ctx context.Context, edited *v1alpha1.GPUJob) {
 	_ = wait.PollUntilContextTimeout(ctx, statusPollInterval, editStatusTimeout, true, func(ctx context.Context) (bool, error) {
 		job, err := s.jobs(edited.Namespace).Get(ctx, edited.Name, metav1.GetOptions{})
-		if err != nil || job.Status.ObservedGeneration < edited.Generation || view.EditIsBeingChecked(job) {
+		if err != nil || job.Status.ObservedGeneration < edited.Generation || lifecycle.IsEditPending(&job.Status) {
 			return false, err
 		}
-		if why := view.WhyNeverFits(job); why != "" {
-			s.printErr("warning: %s cannot start at that size: %s", job.Name, why)
+		switch why := view.WhyStuck(job); {
+		case why == "":
+		case view.HasAttempt(job):
+			s.printErr("warning: %s runs on as it was, because the edit cannot start as it stands: %s", job.Name, why)
+		default:
+			s.printErr("warning: %s cannot start as it stands: %s", job.Name, why)
 		}
 		return true, nil
 	})

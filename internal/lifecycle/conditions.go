@@ -9,6 +9,12 @@ import (
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
+// IsEditPending reports whether the controller has seen an edit of a running job, and has yet to look for room for it.
+func IsEditPending(status *v1alpha1.GPUJobStatus) bool {
+	upToDate := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionUpToDate)
+	return upToDate != nil && upToDate.Reason == ReasonEditPending
+}
+
 func (d *decision) setConditions() {
 	s := &d.Status
 	set := func(kind string, holds bool, reason, message string) {

@@ -49,7 +49,7 @@ func actionsFor(name string, jobs []*v1alpha1.GPUJob, isArray bool) (actions []a
 	if count(active) > 0 {
 		resize := action{Name: "resize", Label: "Resize", Question: "Resize " + name, Consequence: "What you leave empty stays as it is.", verb: "patch"}
 		if running > 0 {
-			resize.Consequence += " A new size restarts it as soon as there is room, and work since its last checkpoint is lost. A new time limit restarts nothing."
+			resize.Consequence += " A new size restarts it if and when there is room, and work since its last checkpoint is lost. A new time limit restarts nothing."
 		}
 		cancel := action{Name: "cancel", Label: "Cancel job", Question: "Cancel " + name + "?", Consequence: lost + "This cannot be undone. Records and logs stay.", LosesWork: true, verb: "patch"}
 		if isArray {

@@ -43,25 +43,17 @@ func waitReason(job *v1alpha1.GPUJob) string {
 	return ""
 }
 
-func lacksRoom(job *v1alpha1.GPUJob) bool { return slices.Contains(noRoomReasons, waitReason(job)) }
-func neverFits(job *v1alpha1.GPUJob) bool { return slices.Contains(neverFitsReasons, waitReason(job)) }
-func overQuota(job *v1alpha1.GPUJob) bool { return waitReason(job) == scheduler.ReasonQuotaExceeded }
-
-// EditIsBeingChecked reports whether the controller has yet to look for room for the job's edit.
-func EditIsBeingChecked(job *v1alpha1.GPUJob) bool {
-	return waitReason(job) == lifecycle.ReasonEditPending
-}
-
-// WhyNeverFits is empty unless the job, or its edit, waits for room that no other job's end would give it.
-func WhyNeverFits(job *v1alpha1.GPUJob) string {
-	if !neverFits(job) {
-		return ""
-	}
+// waitMessage goes with waitReason.
+func waitMessage(job *v1alpha1.GPUJob) string {
 	if edit := pendingEdit(job); edit != nil {
 		return edit.Message
 	}
 	return job.Status.Message
 }
+
+func lacksRoom(job *v1alpha1.GPUJob) bool { return slices.Contains(noRoomReasons, waitReason(job)) }
+func neverFits(job *v1alpha1.GPUJob) bool { return slices.Contains(neverFitsReasons, waitReason(job)) }
+func overQuota(job *v1alpha1.GPUJob) bool { return waitReason(job) == scheduler.ReasonQuotaExceeded }
 
 func isEligible(job *v1alpha1.GPUJob) bool {
 	switch reason := waitReason(job); {

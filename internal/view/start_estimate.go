@@ -32,7 +32,15 @@ var stuckReasons = []string{
 }
 
 func isStuck(job *v1alpha1.GPUJob) bool {
-	return neverFits(job) || slices.Contains(stuckReasons, job.Status.Reason) || overQuota(job) && scheduler.ExceedsWholeQuota(job.Status.Message)
+	return neverFits(job) || slices.Contains(stuckReasons, waitReason(job)) || overQuota(job) && scheduler.ExceedsWholeQuota(waitMessage(job))
+}
+
+// WhyStuck is empty unless the job, or its edit, waits for something that no other job's end would bring.
+func WhyStuck(job *v1alpha1.GPUJob) string {
+	if !isStuck(job) {
+		return ""
+	}
+	return waitMessage(job)
 }
 
 // WaitsForOthers reports whether the job lacks room or quota that other jobs have.

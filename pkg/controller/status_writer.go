@@ -100,6 +100,7 @@ func isUrgent(before, after *v1alpha1.GPUJobStatus) bool {
 		lifecycle.NewlyEnded(before, after) != nil ||
 		before.Attempt != after.Attempt && after.AttemptStartTime == nil ||
 		before.ObservedGeneration != after.ObservedGeneration && after.ObservedGeneration > 1 ||
+		lifecycle.IsEditPending(before) && !lifecycle.IsEditPending(after) ||
 		!equality.Semantic.DeepEqual(before.Stopping, after.Stopping) ||
 		!equality.Semantic.DeepEqual(before.Promised, after.Promised)
 }

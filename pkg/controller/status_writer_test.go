@@ -7,7 +7,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/gpujob/gpujob/internal/scheduler"
 	"github.com/gpujob/gpujob/pkg/apis/gpujob/v1alpha1"
 )
 
@@ -76,6 +78,19 @@ func TestSimulatedNewJobIsToldAtOnceWhenItCanReclaim(t *testing.T) {
 		if at := job.object.Status.EstimatedStartTime; at == nil || at.After(s.now.Add(simReclaimAfter)) {
 			s.fail(simRuleSaysWhy, "a job that can reclaim in %s is to start at %v", simReclaimAfter, at)
 		}
+	})
+}
+
+func TestSimulatedEditIsToldAtOnceThatItCannotFit(t *testing.T) {
+	simulateStaged(t, 1, func(s *simulation) {
+		job := s.create("a", "edited", s.plainSpec(1, 8, ""), s.drawHabits(time.Minute))
+		s.runFor(5 * time.Second)
+		s.changeSpec(job.object, func(spec *v1alpha1.GPUJobSpec) { spec.Workers = 2 })
+		s.runFor(800 * time.Millisecond)
+		if c := meta.FindStatusCondition(job.object.Status.Conditions, v1alpha1.ConditionUpToDate); c == nil || c.Reason != scheduler.ReasonTooLarge {
+			s.fail(simRuleSaysWhy, "an edit that is too large has the condition %+v", c)
+		}
+		s.changeSpec(job.object, func(spec *v1alpha1.GPUJobSpec) { spec.Workers = 1 })
 	})
 }
 

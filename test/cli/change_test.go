@@ -18,11 +18,11 @@ func TestAJobIsResizedSuspendedResumedAndCancelled(t *testing.T) {
 	u.ok("resize gj/train --time 2d").shows("has a time limit of 2d")
 	u.soon("list", `^train Running 16/16 [1-9]`)
 	u.fails("resize train --time 1s").shows("would end it now")
-	u.ok("resize train --workers 3").shows("warning: train cannot start at that size: needs 3 workers")
+	u.ok("resize train --workers 3").shows("warning: train runs on as it was, because the edit cannot start as it stands: needs 3 workers")
 	u.soon("list", `^train Running 16/24 \S+/2d .*edit waits: TooLarge`)
 	u.ok("why train").shows("Runs with 2 workers of 8", "needs 3 workers")
 	u.fails("resize train --workers 600").shows("spec.workers")
-	u.ok("resize train --workers 2").hides("warning")
+	u.ok("resize train --workers 2").shows("as its workers have").hides("warning")
 
 	u.ok("suspend train --dry-run").shows("dry run")
 	u.ok("suspend --all").shows("^train suspended$")
@@ -73,6 +73,17 @@ func TestTheShippedRolesLetViewersReadAndNobodyWriteStatus(t *testing.T) {
 	}
 	u.kubectl("", "scale", "gj", "train", "--replicas=2")
 	u.kubectl("", "delete", "gj", "train")
+}
+
+func TestResizeWarnsAQueuedJobOnlyOfASizeThatCannotStart(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "dgx-h100:4")
+	u.ok("run first --gpus 4 -- train")
+	u.reaches("first", v1alpha1.PhaseRunning)
+	u.ok("run next -- train")
+	u.ok("resize next --gpus 4").hides("warning")
+	u.ok("resize next --gpus 5").shows("warning: next cannot start as it stands: needs 5")
+	u.ok("resize next --time 1h").hides("warning")
 }
 
 func TestResizeWarnsAJobThatWasLetInOnItsLimit(t *testing.T) {

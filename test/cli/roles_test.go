@@ -132,7 +132,7 @@ func TestAJobWithNoGPURunsWaitsAndIsListed(t *testing.T) {
 	u.ok("list step").shows("^step-0 Running 0/0 .* gpu")
 	u.ok("exec step -- echo here").shows(`^\[step-0\] here$`)
 	u.ok("top step").shows("no jobs .* that hold GPUs")
-	u.ok("resize step --gpus 1").shows("restarts as soon as")
+	u.ok("resize step --gpus 1").shows("restarts if and when")
 	u.soon("list step", "edit waits")
 	admin.soon("why step-0", "Runs with no GPU", "/full Running")
 
