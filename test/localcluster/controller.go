@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -65,7 +66,7 @@ func (c *Cluster) StartController(ctx context.Context, options ControllerOptions
 	if controller.Address, err = freeAddress(); err != nil {
 		return nil, err
 	}
-	log := c.path("gpujob-controller-" + time.Now().Format("150405.000000") + ".log")
+	log := c.path(controllerLogName(time.Now()))
 	args := append([]string{"--kubeconfig=" + kubeconfig, "--http-address=" + controller.Address}, options.Flags...)
 	// The race detector otherwise sleeps for a second at every exit.
 	env := append([]string{"GORACE=atexit_sleep_ms=0"}, options.Env...)
@@ -87,6 +88,13 @@ func (c *Cluster) StartController(ctx context.Context, options ControllerOptions
 
 // Leads reports whether the controller has won the lease and filled its caches.
 func (c *Controller) Leads() bool { return strings.Contains(c.Log(), "Controller is ready") }
+
+var controllersStarted atomic.Int64
+
+// controllerLogName has a number as well as the time, since two replicas can start in the same microsecond. Leads reads the log.
+func controllerLogName(started time.Time) string {
+	return fmt.Sprintf("gpujob-controller-%s-%d.log", started.Format("150405.000"), controllersStarted.Add(1))
+}
 
 // WaitReady waits until Leads.
 func (c *Controller) WaitReady(ctx context.Context) error {
